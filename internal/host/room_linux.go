@@ -1,0 +1,60 @@
+// Package host reads what the host has to offer.
+package host
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// FreeDisk gives the bytes that an ordinary user may still write under dir.
+func FreeDisk(dir string) (int64, error) {
+	var st unix.Statfs_t
+	if err := unix.Statfs(dir, &st); err != nil {
+		return 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	return int64(st.Bavail) * st.Bsize, nil
+}
+
+// Memory gives the host's RAM, and how much of it can be had without swapping.
+func Memory() (total, available int64, err error) {
+	fields, err := procFields("/proc/meminfo")
+	if err != nil {
+		return 0, 0, err
+	}
+	var values [2]int64
+	for i, name := range []string{"MemTotal", "MemAvailable"} {
+		kib, err := strconv.ParseInt(strings.TrimSuffix(fields[name], " kB"), 10, 64)
+		if err != nil {
+			return 0, 0, fmt.Errorf("read %s in /proc/meminfo: %w", name, err)
+		}
+		values[i] = kib << 10
+	}
+	return values[0], values[1], nil
+}
+
+// procFields reads "name: value" lines up to the first empty one.
+func procFields(path string) (map[string]string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	// One read is enough, and /proc/cpuinfo is slow to read to its end on a large host.
+	buf := make([]byte, 8192)
+	n, err := f.Read(buf)
+	if err != nil {
+		return nil, err
+	}
+	first, _, _ := strings.Cut(string(buf[:n]), "\n\n")
+	fields := map[string]string{}
+	for line := range strings.Lines(first) {
+		name, value, _ := strings.Cut(line, ":")
+		fields[strings.TrimSpace(name)] = strings.TrimSpace(value)
+	}
+	return fields, nil
+}
