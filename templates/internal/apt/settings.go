@@ -1,0 +1,197 @@
+// Package apt lets a private apt reach Debian's archive the way the host's own
+// does, and reads what that apt prints.
+package apt
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sbx/internal/problem"
+	"sbx/templates/internal/store"
+)
+
+const (
+	// Release is the Debian release of guests.
+	Release = "bookworm"
+	// Keyring signs all that is downloaded. Guests have it at the same path.
+	Keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+	hostEtc    = "/etc/apt"
+	hostBundle = "/etc/ssl/certs/ca-certificates.crt"
+)
+
+// Settings are what an apt needs to reach the archive from this host.
+type Settings struct {
+	// Sources is a sources.list. It holds no credential, so a guest may keep it.
+	Sources string
+	// Config is an apt.conf, and Auth an auth.conf. Either may hold passwords.
+	Config, Auth string
+	// Env is the whole environment for the build's programs.
+	Env []string
+}
+
+// CheckHost says which packages the host lacks for any build.
+func CheckHost() error {
+	if _, err := exec.LookPath("apt-get"); err != nil {
+		return problem.New(problem.Unavailable, "templates are built with apt and mmdebstrap, and this host has no apt").
+			Next("build on a Debian or Ubuntu host, and copy the templates directory of its cache into this one")
+	}
+	var missing []string
+	if _, err := exec.LookPath("mmdebstrap"); err != nil {
+		missing = append(missing, "mmdebstrap")
+	}
+	if _, err := os.Stat(Keyring); err != nil {
+		missing = append(missing, "debian-archive-keyring")
+	}
+	if len(missing) > 0 {
+		return problem.New(problem.Unavailable, "this host lacks %s", strings.Join(missing, " and ")).
+			Next("run `sudo apt-get install %s`", strings.Join(missing, " "))
+	}
+	_, err := namedMirrors()
+	return err
+}
+
+// FromHost works out the settings. It keeps files that they name in scratch.
+func FromHost(ctx context.Context, job *store.Job, scratch string) (Settings, error) {
+	env := environment(scratch)
+	mirrors, err := namedMirrors()
+	if err == nil && len(mirrors) == 0 {
+		if mirrors = debianMirrors(readSources(hostEtc)); len(mirrors) == 0 {
+			mirrors, err = defaultMirrors(ctx, job, scratch, env)
+		}
+	}
+	if err != nil {
+		return Settings{}, err
+	}
+	dump, err := exec.CommandContext(ctx, "apt-config", "dump").Output()
+	if err != nil {
+		return Settings{}, problem.New(problem.Unavailable, "cannot read the host's apt configuration: %w", err).
+			Next("run `apt-config dump` to see what is wrong with it")
+	}
+	config, frozen := networkConfig(string(dump))
+	trust, err := trustConfig(string(dump), scratch)
+	if err != nil {
+		return Settings{}, err
+	}
+	sources, auth := render(mirrors, frozen)
+	return Settings{Sources: sources, Config: config + trust, Auth: auth + hostAuth(), Env: env}, nil
+}
+
+// environment passes on the proxy and little else, so that no variable of the
+// user's changes what is built.
+func environment(scratch string) []string {
+	env := []string{"PATH=" + os.Getenv("PATH") + ":/usr/sbin:/usr/bin:/sbin:/bin", "LC_ALL=C", "TMPDIR=" + scratch}
+	for _, name := range []string{"http_proxy", "https_proxy", "no_proxy"} {
+		// apt reads only the lower-case names.
+		if value := cmp.Or(os.Getenv(name), os.Getenv(strings.ToUpper(name))); value != "" {
+			env = append(env, name+"="+value)
+		}
+	}
+	return env
+}
+
+// defaultMirrors asks mmdebstrap, by having it lay out a system with no packages.
+func defaultMirrors(ctx context.Context, job *store.Job, scratch string, env []string) ([]mirror, error) {
+	root := filepath.Join(scratch, "defaults")
+	cmd := exec.Command("mmdebstrap", "--mode=chrootless", "--variant=extract", "--format=directory",
+		"--skip=update,cleanup,check/chrootless,check/signed-by", Release, root)
+	cmd.Env = env
+	if err := Run(ctx, job, cmd, "Choosing a Debian mirror"); err != nil {
+		return nil, err
+	}
+	mirrors := debianMirrors(readSources(filepath.Join(root, hostEtc)))
+	if len(mirrors) == 0 {
+		return nil, problem.New(problem.Unavailable, "neither the host's apt sources nor mmdebstrap name a Debian mirror").
+			Next("set %s to the address of one", mirrorVariable)
+	}
+	return mirrors, nil
+}
+
+// networkConfig takes the settings about connections from `apt-config dump`.
+// The rest, hooks above all, is about the host's own packages.
+func networkConfig(dump string) (config string, frozen bool) {
+	config = "Acquire::Retries \"3\";\nAcquire::Languages \"none\";\n"
+	wanted := []string{"acquire::http::", "acquire::https::", "acquire::forceipv", "acquire::retries", "acquire::check-date"}
+	for _, line := range lines(dump) {
+		key, value := splitSetting(line)
+		if (key == "acquire::check-valid-until" || key == "acquire::check-date") && isNo(value) {
+			frozen = true
+		}
+		if value != "" && slices.ContainsFunc(wanted, func(prefix string) bool { return strings.HasPrefix(key, prefix) }) {
+			config += line + "\n"
+		}
+	}
+	return config, frozen
+}
+
+func splitSetting(line string) (key, value string) {
+	key, value, _ = strings.Cut(line, ` "`)
+	return strings.ToLower(key), strings.TrimSuffix(value, `";`)
+}
+
+// trustConfig gathers the host's certificate authorities in one file. apt does
+// not read SSL_CERT_FILE, and under a subordinate ID could not open one in the
+// user's home.
+func trustConfig(dump, scratch string) (string, error) {
+	files := []string{os.Getenv("SSL_CERT_FILE"), hostBundle}
+	for _, line := range lines(dump) {
+		if key, value := splitSetting(line); key == "acquire::https::cainfo" {
+			files = append(files, value)
+		}
+	}
+	var bundle []byte
+	for _, file := range slices.Compact(files) {
+		pem, err := os.ReadFile(file)
+		if errors.Is(err, fs.ErrNotExist) {
+			continue
+		}
+		if err != nil {
+			return "", problem.New(problem.Unavailable, "cannot read the host's certificate authorities: %w", err).
+				Next("make the file readable, or set SSL_CERT_FILE to one that is")
+		}
+		bundle = append(append(bundle, pem...), '\n')
+	}
+	if bundle == nil {
+		return "", nil
+	}
+	path := filepath.Join(scratch, "authorities.pem")
+	err := errors.Join(os.WriteFile(path, bundle, 0o644), os.Chmod(path, 0o644))
+	return fmt.Sprintf("Acquire::https::CaInfo %q;\n", path), err
+}
+
+// render writes mirrors as a sources.list, with their credentials apart.
+func render(mirrors []mirror, frozen bool) (sources, auth string) {
+	for _, m := range mirrors {
+		u := *m.url
+		u.User = nil
+		options := "signed-by=" + Keyring
+		if frozen || m.frozen {
+			options += " check-valid-until=no"
+		}
+		sources += fmt.Sprintf("deb [%s] %s %s main\n", options, &u, m.suite)
+		if user := m.url.User; user != nil {
+			password, _ := user.Password()
+			auth += fmt.Sprintf("machine %s login %s password %s\n", &u, user.Username(), password)
+		}
+	}
+	return sources, auth
+}
+
+// hostAuth gives those of the host's mirror credentials that this user may read.
+func hostAuth() (auth string) {
+	parts, _ := filepath.Glob(hostEtc + "/auth.conf.d/*.conf")
+	for _, file := range append([]string{hostEtc + "/auth.conf"}, parts...) {
+		if text, err := os.ReadFile(file); err == nil {
+			auth += string(text) + "\n"
+		}
+	}
+	return auth
+}
