@@ -1,0 +1,143 @@
+package proxy
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/base64"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/url"
+
+	socks "golang.org/x/net/proxy"
+
+	"sbx/pkg/network/internal/egress"
+	"sbx/pkg/network/internal/relay"
+)
+
+// tunnel serves CONNECT. It does not use the request's context, which ends
+// when the guest half-closes.
+func (s *session) tunnel(w http.ResponseWriter, r *http.Request) {
+	upstream, err := s.connect(s.ctx, r.URL.Host)
+	if err != nil {
+		w.Header().Set("Connection", "close") // what follows was meant for the tunnel
+		fail(w, err)
+		return
+	}
+	defer upstream.Close()
+	_, buffered, err := http.NewResponseController(w).Hijack()
+	if err != nil {
+		fail(w, err)
+		return
+	}
+	if _, err := io.WriteString(s.guest, "HTTP/1.1 200 Connection established\r\n\r\n"); err == nil {
+		relay.Join(s.ctx, withUnread(s.guest, buffered.Reader), upstream)
+	}
+}
+
+func (s *Server) connect(ctx context.Context, address string) (Conn, error) {
+	t, via, err := s.plan(ctx, &url.URL{Scheme: "https", Host: address})
+	if err != nil {
+		return nil, err
+	}
+	if via == nil {
+		return s.gate.Dial(ctx, t)
+	}
+	ctx, cancel := context.WithTimeout(ctx, headerTimeout)
+	defer cancel()
+	conn, err := s.dialProxy(ctx, via)
+	if err != nil {
+		return nil, err
+	}
+	defer context.AfterFunc(ctx, conn.Reset)()
+	handshake := connectHTTP
+	if via.Scheme == "socks5" || via.Scheme == "socks5h" {
+		handshake = connectSOCKS
+	}
+	tunnel, err := handshake(conn, via, t)
+	if err != nil {
+		conn.Close()
+	}
+	return tunnel, err
+}
+
+func (s *Server) dialProxy(ctx context.Context, via *url.URL) (Conn, error) {
+	conn, err := s.gate.DialProxy(ctx, via.Host)
+	if err != nil {
+		return nil, fmt.Errorf("reach the host's proxy: %w", err)
+	}
+	if via.Scheme != "https" {
+		return conn, nil
+	}
+	config := s.tls().Clone()
+	config.ServerName = via.Hostname()
+	secure := tls.Client(conn, config)
+	ctx, cancel := context.WithTimeout(ctx, headerTimeout)
+	defer cancel()
+	if err := secure.HandshakeContext(ctx); err != nil {
+		conn.Close()
+		return nil, fmt.Errorf("reach the host's proxy: %w", err)
+	}
+	return tlsConn{secure, conn}, nil
+}
+
+func connectHTTP(conn Conn, via *url.URL, t egress.Target) (Conn, error) {
+	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: t.String()}, Host: t.String(), Header: http.Header{}}
+	if via.User != nil {
+		password, _ := via.User.Password()
+		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password)))
+	}
+	if err := request.Write(conn); err != nil {
+		return nil, fmt.Errorf("write to the host's proxy: %w", err)
+	}
+	reader := bufio.NewReader(io.LimitReader(conn, maxHeaderBytes))
+	response, err := http.ReadResponse(reader, request) //nolint:bodyclose // closing it would read from the tunnel
+	if err != nil {
+		return nil, fmt.Errorf("read from the host's proxy: %w", err)
+	}
+	if response.StatusCode/100 != 2 {
+		return nil, refusal(response.StatusCode)
+	}
+	return withUnread(conn, reader), nil
+}
+
+func connectSOCKS(conn Conn, via *url.URL, t egress.Target) (Conn, error) {
+	var auth *socks.Auth
+	if via.User != nil {
+		password, _ := via.User.Password()
+		auth = &socks.Auth{User: via.User.Username(), Password: password}
+	}
+	dialer, err := socks.SOCKS5("tcp", via.Host, auth, dialed{conn})
+	if err == nil {
+		_, err = dialer.Dial("tcp", t.String())
+	}
+	return conn, err
+}
+
+// dialed is a dialer whose connection is open already.
+type dialed struct{ conn net.Conn }
+
+func (d dialed) Dial(_, _ string) (net.Conn, error) { return d.conn, nil }
+
+type tlsConn struct {
+	*tls.Conn
+	raw *egress.Conn
+}
+
+func (c tlsConn) Reset() { c.raw.Reset() }
+
+// withUnread puts back what was read from conn beyond an HTTP header.
+func withUnread(conn Conn, reader *bufio.Reader) Conn {
+	unread, _ := reader.Peek(reader.Buffered())
+	return unreadConn{conn, io.MultiReader(bytes.NewReader(unread), conn)}
+}
+
+type unreadConn struct {
+	Conn
+	reader io.Reader
+}
+
+func (c unreadConn) Read(p []byte) (int, error) { return c.reader.Read(p) }

@@ -1,0 +1,193 @@
+// Package network is a workspace's network: a TCP/IP stack in user space at the
+// host's end of the guest's link. It turns the guest's connections into sockets
+// of the host, and is the guest's router, DNS server and HTTP proxy. It needs no
+// privilege and changes nothing on the host.
+package network
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"sync"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/header"
+	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+
+	"sbx/internal/hostnet"
+	"sbx/internal/link"
+	"sbx/pkg/network/internal/dns"
+	"sbx/pkg/network/internal/egress"
+	"sbx/pkg/network/internal/proxy"
+	"sbx/pkg/network/internal/wire"
+)
+
+// The gateway's services. The proxies answer even when the host has none: a
+// resumed process may remember that it had.
+const (
+	dnsPort   = 53
+	proxyPort = 3128
+	// apt has its own because its proxy is often a cache that serves nothing else.
+	aptProxyPort = 3142
+)
+
+// Config adjusts a [Stack]. The zero value works.
+type Config struct {
+	// Logger is told of denied connections and of limits that were reached.
+	// Nil means no log.
+	Logger *slog.Logger
+}
+
+// A Stack is one workspace's network. Its methods may be called at the same time.
+type Stack struct {
+	wire *wire.Wire
+	net  *stack.Stack
+	gate *egress.Gate
+	log  *slog.Logger
+
+	// services are the gateway's TCP servers, by port.
+	services    map[uint16]func(context.Context, *guestConn)
+	connections chan struct{} // one element for each of the guest's TCP connections
+	flows       flowTable
+	warnFull    func()
+
+	ctx    context.Context // ends when Close starts
+	cancel context.CancelFunc
+	mu     sync.Mutex // orders the start of a task against Close
+	tasks  sync.WaitGroup
+	close  func() error
+}
+
+// New starts a network on l, with the proxy settings that the host has now.
+// The stack owns l from here on, and closes it even when New fails.
+func New(l link.Link, cfg Config) (*Stack, error) {
+	return start(l, cfg, hostnet.Host{}, egress.ThisHost())
+}
+
+func start(l link.Link, cfg Config, settings hostnet.Host, host egress.Host) (*Stack, error) {
+	log := cfg.Logger
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	s := &Stack{
+		wire:        wire.New(l, link.GatewayMAC, log),
+		gate:        egress.New(host, log),
+		log:         log,
+		connections: make(chan struct{}, maxConnections),
+		warnFull:    sync.OnceFunc(func() { log.Warn("the guest has reached its limit of TCP connections", "limit", maxConnections) }),
+	}
+	var err error
+	if s.net, err = s.wire.NewStack(link.GatewayIP, link.GuestIP, link.GuestMAC); err != nil {
+		return nil, errors.Join(err, l.Close())
+	}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	s.close = sync.OnceValue(s.shutDown)
+	if err := s.serve(settings, host); err != nil {
+		s.net.Destroy()
+		return nil, errors.Join(err, l.Close())
+	}
+	s.wire.Start(admit)
+	return s, nil
+}
+
+func (s *Stack) serve(settings hostnet.Host, host egress.Host) error {
+	// The stack stands in for every address outside.
+	if err := s.net.SetPromiscuousMode(wire.NIC, true); err != nil {
+		return fmt.Errorf("accept packets for any address: %s", err)
+	}
+	if err := s.net.SetSpoofing(wire.NIC, true); err != nil {
+		return fmt.Errorf("send packets from any address: %s", err)
+	}
+	s.net.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(s.net, 0, maxHandshakes, s.handleTCP).HandlePacket)
+	s.net.SetTransportProtocolHandler(udp.ProtocolNumber, s.handleUDP)
+
+	names := dns.New(settings, host.Dial)
+	route := settings.Proxies().Route
+	general := proxy.New(s.gate, settings, route)
+	apt := proxy.New(s.gate, settings, settings.AptProxies().Route(route))
+	s.services = map[uint16]func(context.Context, *guestConn){
+		dnsPort:      func(ctx context.Context, c *guestConn) { names.ServeStream(ctx, c) },
+		proxyPort:    func(ctx context.Context, c *guestConn) { general.Serve(ctx, c) },
+		aptProxyPort: func(ctx context.Context, c *guestConn) { apt.Serve(ctx, c) },
+	}
+
+	address := wire.FullAddress(link.GatewayIP, dnsPort)
+	queries, err := gonet.DialUDP(s.net, &address, nil, ipv4.ProtocolNumber)
+	if err != nil {
+		return fmt.Errorf("listen for DNS queries: %w", err)
+	}
+	s.tasks.Go(func() { names.ServePackets(s.ctx, queries) })
+	return nil
+}
+
+// Traffic is the number of payload bytes that have moved between the guest and
+// the outside, either way. Connections from [Stack.DialGuest] and DNS queries
+// to the gateway do not count.
+func (s *Stack) Traffic() uint64 { return s.gate.Traffic() }
+
+// Close closes the link and ends every connection. It does not wait for the
+// guest, and may be called again.
+func (s *Stack) Close() error { return s.close() }
+
+func (s *Stack) shutDown() error {
+	s.mu.Lock()
+	s.cancel()
+	s.mu.Unlock()
+	err := s.wire.Close()
+
+	done := make(chan struct{})
+	go func() { s.tasks.Wait(); close(done) }()
+	for {
+		// A task may be just about to open an endpoint, so once is not enough.
+		for _, endpoint := range s.net.RegisteredEndpoints() {
+			endpoint.Abort()
+		}
+		select {
+		case <-done:
+			s.net.Destroy()
+			return err
+		case <-time.After(10 * time.Millisecond):
+		}
+	}
+}
+
+// enter registers a task for Close to wait for, unless it is too late. The task
+// ends with s.tasks.Done.
+func (s *Stack) enter() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return false
+	}
+	s.tasks.Add(1)
+	return true
+}
+
+// admit lets in IPv4 from the guest's own address to a single other, and ARP
+// for the gateway. The stack would answer ARP for any address, the guest's included.
+func admit(frame []byte) bool {
+	if len(frame) < header.EthernetMinimumSize {
+		return false
+	}
+	payload := frame[header.EthernetMinimumSize:]
+	switch header.Ethernet(frame).Type() {
+	case header.ARPProtocolNumber:
+		arp := header.ARP(payload)
+		return arp.IsValid() &&
+			[4]byte(arp.ProtocolAddressTarget()) == link.GatewayIP.As4() &&
+			[4]byte(arp.ProtocolAddressSender()) == link.GuestIP.As4()
+	case header.IPv4ProtocolNumber:
+		ip := header.IPv4(payload)
+		if !ip.IsValid(len(payload)) {
+			return false
+		}
+		to, guest := ip.DestinationAddress(), wire.Address(link.GuestIP)
+		return ip.SourceAddress() == guest && to != guest && to != header.IPv4Broadcast && !header.IsV4MulticastAddress(to)
+	}
+	return false
+}

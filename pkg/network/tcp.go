@@ -1,0 +1,123 @@
+package network
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/waiter"
+
+	"sbx/internal/link"
+	"sbx/pkg/network/internal/egress"
+	"sbx/pkg/network/internal/relay"
+	"sbx/pkg/network/internal/wire"
+)
+
+const (
+	// maxConnections counts all that the guest opens, to the gateway too.
+	// Further ones are reset.
+	maxConnections = 1024
+	// maxHandshakes counts those still being opened. Further SYNs are dropped,
+	// and the guest sends them again.
+	maxHandshakes = 256
+	// keepalive finds connections that the guest has forgotten without a word.
+	keepalive = 2 * time.Minute
+)
+
+// handleTCP runs in a goroutine of its own for each new connection.
+func (s *Stack) handleTCP(request *tcp.ForwarderRequest) {
+	if !s.enter() {
+		request.Complete(false)
+		return
+	}
+	defer s.tasks.Done()
+	select {
+	case s.connections <- struct{}{}:
+		defer func() { <-s.connections }()
+	default:
+		s.warnFull()
+		request.Complete(true)
+		return
+	}
+
+	id := request.ID()
+	serve := s.services[id.LocalPort]
+	if serve == nil || id.LocalAddress != wire.Address(link.GatewayIP) {
+		// Dialling first lets the guest's connect fail as it would on the host.
+		upstream, err := s.gate.Dial(s.ctx, target("tcp", id))
+		if err != nil {
+			request.Complete(true)
+			return
+		}
+		defer upstream.Close()
+		serve = func(ctx context.Context, guest *guestConn) {
+			relay.Join(ctx, guest, upstream)
+			upstream.Close()
+		}
+	}
+	s.accept(request, serve)
+}
+
+// accept returns when the connection holds no more memory, which is not before
+// the guest has taken the last bytes.
+func (s *Stack) accept(request *tcp.ForwarderRequest, serve func(context.Context, *guestConn)) {
+	var queue waiter.Queue
+	endpoint, failure := request.CreateEndpoint(&queue)
+	request.Complete(failure != nil)
+	if failure != nil {
+		return
+	}
+	idle := tcpip.KeepaliveIdleOption(keepalive)
+	_ = endpoint.SetSockOpt(&idle) // TCP knows the option
+	endpoint.SocketOptions().SetKeepAlive(true)
+
+	guest := &guestConn{TCPConn: gonet.NewTCPConn(&queue, endpoint), endpoint: endpoint}
+	ctx, cancel := context.WithCancel(s.ctx)
+	defer cancel()
+	over, end := context.WithCancel(s.ctx)
+	defer end()
+	// It is called with the endpoint's lock held, which State does not take.
+	watch := func(waiter.EventMask) {
+		switch tcp.EndpointState(endpoint.State()) {
+		case tcp.StateError, tcp.StateClose, tcp.StateTimeWait:
+			end()
+			if !guest.finished.Load() {
+				cancel()
+			}
+		}
+	}
+	entry := waiter.NewFunctionEntry(waiter.EventHUp|waiter.EventErr|waiter.ReadableEvents|waiter.WritableEvents, watch)
+	queue.EventRegister(&entry)
+	defer queue.EventUnregister(&entry)
+	watch(0)
+
+	serve(ctx, guest)
+	guest.Close()
+	watch(0)
+	<-over.Done()
+}
+
+// A guestConn is a connection that the guest opened.
+type guestConn struct {
+	*gonet.TCPConn
+	endpoint tcpip.Endpoint
+	// finished says that all has been written. The connection may then end in
+	// good order while the guest's last bytes are still to be read.
+	finished atomic.Bool
+}
+
+func (c *guestConn) CloseWrite() error {
+	c.finished.Store(true)
+	return c.TCPConn.CloseWrite()
+}
+
+func (c *guestConn) Reset() { c.endpoint.Abort() }
+
+// target reads the guest's destination, which is the stack's local end.
+func target(network string, id stack.TransportEndpointID) egress.Target {
+	return egress.Target{Network: network, Host: id.LocalAddress.String(), Port: id.LocalPort}
+}
