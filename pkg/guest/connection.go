@@ -1,0 +1,90 @@
+package guest
+
+import (
+	"context"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"sbx/internal/agentproto"
+)
+
+const (
+	handshakeTimeout = 2 * time.Minute
+
+	// lossDelay is how long the end of the stream is held back; see Read.
+	lossDelay = time.Second
+)
+
+// A connection is one SSH connection from the supervisor.
+type connection struct {
+	*net.TCPConn
+	agent *agent
+	ssh   ssh.Conn
+
+	// lost is done once channels that end were not closed by the client.
+	lost     context.Context
+	markLost context.CancelFunc
+
+	mu    sync.Mutex
+	parts map[uint32][]byte // the fronts of long requests
+}
+
+func newConnection(a *agent, conn *net.TCPConn) *connection {
+	c := &connection{TCPConn: conn, agent: a, parts: map[uint32][]byte{}}
+	c.lost, c.markLost = context.WithCancel(context.Background())
+	return c
+}
+
+// Read notes a loss before the SSH library hears of it, because the library
+// reports a lost channel just as it does a closed one. The delay lets sessions
+// that the client closed just before it left see that first.
+func (c *connection) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	if err != nil {
+		select {
+		case <-c.lost.Done():
+		case <-time.After(lossDelay):
+			c.markLost()
+		}
+	}
+	return n, err
+}
+
+func (c *connection) isLost() bool { return c.lost.Err() != nil }
+
+// drop ends a connection whose peer no longer exists, so nothing lingers to be
+// sent again.
+func (c *connection) drop() {
+	c.markLost()
+	_ = c.SetLinger(0)
+	c.Close()
+}
+
+func (c *connection) serve(config *ssh.ServerConfig) {
+	defer c.Close()
+	_ = c.SetDeadline(time.Now().Add(handshakeTimeout))
+	conn, channels, requests, err := ssh.NewServerConn(c, config)
+	if err != nil {
+		return
+	}
+	_ = c.SetDeadline(time.Time{})
+	c.ssh = conn
+	go ssh.DiscardRequests(requests)
+	for request := range channels {
+		spawn(func() { c.openChannel(request) })
+	}
+}
+
+func (c *connection) openChannel(request ssh.NewChannel) {
+	switch request.ChannelType() {
+	case agentproto.ChannelExec:
+		c.serveExec(request)
+	case agentproto.ChannelUnpack:
+		c.serveUnpack(request)
+	default:
+		c.serveCall(request)
+	}
+}

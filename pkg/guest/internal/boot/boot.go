@@ -1,0 +1,105 @@
+// Package boot takes a microVM from its initramfs to a running system, and
+// does what else only the owner of a kernel may do.
+package boot
+
+import (
+	"errors"
+	"fmt"
+	"log"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// A Machine is a microVM that has booted.
+type Machine struct {
+	disk *os.File // the writable disk, which no path leads to after the boot
+}
+
+// Run boots. It must be called by PID 1, in the initramfs.
+func Run() (*Machine, error) {
+	var root unix.Statfs_t
+	if err := unix.Statfs("/", &root); err != nil || (root.Type != unix.TMPFS_MAGIC && root.Type != unix.RAMFS_MAGIC) {
+		return nil, errors.New("the root is not an initramfs")
+	}
+	for _, m := range []mount{procMount(), devMount()} {
+		if err := m.do(); err != nil {
+			return nil, err
+		}
+	}
+	if err := loadModules(); err != nil {
+		return nil, err
+	}
+	disk, err := mountRoot()
+	if err != nil {
+		return nil, err
+	}
+	if err := switchRoot(); err != nil {
+		return nil, err
+	}
+	mountSystem()
+	if err := configureNetwork(); err != nil {
+		return nil, err
+	}
+	// The kernel's defaults are too low for editors that watch a large tree,
+	// and keep ping from ordinary users.
+	sysctl("fs/inotify/max_user_watches", "524288")
+	sysctl("fs/inotify/max_user_instances", "1024")
+	sysctl("net/ipv4/ping_group_range", "0 2147483647")
+	return &Machine{disk: disk}, nil
+}
+
+func loadModules() error {
+	cmdline, err := os.ReadFile("/proc/cmdline")
+	if err != nil {
+		return err
+	}
+	files, _ := filepath.Glob("/modules/*.ko")
+	for _, file := range files {
+		f, err := os.Open(file)
+		if err != nil {
+			return err
+		}
+		err = unix.FinitModule(int(f.Fd()), moduleParameters(file, string(cmdline)), 0)
+		f.Close()
+		// A module may be for a processor that this is not. If one that
+		// matters failed, a later step says what is missing.
+		if err != nil && !errors.Is(err, unix.EEXIST) {
+			log.Printf("load %s: %v", file, err)
+		}
+	}
+	return os.RemoveAll("/modules")
+}
+
+// moduleParameters finds the words MODULE.NAME=VALUE for the file NN-MODULE.ko.
+// It looks past "--", because that is where QEMU appends the virtio devices.
+func moduleParameters(file, cmdline string) string {
+	_, module, _ := strings.Cut(strings.TrimSuffix(filepath.Base(file), ".ko"), "-")
+	var parameters []string
+	for word := range strings.FieldsSeq(cmdline) {
+		owner, parameter, ok := strings.Cut(word, ".")
+		if ok && strings.ReplaceAll(owner, "-", "_") == strings.ReplaceAll(module, "-", "_") {
+			parameters = append(parameters, parameter)
+		}
+	}
+	return strings.Join(parameters, " ")
+}
+
+// await waits for a driver to announce its device.
+func await(path string) error {
+	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(10 * time.Millisecond) {
+		_, err := os.Stat(path)
+		if err == nil {
+			return nil
+		}
+		if time.Now().After(deadline) {
+			return fmt.Errorf("wait for a device: %w", err)
+		}
+	}
+}
+
+// sysctl is for settings that a kernel may lack.
+func sysctl(name, value string) { _ = os.WriteFile("/proc/sys/"+name, []byte(value), 0o644) }

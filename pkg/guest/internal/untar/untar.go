@@ -1,0 +1,232 @@
+// Package untar extracts an archive for one owner, with few system calls for
+// each file and never outside the target directory.
+package untar
+
+import (
+	"archive/tar"
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"golang.org/x/sys/unix"
+
+	"sbx/internal/problem"
+)
+
+type extractor struct {
+	root     *os.Root
+	uid, gid int
+	buffer   []byte
+
+	// Neighbours in an archive share their directory, so it is kept open.
+	parent     *os.File
+	parentName string
+
+	dirs []*tar.Header // their times are set last, as filling them changes those
+}
+
+// Extract unpacks files, directories and links into dir, replacing files of
+// the same name. The owner also gets dir if that is new or empty.
+func Extract(dir string, archive io.Reader, uid, gid int) error {
+	if !path.IsAbs(dir) {
+		return problem.New(problem.Invalid, "cannot unpack into %q", dir).Next("give an absolute path")
+	}
+	x := &extractor{uid: uid, gid: gid, buffer: make([]byte, 128<<10)}
+	err := x.makeTarget(path.Clean(dir))
+	if err == nil {
+		x.root, err = os.OpenRoot(dir)
+	}
+	if err != nil {
+		return fmt.Errorf("unpack into %s: %w", dir, err)
+	}
+	defer x.root.Close()
+	defer func() { x.parent.Close() }()
+	if err := x.claimIfEmpty(); err != nil {
+		return fmt.Errorf("unpack into %s: %w", dir, err)
+	}
+
+	// Each read of an SSH channel may send a packet, so make them large.
+	entries := tar.NewReader(bufio.NewReaderSize(archive, 256<<10))
+	for {
+		header, err := entries.Next()
+		if errors.Is(err, io.EOF) {
+			break
+		}
+		if err != nil {
+			return problem.New(problem.Invalid, "read the archive: %w", err)
+		}
+		if err := x.extract(header, entries); err != nil {
+			return fmt.Errorf("unpack %q into %s: %w", header.Name, dir, err)
+		}
+	}
+	for _, header := range slices.Backward(x.dirs) {
+		if err := x.finishDirectory(header); err != nil {
+			return fmt.Errorf("unpack %q into %s: %w", header.Name, dir, err)
+		}
+	}
+	return nil
+}
+
+func (x *extractor) makeTarget(dir string) error {
+	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	if err := x.makeTarget(path.Dir(dir)); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Lchown(dir, x.uid, x.gid)
+}
+
+// claimIfEmpty leaves a shared directory such as /tmp alone.
+func (x *extractor) claimIfEmpty() error {
+	if _, err := x.enter("."); err != nil {
+		return err
+	}
+	info, err := x.parent.Stat()
+	if err != nil {
+		return err
+	}
+	if names, _ := x.parent.Readdirnames(1); len(names) > 0 || info.Mode()&fs.ModeSticky != 0 {
+		return nil
+	}
+	return x.parent.Chown(x.uid, x.gid)
+}
+
+// enter opens a directory, making it if the archive left it out. The result
+// is good until the next call.
+func (x *extractor) enter(name string) (fd int, err error) {
+	if x.parent != nil && name == x.parentName {
+		return int(x.parent.Fd()), nil
+	}
+	dir, err := x.root.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if errors.Is(err, fs.ErrNotExist) && name != "." {
+		if fd, err = x.enter(path.Dir(name)); err == nil {
+			err = x.makeDirectory(fd, path.Base(name))
+		}
+		if err == nil {
+			dir, err = x.root.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY, 0)
+		}
+	}
+	if err != nil {
+		return -1, err
+	}
+	x.parent.Close()
+	x.parent, x.parentName = dir, name
+	return int(dir.Fd()), nil
+}
+
+func (x *extractor) extract(header *tar.Header, content io.Reader) error {
+	name := path.Clean(header.Name)
+	if name == "." || header.Typeflag == tar.TypeXGlobalHeader {
+		return nil
+	}
+	if !filepath.IsLocal(name) {
+		return problem.New(problem.Invalid, "the path leads out of the directory")
+	}
+	parent, err := x.enter(path.Dir(name))
+	if err != nil {
+		return err
+	}
+	base := path.Base(name)
+	switch header.Typeflag {
+	case tar.TypeDir:
+		x.dirs = append(x.dirs, header)
+		return x.makeDirectory(parent, base)
+	case tar.TypeLink:
+		return replacing(parent, base, func() error { return x.root.Link(path.Clean(header.Linkname), name) })
+	case tar.TypeSymlink:
+		if err = replacing(parent, base, func() error { return unix.Symlinkat(header.Linkname, parent, base) }); err == nil {
+			err = unix.Fchownat(parent, base, x.uid, x.gid, unix.AT_SYMLINK_NOFOLLOW)
+		}
+	case tar.TypeReg, tar.TypeGNUSparse:
+		err = x.writeFile(parent, base, uint32(header.Mode&0o7777), content)
+	default:
+		return problem.New(problem.Invalid, "only files, directories and links can be unpacked")
+	}
+	if err != nil {
+		return err
+	}
+	return setTime(parent, base, header)
+}
+
+// replacing runs create again after removing a file that is in its way.
+func replacing(parent int, name string, create func() error) error {
+	if err := create(); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	if err := unix.Unlinkat(parent, name, 0); err != nil {
+		return err
+	}
+	return create()
+}
+
+func (x *extractor) makeDirectory(parent int, name string) error {
+	err := replacing(parent, name, func() error { return unix.Mkdirat(parent, name, 0o755) })
+	if err != nil && !errors.Is(err, unix.EISDIR) {
+		return err
+	}
+	return unix.Fchownat(parent, name, x.uid, x.gid, unix.AT_SYMLINK_NOFOLLOW)
+}
+
+func (x *extractor) finishDirectory(header *tar.Header) error {
+	fd, err := x.enter(path.Clean(header.Name))
+	if err != nil {
+		return err
+	}
+	if err := unix.Fchmod(fd, uint32(header.Mode&0o7777)); err != nil {
+		return err
+	}
+	return setTime(fd, ".", header)
+}
+
+func (x *extractor) writeFile(parent int, name string, mode uint32, content io.Reader) error {
+	// The agent's umask leaves these bits alone.
+	const plain = 0o755
+	var fd int
+	err := replacing(parent, name, func() (err error) {
+		fd, err = unix.Openat(parent, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode&plain)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer unix.Close(fd)
+	if _, err := io.CopyBuffer(descriptor(fd), content, x.buffer); err != nil {
+		return err
+	}
+	if err := unix.Fchown(fd, x.uid, x.gid); err != nil {
+		return err
+	}
+	if mode&^plain != 0 {
+		return unix.Fchmod(fd, mode)
+	}
+	return nil
+}
+
+// A descriptor saves the system calls with which os.File probes a new file.
+type descriptor int
+
+func (fd descriptor) Write(p []byte) (written int, _ error) {
+	for written < len(p) {
+		n, err := unix.Write(int(fd), p[written:])
+		if err != nil && !errors.Is(err, unix.EINTR) {
+			return written, err
+		}
+		written += max(n, 0)
+	}
+	return written, nil
+}
+
+func setTime(parent int, name string, header *tar.Header) error {
+	when := unix.Timespec{Sec: header.ModTime.Unix(), Nsec: int64(header.ModTime.Nanosecond())}
+	return unix.UtimesNanoAt(parent, name, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW)
+}

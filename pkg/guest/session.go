@@ -1,0 +1,172 @@
+package guest
+
+import (
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/sys/unix"
+
+	"sbx/internal/agentproto"
+)
+
+// exitPatience is how long the end of the output waits for the exit status.
+// Some clients miss a status that follows it.
+const exitPatience = 250 * time.Millisecond
+
+// A session joins a channel to a process.
+type session struct {
+	conn    *connection
+	channel ssh.Channel
+	process *process
+
+	// likeSSHD is set for a standard session. Without a terminal, it lasts
+	// until its output ends, and its process is not sent SIGHUP.
+	likeSSHD bool
+}
+
+func (c *connection) serveExec(request ssh.NewChannel) {
+	p, err := c.startExec(request)
+	if err != nil {
+		refuse(request, err)
+		return
+	}
+	channel, requests, err := request.Accept()
+	if err != nil {
+		// The client never learnt of the process.
+		p.signalGroup(syscall.SIGHUP)
+		p.closeStreams()
+		return
+	}
+	s := &session{conn: c, channel: channel, process: p}
+	s.run(requests)
+}
+
+func (c *connection) startExec(request ssh.NewChannel) (*process, error) {
+	var asked agentproto.Command
+	if err := c.decode(request, &asked); err != nil {
+		return nil, err
+	}
+	cmd, err := c.agent.newCommand(asked.User, asked.Workdir, asked.Env)
+	if err != nil {
+		return nil, err
+	}
+	if len(asked.Argv) == 0 {
+		cmd.runLoginShell()
+	} else {
+		cmd.runArgv(asked.Argv)
+	}
+	if tty := asked.TTY; tty != nil {
+		cmd.terminal = &terminal{name: tty.Term, size: agentproto.WindowChange{Cols: uint32(tty.Cols), Rows: uint32(tty.Rows)}}
+	}
+	return cmd.start(c.agent.children)
+}
+
+// run serves the channel until it closes.
+func (s *session) run(requests <-chan *ssh.Request) {
+	spawn(s.pumpInput)
+	spawn(s.attend)
+	for request := range requests {
+		_ = request.Reply(s.handle(request), nil)
+	}
+	if p := s.process; !s.conn.isLost() && p.running() {
+		// Closing a terminal hangs it up in Linux, but not in every sandbox.
+		if p.onTerminal || !s.likeSSHD {
+			p.signalGroup(syscall.SIGHUP)
+			p.signalGroup(syscall.SIGCONT)
+		}
+		p.closeStreams()
+	}
+}
+
+func (s *session) handle(request *ssh.Request) bool {
+	switch request.Type {
+	case "window-change":
+		var size agentproto.WindowChange
+		if ssh.Unmarshal(request.Payload, &size) == nil && s.process.onTerminal {
+			s.process.resize(size)
+			return true
+		}
+	case "signal":
+		var signal agentproto.Signal
+		if ssh.Unmarshal(request.Payload, &signal) == nil {
+			if number := unix.SignalNum("SIG" + signal.Name); number != 0 {
+				s.process.signalGroup(number)
+				return true
+			}
+		}
+	}
+	return false
+}
+
+func (s *session) pumpInput() {
+	p := s.process
+	if _, err := io.Copy(struct{ io.Writer }{p.stdin}, s.channel); err != nil {
+		// The process has closed its input. The client must not be left stuck.
+		_, _ = io.Copy(io.Discard, s.channel)
+	}
+	if !p.onTerminal && !s.conn.isLost() {
+		p.stdin.Close()
+	}
+}
+
+// attend delivers the output and then the exit status, and holds the streams
+// open for as long as any process writes to them.
+func (s *session) attend() {
+	p := s.process
+	outputs := map[*os.File]io.Writer{p.stdout: s.channel}
+	if !p.onTerminal {
+		outputs[p.stderr] = s.channel.Stderr()
+	}
+	var delivering, draining sync.WaitGroup
+	for from, to := range outputs {
+		delivering.Add(1)
+		draining.Add(1)
+		spawn(func() {
+			defer draining.Done()
+			pumpOutput(to, from, p.onTerminal, delivering.Done)
+		})
+	}
+	spawn(func() {
+		<-p.exited
+		if p.onTerminal || !s.likeSSHD {
+			for from := range outputs {
+				_ = from.SetReadDeadline(time.Now())
+			}
+		}
+	})
+
+	delivering.Wait()
+	sendEOF := sync.OnceFunc(func() { _ = s.channel.CloseWrite() })
+	select {
+	case <-p.exited:
+	case <-time.After(exitPatience):
+		sendEOF()
+		<-p.exited
+	}
+	s.sendStatus(p.status)
+	sendEOF()
+	s.channel.Close()
+	if !p.onTerminal && !s.conn.isLost() {
+		p.stdin.Close() // pumpInput may be stuck writing to it
+	}
+	draining.Wait()
+	p.closeStreams()
+}
+
+func (s *session) sendStatus(status syscall.WaitStatus) {
+	if !status.Signaled() {
+		_, _ = s.channel.SendRequest("exit-status", false, ssh.Marshal(agentproto.ExitStatus{Code: uint32(status.ExitStatus())}))
+		return
+	}
+	name := strings.TrimPrefix(unix.SignalName(status.Signal()), "SIG")
+	if name == "" {
+		name = strconv.Itoa(int(status.Signal()))
+	}
+	_, _ = s.channel.SendRequest("exit-signal", false, ssh.Marshal(agentproto.ExitSignal{Name: name, CoreDumped: status.CoreDump()}))
+}
