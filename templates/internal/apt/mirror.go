@@ -36,7 +36,7 @@ func namedMirrors() ([]mirror, error) {
 		if !ok {
 			// The value is not shown: it may hold a password.
 			return nil, problem.New(problem.Invalid, "%s is not the http or https address of a mirror", v[0]).
-				Next("set it to one address, such as https://mirror.example.com/debian, or unset it")
+				Next("set it to one address, such as https://mirror.example.com/debian; a password in it must be percent-encoded and hold no space")
 		}
 		mirrors = append(mirrors, mirror{url: u, suite: v[1]})
 	}
@@ -46,9 +46,13 @@ func namedMirrors() ([]mirror, error) {
 // parseURL accepts the addresses that a guest can use too.
 func parseURL(text string) (*url.URL, bool) {
 	u, err := url.Parse(strings.TrimRight(text, "/"))
-	ok := err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "" &&
-		!strings.ContainsAny(text, " \t\r\n#?\"")
-	return u, ok
+	if err != nil || u.Hostname() == "" || strings.ContainsAny(text, " \t\r\n#?\"") {
+		return nil, false
+	}
+	// auth.conf has no way to quote.
+	password, _ := u.User.Password()
+	blank := strings.ContainsAny(u.User.Username()+password, " \t\r\n\x00")
+	return u, !blank && (u.Scheme == "http" || u.Scheme == "https")
 }
 
 // readSources reads the sources under an /etc/apt, in apt's order.

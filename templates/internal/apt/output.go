@@ -116,14 +116,15 @@ func advise(complaints []string) (problem.Code, string) {
 	switch {
 	case mentions("no space left", "enough free space", "quota exceeded"):
 		return problem.NoRoom, "free 1 GiB in the cache and in the temporary directory, or move them with SBX_CACHE and TMPDIR"
+	// apt goes on to call a repository that refused it unsigned, so this comes first.
+	case mentions(" 401 ", " 403 ", " 407 "):
+		return problem.Unavailable, "check the credentials for the mirror and the proxy"
 	case mentions("certificate"):
 		return problem.Unavailable, "set SSL_CERT_FILE to the certificate of the mirror's authority"
 	case mentions("not valid yet", "is expired"):
 		return problem.Unavailable, "check the host's clock, or set " + mirrorVariable + " to a mirror that is up to date"
 	case mentions("signature", "not signed", "clearsigned"):
 		return problem.Unavailable, "upgrade debian-archive-keyring, or set " + mirrorVariable + " to a mirror that carries Debian's own signatures"
-	case mentions(" 401 ", " 403 ", " 407 "):
-		return problem.Unavailable, "check the credentials for the mirror and the proxy"
 	case mentions("http://", "https://"):
 		return problem.Unavailable, "check the network and the proxy, or set " + mirrorVariable + " to a Debian mirror that this host can reach"
 	}

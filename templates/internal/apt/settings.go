@@ -178,8 +178,11 @@ func render(mirrors []mirror, frozen bool) (sources, auth string) {
 		}
 		sources += fmt.Sprintf("deb [%s] %s %s main\n", options, &u, m.suite)
 		if user := m.url.User; user != nil {
-			password, _ := user.Password()
-			auth += fmt.Sprintf("machine %s login %s password %s\n", &u, user.Username(), password)
+			auth += fmt.Sprintf("machine %s login %s", &u, user.Username())
+			if password, _ := user.Password(); password != "" {
+				auth += " password " + password
+			}
+			auth += "\n"
 		}
 	}
 	return sources, auth

@@ -21,7 +21,7 @@ import (
 const TarFile = "root.tar"
 
 // packages come on top of apt and Debian's essential set, which has bash and service.
-const packages = "ca-certificates,curl,git,iproute2,kmod,less,nano,netbase,openssh-client,passwd,procps,sudo,xz-utils"
+const packages = "ca-certificates,curl,git,iproute2,kmod,less,mount,nano,netbase,openssh-client,passwd,procps,rsync,sudo,tzdata,xz-utils"
 
 // recipe is mmdebstrap's hook directory, with the files that the hooks install.
 //

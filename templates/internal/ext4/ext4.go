@@ -4,7 +4,9 @@ package ext4
 
 import (
 	"bufio"
+	"bytes"
 	"crypto/rand"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
@@ -14,10 +16,20 @@ import (
 )
 
 // Revision changes whenever an archive would give a different image.
-const Revision = "1"
+const Revision = "2"
 
-// uuidOffset is that of s_uuid in the superblock.
-const uuidOffset = 1024 + 0x68
+// The layout that the converter writes.
+const (
+	blockSize      = 4096
+	descriptorsAt  = blockSize
+	descriptorSize = 32
+	inodeBitmapAt  = 4 // in a group's descriptor
+
+	superblockAt     = 1024
+	inodesAt         = superblockAt + 0x00
+	inodesPerGroupAt = superblockAt + 0x28
+	uuidAt           = superblockAt + 0x68
+)
 
 // FromTar writes the archive's tree to the new file path. Owners, modes, hard
 // links, device nodes and extended attributes are kept.
@@ -34,6 +46,32 @@ func FromTar(archive io.Reader, path string) (err error) {
 	// to tell the lower file system that an upper one was made for.
 	var uuid [16]byte
 	rand.Read(uuid[:])
-	_, err = f.WriteAt(uuid[:], uuidOffset)
-	return err
+	if _, err := f.WriteAt(uuid[:], uuidAt); err != nil {
+		return err
+	}
+	return padInodeBitmaps(f)
+}
+
+// padInodeBitmaps sets the bits past each group's last inode. The converter
+// leaves them clear, which e2fsck calls an error.
+func padInodeBitmaps(f *os.File) error {
+	var readErr error
+	number := func(at int64) int64 {
+		var b [4]byte
+		_, err := f.ReadAt(b[:], at)
+		readErr = errors.Join(readErr, err)
+		return int64(binary.LittleEndian.Uint32(b[:]))
+	}
+	inodes, perGroup := number(inodesAt), number(inodesPerGroupAt)
+	padding := bytes.Repeat([]byte{0xff}, int(blockSize-perGroup/8))
+	for group := int64(0); group*perGroup < inodes; group++ {
+		bitmap := number(descriptorsAt + group*descriptorSize + inodeBitmapAt)
+		if readErr != nil {
+			break
+		}
+		if _, err := f.WriteAt(padding, bitmap*blockSize+perGroup/8); err != nil {
+			return err
+		}
+	}
+	return readErr
 }

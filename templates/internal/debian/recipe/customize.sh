@@ -28,4 +28,7 @@ for file in hostname hosts machine-id resolv.conf; do
 done
 
 # Parsing the package lists is the slowest part of a small install in a guest.
+# The index is tied to the lists' times, and mmdebstrap winds back any time
+# that is later than its own start.
+find "$root/var/lib/apt/lists" -newer "$0" -exec touch -r "$0" {} +
 chroot "$root" apt-cache gencaches
