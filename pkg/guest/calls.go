@@ -8,6 +8,7 @@ import (
 
 	"sbx/internal/agentproto"
 	"sbx/internal/problem"
+	"sbx/pkg/guest/internal/procfs"
 )
 
 // serveCall serves the channel types that are one request and one answer.
@@ -36,6 +37,8 @@ func (c *connection) serveCall(request ssh.NewChannel) {
 		}
 	case agentproto.CallSync:
 		syscall.Sync()
+	case agentproto.CallStats:
+		answer, err = procfs.Stats()
 	case agentproto.CallShutdown:
 		a.shutdown()
 	default:

@@ -28,13 +28,19 @@ type connection struct {
 	lost     context.Context
 	markLost context.CancelFunc
 
-	mu    sync.Mutex
-	parts map[uint32][]byte // the fronts of long requests
+	// ended is done as soon as the stream has, which frees forwarded sockets.
+	ended     context.Context
+	markEnded context.CancelFunc
+
+	mu          sync.Mutex
+	agentSocket string            // of the client's ssh-agent, if forwarded
+	parts       map[uint32][]byte // the fronts of long requests
 }
 
 func newConnection(a *agent, conn *net.TCPConn) *connection {
 	c := &connection{TCPConn: conn, agent: a, parts: map[uint32][]byte{}}
 	c.lost, c.markLost = context.WithCancel(context.Background())
+	c.ended, c.markEnded = context.WithCancel(c.lost)
 	return c
 }
 
@@ -44,6 +50,7 @@ func newConnection(a *agent, conn *net.TCPConn) *connection {
 func (c *connection) Read(p []byte) (int, error) {
 	n, err := c.TCPConn.Read(p)
 	if err != nil {
+		c.markEnded()
 		select {
 		case <-c.lost.Done():
 		case <-time.After(lossDelay):
@@ -65,21 +72,31 @@ func (c *connection) drop() {
 
 func (c *connection) serve(config *ssh.ServerConfig) {
 	defer c.Close()
+	defer c.markEnded()
 	_ = c.SetDeadline(time.Now().Add(handshakeTimeout))
+	end := c.agent.activity.begin()
 	conn, channels, requests, err := ssh.NewServerConn(c, config)
+	end()
 	if err != nil {
 		return
 	}
 	_ = c.SetDeadline(time.Time{})
 	c.ssh = conn
-	go ssh.DiscardRequests(requests)
+	spawn(func() { c.serveRequests(requests) })
 	for request := range channels {
 		spawn(func() { c.openChannel(request) })
 	}
 }
 
 func (c *connection) openChannel(request ssh.NewChannel) {
+	defer c.agent.activity.begin()()
 	switch request.ChannelType() {
+	case "session":
+		c.serveSession(request)
+	case "direct-tcpip":
+		c.serveDirect(request, dialTCP)
+	case "direct-streamlocal@openssh.com":
+		c.serveDirect(request, c.agent.dialUnix)
 	case agentproto.ChannelExec:
 		c.serveExec(request)
 	case agentproto.ChannelUnpack:

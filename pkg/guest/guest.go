@@ -36,6 +36,7 @@ type agent struct {
 	children *reaper
 	defaults atomic.Pointer[defaults] // nil before the first hello
 	stopping atomic.Bool
+	activity activity
 
 	helloMu sync.Mutex // one writer of the guest's files at a time
 

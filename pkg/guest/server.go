@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"log"
 	"net"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -19,14 +18,11 @@ import (
 )
 
 func (a *agent) serve(key ed25519.PublicKey) error {
-	config, err := serverConfig(key)
+	config, err := serverConfig(key, a.ciphers())
 	if err != nil {
 		return err
 	}
-	// Keep-alives would wake an idle guest, and a hello clears out the dead.
-	listen := net.ListenConfig{KeepAlive: -1}
-	listen.SetMultipathTCP(false)
-	listener, err := listen.Listen(context.Background(), "tcp4", netip.AddrPortFrom(link.GuestIP, link.AgentPort).String())
+	listener, err := listenTCP(context.Background(), link.GuestIP.String(), link.AgentPort)
 	if err != nil {
 		return err
 	}
@@ -59,7 +55,16 @@ func acceptAll(listener net.Listener, handle func(net.Conn)) {
 	}
 }
 
-func serverConfig(key ed25519.PublicKey) (*ssh.ServerConfig, error) {
+// ciphers offers an emulated guest only the one that needs no special
+// instructions. The emulation of those for AES-GCM is several times slower.
+func (a *agent) ciphers() []string {
+	if a.machine != nil && a.machine.Emulated() {
+		return []string{agentproto.CipherChaCha}
+	}
+	return []string{agentproto.CipherAES, agentproto.CipherChaCha}
+}
+
+func serverConfig(key ed25519.PublicKey, ciphers []string) (*ssh.ServerConfig, error) {
 	trusted, err := ssh.NewPublicKey(key)
 	if err != nil {
 		return nil, err
@@ -67,7 +72,7 @@ func serverConfig(key ed25519.PublicKey) (*ssh.ServerConfig, error) {
 	config := &ssh.ServerConfig{
 		Config: ssh.Config{
 			KeyExchanges: []string{agentproto.KeyExchange},
-			Ciphers:      []string{agentproto.CipherAES, agentproto.CipherChaCha},
+			Ciphers:      ciphers,
 		},
 		ServerVersion: fmt.Sprint("SSH-2.0-sbx_agent_", agentproto.Version),
 		PublicKeyCallback: func(_ ssh.ConnMetadata, offered ssh.PublicKey) (*ssh.Permissions, error) {

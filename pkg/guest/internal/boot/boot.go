@@ -8,7 +8,6 @@ import (
 	"log"
 	"os"
 	"path/filepath"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -53,17 +52,13 @@ func Run() (*Machine, error) {
 }
 
 func loadModules() error {
-	cmdline, err := os.ReadFile("/proc/cmdline")
-	if err != nil {
-		return err
-	}
 	files, _ := filepath.Glob("/modules/*.ko")
 	for _, file := range files {
 		f, err := os.Open(file)
 		if err != nil {
 			return err
 		}
-		err = unix.FinitModule(int(f.Fd()), moduleParameters(file, string(cmdline)), 0)
+		err = unix.FinitModule(int(f.Fd()), "", 0)
 		f.Close()
 		// A module may be for a processor that this is not. If one that
 		// matters failed, a later step says what is missing.
@@ -72,20 +67,6 @@ func loadModules() error {
 		}
 	}
 	return os.RemoveAll("/modules")
-}
-
-// moduleParameters finds the words MODULE.NAME=VALUE for the file NN-MODULE.ko.
-// It looks past "--", because that is where QEMU appends the virtio devices.
-func moduleParameters(file, cmdline string) string {
-	_, module, _ := strings.Cut(strings.TrimSuffix(filepath.Base(file), ".ko"), "-")
-	var parameters []string
-	for word := range strings.FieldsSeq(cmdline) {
-		owner, parameter, ok := strings.Cut(word, ".")
-		if ok && strings.ReplaceAll(owner, "-", "_") == strings.ReplaceAll(module, "-", "_") {
-			parameters = append(parameters, parameter)
-		}
-	}
-	return strings.Join(parameters, " ")
 }
 
 // await waits for a driver to announce its device.

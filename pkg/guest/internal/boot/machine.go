@@ -1,13 +1,21 @@
 package boot
 
 import (
+	"bytes"
 	"encoding/binary"
 	"fmt"
 	"log"
+	"os"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
+
+// Emulated reports whether the processor is QEMU's software one.
+func (*Machine) Emulated() bool {
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	return bytes.Contains(info, []byte("QEMU TCG CPU"))
+}
 
 // SetClock takes Unix nanoseconds.
 func (*Machine) SetClock(nanoseconds int64) error {
