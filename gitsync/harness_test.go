@@ -1,0 +1,172 @@
+package gitsync
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"log"
+	"net/http"
+	"net/http/cgi"
+	"net/http/httptest"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"sbx/internal/problem"
+	"sbx/internal/progress"
+)
+
+const token = "s3cr3t/t0k#n"
+
+func TestMain(m *testing.M) {
+	for name, value := range map[string]string{
+		"GIT_CONFIG_GLOBAL": os.DevNull, "GIT_CONFIG_NOSYSTEM": "1",
+		"GIT_AUTHOR_NAME": "Test", "GIT_AUTHOR_EMAIL": "test@example.com",
+		"GIT_COMMITTER_NAME": "Test", "GIT_COMMITTER_EMAIL": "test@example.com",
+	} {
+		os.Setenv(name, value)
+	}
+	m.Run()
+}
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// sh runs a script, in which the real git does the work, and gives its output.
+func sh(t testing.TB, dir, script string, args ...string) string {
+	t.Helper()
+	cmd := exec.Command("sh", append([]string{"-ec", script, "sh"}, args...)...)
+	cmd.Dir = dir
+	out, err := cmd.CombinedOutput()
+	if err != nil {
+		t.Fatalf("%s: %v\n%s", script, err, out)
+	}
+	return strings.TrimSpace(string(out))
+}
+
+func expect(t testing.TB, dir, script, want string) {
+	t.Helper()
+	if got := sh(t, dir, script); got != want {
+		t.Errorf("%s\n got: %q\nwant: %q", script, got, want)
+	}
+}
+
+// fixture gives a directory with the working tree "app" and its bare copy "team/app.git".
+func fixture(t testing.TB) string {
+	root, err := filepath.EvalSymlinks(t.TempDir())
+	check(t, err)
+	sh(t, root, `
+		git init -q -b trunk app; cd app
+		mkdir -p dir/deep dir.d
+		echo one >README; echo deep >dir/deep/file; echo x >dir.d/x; : >empty
+		echo odd >'a "b" é'; echo raw >"$(printf '%0120d\377' 0)"
+		echo true >run; chmod +x run; ln -s dir/deep link; ln -s /nowhere dangling
+		git add .; git commit -qm first; git tag light
+		echo two >>README; git commit -qam second; git tag -a -m release v1
+		for branch in feat/x 'a#1'; do
+			git checkout -qb "$branch" v1; echo "$branch" >README; git commit -qam "$branch"
+		done
+		git checkout -q trunk; git commit -q --allow-empty -m third
+		git clone -q --bare . ../team/app.git; git -C ../team/app.git remote remove origin
+		git -C ../team/app.git update-ref refs/pull/7/head "$(git -C ../team/app.git commit-tree -m pull -p trunk trunk^{tree})"`)
+	return root
+}
+
+// backend serves the repositories under root with git http-backend, and again
+// under /private for those who have the token.
+func backend(t testing.TB, root string) http.Handler {
+	git, err := exec.LookPath("git")
+	check(t, err)
+	handler := &cgi.Handler{
+		Path: git, Args: []string{"http-backend"}, Stderr: io.Discard, Logger: log.New(io.Discard, "", 0),
+		Env: []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1"},
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if rest, private := strings.CutPrefix(r.URL.Path, "/private"); private {
+			if user, password, _ := r.BasicAuth(); password != token {
+				http.Error(w, "who is "+user+":"+password+"?", http.StatusUnauthorized)
+				return
+			}
+			r.URL.Path = rest
+		}
+		handler.ServeHTTP(w, r)
+	})
+}
+
+func serve(t testing.TB, handler http.Handler) string {
+	server := httptest.NewServer(handler)
+	t.Cleanup(server.Close)
+	return server.URL
+}
+
+// A result is a checkout that was unpacked.
+type result struct {
+	*Checkout
+	dir     string
+	notices string
+	tar     []byte
+}
+
+// checkOut clones, unpacks with the real tar, and has the real git judge the result.
+func checkOut(t testing.TB, source, ref string) result {
+	t.Helper()
+	var r result
+	var mu sync.Mutex
+	ctx := progress.With(context.Background(), func(e progress.Event) {
+		mu.Lock()
+		defer mu.Unlock()
+		r.notices += e.Notice
+		if strings.Contains(e.Step+e.Notice, token) {
+			t.Errorf("the token is in %+v", e)
+		}
+	})
+	var err error
+	r.Checkout, err = Clone(ctx, source, ref, t.TempDir())
+	check(t, err)
+
+	var archive bytes.Buffer
+	check(t, r.WriteTar(&archive))
+	r.dir, r.tar = t.TempDir(), archive.Bytes()
+	untar := exec.Command("tar", "-xC", r.dir)
+	untar.Stdin = bytes.NewReader(r.tar)
+	if out, err := untar.CombinedOutput(); err != nil || len(out) > 0 {
+		t.Fatalf("tar: %v\n%s", err, out)
+	}
+	if r.Commit != "" {
+		expect(t, r.dir, "git status --porcelain; git fsck --strict; git rev-parse HEAD; git remote get-url origin", r.Commit+"\n"+r.Origin)
+	}
+	return r
+}
+
+// refuse expects a problem whose message or hint holds each of the phrases.
+func refuse(t testing.TB, source, ref string, code problem.Code, phrases ...string) {
+	t.Helper()
+	scratch := t.TempDir()
+	_, err := Clone(context.Background(), source, ref, scratch)
+	if err == nil {
+		t.Fatalf("%s at %q was cloned", Redact(source), ref)
+	}
+	p := problem.From(err)
+	text := p.Message + "\n" + p.Hint
+	if p.Code != code || p.Hint == "" || strings.Contains(text, "s3cr3t") || strings.Contains(p.Message, "\n") {
+		t.Errorf("got %s: %s\nwant %s, in one line, with a hint and no secret", p.Code, text, code)
+	}
+	for _, phrase := range phrases {
+		if !strings.Contains(text, phrase) {
+			t.Errorf("%q is not in: %s", phrase, text)
+		}
+	}
+	expect(t, scratch, "ls -A", "")
+}
+
+func unsetenv(t *testing.T, name string) {
+	t.Setenv(name, "") // which restores it afterwards
+	check(t, os.Unsetenv(name))
+}
