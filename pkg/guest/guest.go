@@ -8,11 +8,14 @@ import (
 	"errors"
 	"fmt"
 	"log"
+	"math"
 	"os"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"sbx/internal/payload"
 	"sbx/pkg/guest/internal/boot"
@@ -57,6 +60,8 @@ func run(args []string) error {
 		return fmt.Errorf("%q is not an ed25519 public key in hex", args[1])
 	}
 	syscall.Umask(0o022)
+	// Whatever the runtime left open is not for commands.
+	_ = unix.CloseRange(3, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC)
 	// Commands inherit the limit. The out-of-memory killer needs no such
 	// setting: it never picks PID 1, and an adjustment would be inherited too.
 	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20})
