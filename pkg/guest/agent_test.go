@@ -11,6 +11,7 @@ import (
 	"net"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -70,13 +71,23 @@ func TestHello(t *testing.T) {
 
 func TestHelloInAMangledGuest(t *testing.T) {
 	b := newBox(t)
-	b.shAs("root", "rm /etc/hosts; mkfifo /etc/hosts; cat /dev/zero >/fill; for s in HUP INT QUIT ABRT SEGV KILL STOP; do kill -$s 1; done")
+	b.shAs("root", "rm /etc/hosts; mkfifo /etc/hosts; ! cat /dev/zero >/fill")
 	hello := standardHello()
 	hello.Hostname, hello.Files = "fork", []agentproto.File{{Path: "/etc/new", Data: []byte("x")}}
 	welcome, err := b.Hello(b.ctx, hello)
 	check(t, err)
 	equal(t, len(welcome.Warnings), 2)
 	equal(t, b.sh("cat /etc/hostname"), "fork")
+}
+
+func TestStraySignalsDoNotEndTheAgent(t *testing.T) {
+	b := newBox(t)
+	for signal := 1; signal <= 64; signal++ {
+		if s := syscall.Signal(signal); s != syscall.SIGTERM && s != syscall.SIGUSR1 && s != syscall.SIGUSR2 {
+			b.shAs("root", fmt.Sprintf("kill -%d 1 || true", signal))
+		}
+	}
+	equal(t, b.sh("echo alive"), "alive")
 }
 
 func TestShutdown(t *testing.T) {
@@ -133,13 +144,14 @@ func TestUnpack(t *testing.T) {
 			"550 1000000000\n775 1000000000 300000 2\n444 1000000000 0 1\n777 1000000000 4 1")
 	}
 	for name, bad := range map[string]io.Reader{
-		"up":        archive(t, tar.Header{Name: "../../etc/escaped"}),
-		"absolute":  archive(t, tar.Header{Name: "/etc/escaped"}),
-		"symlink":   archive(t, tar.Header{Name: "soft/escaped"}),
-		"hard link": archive(t, tar.Header{Name: "x", Typeflag: tar.TypeLink, Linkname: "../../etc/passwd"}),
-		"device":    archive(t, tar.Header{Name: "x", Typeflag: tar.TypeChar}, tar.Header{Name: "more", Size: 5 << 20}),
-		"cut short": io.LimitReader(archive(t, tar.Header{Name: "x", Size: 2000}), 1000),
-		"no source": iotest.ErrReader(errors.New("broken")),
+		"up":               archive(t, tar.Header{Name: "../../etc/escaped"}),
+		"absolute":         archive(t, tar.Header{Name: "/etc/escaped"}),
+		"symlink":          archive(t, tar.Header{Name: "soft/escaped"}),
+		"hard link":        archive(t, tar.Header{Name: "x", Typeflag: tar.TypeLink, Linkname: "../../etc/passwd"}),
+		"link via symlink": archive(t, tar.Header{Name: "x", Typeflag: tar.TypeLink, Linkname: "soft/passwd"}),
+		"device":           archive(t, tar.Header{Name: "x", Typeflag: tar.TypeChar}, tar.Header{Name: "more", Size: 5 << 20}),
+		"cut short":        io.LimitReader(archive(t, tar.Header{Name: "x", Size: 2000}), 1000),
+		"no source":        iotest.ErrReader(errors.New("broken")),
 	} {
 		if err := b.Unpack(b.ctx, "/srv/app", bad); err == nil {
 			t.Errorf("%s: no error", name)

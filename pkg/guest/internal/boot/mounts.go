@@ -1,6 +1,7 @@
 package boot
 
 import (
+	"errors"
 	"fmt"
 	"log"
 	"os"
@@ -17,7 +18,7 @@ const (
 
 	newRoot = "/newroot"
 
-	reserveFile = "/disk/reserve"
+	reserveDir  = "/disk/reserve"
 	reserveSize = 1 << 20
 
 	inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
@@ -64,7 +65,9 @@ func mountRoot() (*os.File, error) {
 	}
 	releaseReserveIfFull()
 	root := mount{"overlay", newRoot, "overlay", unix.MS_NOATIME, "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on,index=on"}
-	if err := root.do(); err != nil {
+	if err := root.do(); errors.Is(err, unix.ESTALE) {
+		return nil, fmt.Errorf("the disk was written over another image than this one: %w", err)
+	} else if err != nil {
 		return nil, err
 	}
 	keepReserve()
@@ -76,7 +79,7 @@ func mountRoot() (*os.File, error) {
 func releaseReserveIfFull() {
 	var disk unix.Statfs_t
 	if unix.Statfs("/disk", &disk) == nil && (disk.Bavail*uint64(disk.Bsize) < reserveSize || disk.Ffree < 8) {
-		_ = os.RemoveAll(reserveFile)
+		_ = os.RemoveAll(reserveDir)
 		unix.Sync() // freed blocks can be used only after a commit
 	}
 }
@@ -84,12 +87,12 @@ func releaseReserveIfFull() {
 // keepReserve holds blocks and inodes back for the next boot, as far as there
 // are any.
 func keepReserve() {
-	if os.Mkdir(reserveFile, 0o700) != nil {
+	if os.Mkdir(reserveDir, 0o700) != nil {
 		return
 	}
 	const files = 8
 	for i := range files {
-		if f, err := os.Create(fmt.Sprint(reserveFile, "/", i)); err == nil {
+		if f, err := os.Create(fmt.Sprint(reserveDir, "/", i)); err == nil {
 			_ = unix.Fallocate(int(f.Fd()), 0, 0, reserveSize/files)
 			f.Close()
 		}

@@ -20,36 +20,25 @@ import (
 )
 
 type extractor struct {
-	root     *os.Root
+	cursor
 	uid, gid int
 	buffer   []byte
-
-	// Neighbours in an archive share their directory, so it is kept open.
-	parent     *os.File
-	parentName string
 
 	dirs []*tar.Header // their times are set last, as filling them changes those
 }
 
 // Extract unpacks files, directories and links into dir, replacing files of
-// the same name. The owner also gets dir if that is new or empty.
+// the same name and following no symbolic link. The owner also gets dir if
+// that is new or empty.
 func Extract(dir string, archive io.Reader, uid, gid int) error {
 	if !path.IsAbs(dir) {
 		return problem.New(problem.Invalid, "cannot unpack into %q", dir).Next("give an absolute path")
 	}
 	x := &extractor{uid: uid, gid: gid, buffer: make([]byte, 128<<10)}
-	err := x.makeTarget(path.Clean(dir))
-	if err == nil {
-		x.root, err = os.OpenRoot(dir)
-	}
-	if err != nil {
+	if err := x.openTarget(path.Clean(dir)); err != nil {
 		return fmt.Errorf("unpack into %s: %w", dir, err)
 	}
-	defer x.root.Close()
-	defer func() { x.parent.Close() }()
-	if err := x.claimIfEmpty(); err != nil {
-		return fmt.Errorf("unpack into %s: %w", dir, err)
-	}
+	defer x.close()
 
 	// Each read of an SSH channel may send a packet, so make them large.
 	entries := tar.NewReader(bufio.NewReaderSize(archive, 256<<10))
@@ -86,42 +75,27 @@ func (x *extractor) makeTarget(dir string) error {
 	return os.Lchown(dir, x.uid, x.gid)
 }
 
-// claimIfEmpty leaves a shared directory such as /tmp alone.
-func (x *extractor) claimIfEmpty() error {
-	if _, err := x.enter("."); err != nil {
+func (x *extractor) openTarget(dir string) error {
+	if err := x.makeTarget(dir); err != nil {
 		return err
 	}
-	info, err := x.parent.Stat()
+	target, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
 	if err != nil {
 		return err
 	}
-	if names, _ := x.parent.Readdirnames(1); len(names) > 0 || info.Mode()&fs.ModeSticky != 0 {
-		return nil
-	}
-	return x.parent.Chown(x.uid, x.gid)
-}
-
-// enter opens a directory, making it if the archive left it out. The result
-// is good until the next call.
-func (x *extractor) enter(name string) (fd int, err error) {
-	if x.parent != nil && name == x.parentName {
-		return int(x.parent.Fd()), nil
-	}
-	dir, err := x.root.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if errors.Is(err, fs.ErrNotExist) && name != "." {
-		if fd, err = x.enter(path.Dir(name)); err == nil {
-			err = x.makeDirectory(fd, path.Base(name))
-		}
-		if err == nil {
-			dir, err = x.root.OpenFile(name, os.O_RDONLY|unix.O_DIRECTORY, 0)
-		}
-	}
+	defer target.Close()
+	info, err := target.Stat()
 	if err != nil {
-		return -1, err
+		return err
 	}
-	x.parent.Close()
-	x.parent, x.parentName = dir, name
-	return int(dir.Fd()), nil
+	// A shared directory such as /tmp keeps its owner.
+	if names, _ := target.Readdirnames(1); len(names) == 0 && info.Mode()&fs.ModeSticky == 0 {
+		if err := target.Chown(x.uid, x.gid); err != nil {
+			return err
+		}
+	}
+	x.root, err = unix.Openat(int(target.Fd()), ".", unix.O_PATH|unix.O_CLOEXEC, 0)
+	return err
 }
 
 func (x *extractor) extract(header *tar.Header, content io.Reader) error {
@@ -129,10 +103,10 @@ func (x *extractor) extract(header *tar.Header, content io.Reader) error {
 	if name == "." || header.Typeflag == tar.TypeXGlobalHeader {
 		return nil
 	}
-	if !filepath.IsLocal(name) {
+	if !filepath.IsLocal(name) || (header.Typeflag == tar.TypeLink && !filepath.IsLocal(header.Linkname)) {
 		return problem.New(problem.Invalid, "the path leads out of the directory")
 	}
-	parent, err := x.enter(path.Dir(name))
+	parent, err := x.enter(path.Dir(name), x.makeDirectory)
 	if err != nil {
 		return err
 	}
@@ -142,7 +116,7 @@ func (x *extractor) extract(header *tar.Header, content io.Reader) error {
 		x.dirs = append(x.dirs, header)
 		return x.makeDirectory(parent, base)
 	case tar.TypeLink:
-		return replacing(parent, base, func() error { return x.root.Link(path.Clean(header.Linkname), name) })
+		return x.link(path.Clean(header.Linkname), parent, base)
 	case tar.TypeSymlink:
 		if err = replacing(parent, base, func() error { return unix.Symlinkat(header.Linkname, parent, base) }); err == nil {
 			err = unix.Fchownat(parent, base, x.uid, x.gid, unix.AT_SYMLINK_NOFOLLOW)
@@ -156,6 +130,16 @@ func (x *extractor) extract(header *tar.Header, content io.Reader) error {
 		return err
 	}
 	return setTime(parent, base, header)
+}
+
+func (x *extractor) link(source string, parent int, name string) error {
+	from := cursor{root: x.root}
+	defer from.leave(0)
+	dir, err := from.enter(path.Dir(source), nil)
+	if err != nil {
+		return err
+	}
+	return replacing(parent, name, func() error { return unix.Linkat(dir, path.Base(source), parent, name, 0) })
 }
 
 // replacing runs create again after removing a file that is in its way.
@@ -178,11 +162,11 @@ func (x *extractor) makeDirectory(parent int, name string) error {
 }
 
 func (x *extractor) finishDirectory(header *tar.Header) error {
-	fd, err := x.enter(path.Clean(header.Name))
+	fd, err := x.enter(path.Clean(header.Name), nil)
 	if err != nil {
 		return err
 	}
-	if err := unix.Fchmod(fd, uint32(header.Mode&0o7777)); err != nil {
+	if err := unix.Fchmodat(fd, ".", uint32(header.Mode&0o7777), 0); err != nil {
 		return err
 	}
 	return setTime(fd, ".", header)

@@ -1,0 +1,74 @@
+package untar
+
+import (
+	"errors"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// A cursor holds open the directories down to the last one entered, which the
+// next entry of an archive mostly shares.
+//
+// An os.Root would not confine an archive under gVisor, where O_DIRECTORY
+// follows a symbolic link despite O_NOFOLLOW.
+type cursor struct {
+	root  int
+	names []string
+	fds   []int
+}
+
+// enter gives a descriptor for a clean, local path, good until the next call.
+// A step that is a symbolic link gives ENOTDIR.
+// Missing directories are made with mkdir, unless that is nil.
+func (c *cursor) enter(dir string, mkdir func(parent int, name string) error) (int, error) {
+	fd := c.root
+	if dir == "." {
+		return fd, nil
+	}
+	for depth, name := range strings.Split(dir, "/") {
+		if depth < len(c.names) && c.names[depth] == name {
+			fd = c.fds[depth]
+			continue
+		}
+		c.leave(depth)
+		next, err := openDirectory(fd, name)
+		if errors.Is(err, unix.ENOENT) && mkdir != nil {
+			if err = mkdir(fd, name); err == nil {
+				next, err = openDirectory(fd, name)
+			}
+		}
+		if err != nil {
+			return -1, err
+		}
+		fd = next
+		c.names, c.fds = append(c.names, name), append(c.fds, fd)
+	}
+	return fd, nil
+}
+
+func openDirectory(parent int, name string) (int, error) {
+	fd, err := unix.Openat(parent, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return -1, err
+	}
+	var stat unix.Stat_t
+	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+		unix.Close(fd)
+		return -1, unix.ENOTDIR
+	}
+	return fd, nil
+}
+
+// leave closes the directories from depth down.
+func (c *cursor) leave(depth int) {
+	for _, fd := range c.fds[depth:] {
+		unix.Close(fd)
+	}
+	c.names, c.fds = c.names[:depth], c.fds[:depth]
+}
+
+func (c *cursor) close() {
+	c.leave(0)
+	unix.Close(c.root)
+}
