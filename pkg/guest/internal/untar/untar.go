@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sbx/internal/gitindex"
 	"sbx/internal/problem"
 )
 
@@ -42,6 +43,7 @@ func Extract(dir string, archive io.Reader, uid, gid int) error {
 
 	// Each read of an SSH channel may send a packet, so make them large.
 	entries := tar.NewReader(bufio.NewReaderSize(archive, 256<<10))
+	isCheckout := false
 	for {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
@@ -52,6 +54,12 @@ func Extract(dir string, archive io.Reader, uid, gid int) error {
 		}
 		if err := x.extract(header, entries); err != nil {
 			return fmt.Errorf("unpack %q into %s: %w", header.Name, dir, err)
+		}
+		isCheckout = isCheckout || header.Name == gitindex.Path && header.Typeflag == tar.TypeReg
+	}
+	if isCheckout {
+		if err := gitindex.Restamp(x.root); err != nil {
+			return fmt.Errorf("finish the git index in %s: %w", dir, err)
 		}
 	}
 	for _, header := range slices.Backward(x.dirs) {
