@@ -15,6 +15,7 @@ import (
 	"sync"
 	"testing"
 
+	"sbx/internal/gitindex"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
 )
@@ -139,7 +140,13 @@ func checkOut(t testing.TB, source, ref string) result {
 	if out, err := untar.CombinedOutput(); err != nil || len(out) > 0 {
 		t.Fatalf("tar: %v\n%s", err, out)
 	}
+	top, err := os.OpenRoot(r.dir)
+	check(t, err)
+	defer top.Close()
+	check(t, gitindex.Restamp(top))
 	if r.Commit != "" {
+		// diff-files goes by the index's stat data alone. Without an index, status reads every file.
+		expect(t, r.dir, "git diff-files --name-only; export GIT_INDEX_FILE=.git/unstamped; git read-tree HEAD; git status --porcelain; rm $GIT_INDEX_FILE", "")
 		expect(t, r.dir, "git status --porcelain; git fsck --strict; git rev-parse HEAD; git remote get-url origin", r.Commit+"\n"+r.Origin)
 	}
 	return r

@@ -18,6 +18,9 @@ import (
 // WriteTar writes the working tree and .git as a tar archive, with paths
 // relative to the checkout's root. Each directory comes before its content,
 // and no path comes twice or leads through a link. It may be called again.
+//
+// The index knows no inodes, so unless whoever unpacks the archive adds them,
+// as the guest agent does, the first `git status` reads every file.
 func (c *Checkout) WriteTar(w io.Writer) error {
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	// git does not trust the index for files as new as the index itself.
@@ -124,7 +127,15 @@ func (a *archive) treeEntry(objects *filesystem.Storage, f file) (size int64, er
 		return 0, err
 	}
 	defer content.Close()
-	return size, a.file(f.path, mode, size, content)
+	if !f.ends.crlf() || size > maxConverted {
+		return size, a.file(f.path, mode, size, content)
+	}
+	data, err := io.ReadAll(content)
+	if err != nil {
+		return 0, err
+	}
+	data = f.ends.convert(data)
+	return int64(len(data)), a.file(f.path, mode, int64(len(data)), bytes.NewReader(data))
 }
 
 func (a *archive) header(h tar.Header) error {

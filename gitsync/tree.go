@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"path"
+	"slices"
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing"
@@ -24,8 +24,6 @@ const (
 	// These are Linux's.
 	maxName = 255
 	maxPath = 4095
-
-	maxAttributes = 1 << 20
 )
 
 // A file is an entry of the working tree. A directory comes before what is in it.
@@ -34,6 +32,7 @@ type file struct {
 	mode   filemode.FileMode
 	hash   plumbing.Hash
 	target string // of a symbolic link
+	ends   lineEnds
 }
 
 type walker struct {
@@ -51,7 +50,7 @@ type walker struct {
 // write anywhere but at the listed paths.
 func listFiles(ctx context.Context, store *objectStore, objects *filesystem.Storage, tree plumbing.Hash, where string) ([]file, error) {
 	w := &walker{ctx: ctx, store: store, objects: objects, where: where}
-	if err := w.walk("", tree); err != nil {
+	if err := w.walk("", tree, nil); err != nil {
 		return nil, err
 	}
 	if w.submodules {
@@ -63,7 +62,7 @@ func listFiles(ctx context.Context, store *objectStore, objects *filesystem.Stor
 	return w.files, nil
 }
 
-func (w *walker) walk(dir string, hash plumbing.Hash) error {
+func (w *walker) walk(dir string, hash plumbing.Hash, rules []rule) error {
 	if err := w.ctx.Err(); err != nil {
 		return err
 	}
@@ -71,6 +70,19 @@ func (w *walker) walk(dir string, hash plumbing.Hash) error {
 	if err != nil {
 		return damaged(w.where, fmt.Errorf("tree %s: %w", hash, err))
 	}
+	for _, entry := range tree.Entries {
+		if entry.Name == ".gitattributes" && entry.Mode.IsFile() && entry.Mode != filemode.Symlink {
+			text, err := w.read(file{path: dir + entry.Name, hash: entry.Hash}, maxAttributes)
+			if err != nil {
+				return err
+			}
+			w.lfs = w.lfs || strings.Contains(text, "filter=lfs")
+			rules = slices.Concat(rules, parseRules(dir, text))
+			rules = rules[:min(len(rules), maxRules)]
+			break
+		}
+	}
+
 	seen := make(map[string]bool, len(tree.Entries))
 	for _, entry := range tree.Entries {
 		f := file{path: dir + entry.Name, mode: entry.Mode, hash: entry.Hash}
@@ -88,18 +100,18 @@ func (w *walker) walk(dir string, hash plumbing.Hash) error {
 			return w.refuse(f, "is too long")
 		}
 		seen[entry.Name] = true
-		if err := w.add(f); err != nil {
+		if err := w.add(f, rules); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *walker) add(f file) error {
+func (w *walker) add(f file, rules []rule) error {
 	switch f.mode {
 	case filemode.Dir:
 		w.files = append(w.files, f)
-		return w.walk(f.path+"/", f.hash)
+		return w.walk(f.path+"/", f.hash, rules)
 	case filemode.Submodule:
 		w.submodules = true
 	case filemode.Symlink:
@@ -119,13 +131,7 @@ func (w *walker) add(f file) error {
 		if !w.store.has(f.hash) {
 			return damaged(w.where, fmt.Errorf("the content of %q is missing", f.path))
 		}
-		if path.Base(f.path) == ".gitattributes" {
-			text, err := w.read(f, maxAttributes)
-			if err != nil {
-				return err
-			}
-			w.lfs = w.lfs || strings.Contains(text, "filter=lfs")
-		}
+		f.ends = lineEndsOf(f.path, rules)
 	default:
 		return w.refuse(f, "has the unknown mode "+f.mode.String())
 	}

@@ -49,8 +49,11 @@ func split(source string) (scheme, credentials, rest string, isURL bool) {
 	}
 	authority, _, _ := strings.Cut(rest, "/")
 	at := strings.LastIndex(authority, "@")
-	if _, after, colon := strings.Cut(authority, ":"); at < 0 && colon && authority[0] != '[' && strings.Trim(after, "0123456789") != "" {
-		at = strings.Index(rest, "@") // not a port, so a password with a slash in it
+	// A colon that starts no port starts a password, which may hold a slash.
+	if user, after, colon := strings.Cut(authority, ":"); colon && !strings.ContainsAny(user, "@[") && strings.Trim(after, "0123456789") != "" {
+		if host := authority[at+1:]; at < 0 || !strings.ContainsAny(host, ".[") || !plainWord(strings.Trim(host, "[]")) {
+			at = strings.LastIndex(rest, "@")
+		}
 	}
 	if at >= 0 {
 		credentials, rest = rest[:at], rest[at+1:]

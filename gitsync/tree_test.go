@@ -1,0 +1,119 @@
+package gitsync
+
+import (
+	"encoding/hex"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"sbx/internal/gitindex"
+	"sbx/internal/problem"
+)
+
+func TestHostileTrees(t *testing.T) {
+	repo := t.TempDir()
+	sh(t, repo, "git init -q --bare -b main")
+	store := func(kind, content string) string {
+		path := filepath.Join(repo, "object")
+		check(t, os.WriteFile(path, []byte(content), 0o600))
+		return sh(t, repo, `git hash-object -w --literally -t "$1" object`, kind)
+	}
+	entry := func(mode, name, hash string) string {
+		raw, err := hex.DecodeString(hash)
+		check(t, err)
+		return mode + " " + name + "\x00" + string(raw)
+	}
+	outside := t.TempDir()
+	blob := store("blob", "payload")
+	dir := store("tree", entry("100755", "x", blob))
+	bomb := store("tree", entry("120000", "x", store("blob", strings.Repeat("x", maxPath))))
+	for range 6 {
+		var entries string
+		for i := range 10 {
+			entries += entry("40000", fmt.Sprint(i), bomb)
+		}
+		bomb = store("tree", entries)
+	}
+
+	for _, c := range []struct{ tree, why string }{
+		{entry("40000", ".git", dir), "git's own"},
+		{entry("40000", "a", store("tree", entry("100644", ".GiT", blob))), "git's own"},
+		{entry("100644", ".git/hooks/x", blob), "leaves"},
+		{entry("40000", "..", dir), "leaves"},
+		{entry("100644", "../x", blob), "leaves"},
+		{entry("100644", outside+"/x", blob), "leaves"},
+		{entry("120000", "a", store("blob", outside)) + entry("40000", "a", dir), "twice"},
+		{entry("120000", "a", store("blob", "")), "impossible target"},
+		{entry("100644", strings.Repeat("n", 256), blob), "too long"},
+		{entry("40000", "bomb", bomb), "limit"},
+	} {
+		sh(t, repo, `git update-ref refs/heads/main "$(git commit-tree -m hostile "$1")"`, store("tree", c.tree))
+		refuse(t, repo, "", problem.Invalid, c.why)
+	}
+	expect(t, outside, "ls -A", "")
+}
+
+func TestLineEndsMatchGit(t *testing.T) {
+	root := t.TempDir()
+	sh(t, root, `
+		git init -q app; cd app; mkdir -p sub/deep
+		printf '* text=auto\r\n*.bat text eol=crlf\n*.auto eol=crlf\nraw.bat binary\n/top eol=crlf\nsub/ eol=crlf\n' >.gitattributes
+		printf 'unix.bat eol=lf\ndeep/** eol=crlf\n' >sub/.gitattributes
+		for name in a.bat raw.bat a.auto top plain sub/top sub/b.bat sub/unix.bat sub/deep/c; do printf 'one\ntwo\n' >$name; done
+		printf 'one\n\0' >nul.auto; printf '\1\2\n' >control.auto
+		git add . 2>/dev/null; git commit -qm first; git clone -q . ../real`)
+	const sums = "git ls-files | xargs cksum"
+	dir := checkOut(t, root+"/app", "").dir
+	expect(t, dir, sums, sh(t, root+"/real", sums))
+	expect(t, dir, "wc -c <a.bat", "10")
+}
+
+func TestNoAttributesPanic(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		pattern := rapid.StringMatching(`(a|/|\*|\*\*|\[|\\|"){0,6}`).Draw(t, "pattern")
+		path := rapid.StringMatching(`a(/a){0,3}`).Draw(t, "path")
+		if lineEndsOf("other/"+path, parseRules("dir/", pattern+" eol=crlf")).crlf() {
+			t.Error("a rule reached outside its directory")
+		}
+		lineEndsOf(path, parseRules("", pattern+" eol=crlf"))
+	})
+}
+
+func TestWhatIsLeftOutIsSaid(t *testing.T) {
+	root := t.TempDir()
+	sh(t, root, `
+		git init -q; echo '*.bin filter=lfs' >.gitattributes; git add .; mkdir lib
+		git update-index --add --cacheinfo 160000,1111111111111111111111111111111111111111,lib
+		git commit -qm first`)
+	r := checkOut(t, root, "")
+	if !strings.Contains(r.notices, "submodules") || !strings.Contains(r.notices, "LFS") {
+		t.Errorf("notices: %q", r.notices)
+	}
+	expect(t, r.dir, "ls -F", "lib/")
+}
+
+func TestLargeFilesAndTheirDeltas(t *testing.T) {
+	root := t.TempDir()
+	sh(t, root, "git init -q; seq 1400000 >big; git add .; git commit -qm first; sed -i 1000d big; git commit -qam second")
+	for _, rev := range []string{"HEAD", "HEAD~"} {
+		r := checkOut(t, root, sh(t, root, `git rev-parse "$1"`, rev))
+		expect(t, r.dir, "git hash-object big", sh(t, root, `git rev-parse "$1:big"`, rev))
+	}
+}
+
+func TestRestampHidesNoChange(t *testing.T) {
+	root := t.TempDir()
+	sh(t, root, "git init -q; echo a >a; echo b >b; git add .; git commit -qm first")
+	dir := checkOut(t, root, "").dir
+	// The two have the same size and time.
+	sh(t, dir, "mv a c; mv b a; mv c b")
+	top, err := os.OpenRoot(dir)
+	check(t, err)
+	defer top.Close()
+	check(t, gitindex.Restamp(top))
+	expect(t, dir, "git diff --name-only", "a\nb")
+}
