@@ -39,7 +39,11 @@ func (s *session) tunnel(w http.ResponseWriter, r *http.Request) {
 }
 
 func (s *Server) connect(ctx context.Context, address string) (Conn, error) {
-	t, via, err := s.plan(ctx, &url.URL{Scheme: "https", Host: address})
+	target := &url.URL{Scheme: "https", Host: address}
+	if target.Port() == "80" { // Node tunnels plain HTTP too
+		target.Scheme = "http"
+	}
+	t, via, err := s.plan(ctx, target)
 	if err != nil {
 		return nil, err
 	}
