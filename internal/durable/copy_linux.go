@@ -107,11 +107,3 @@ func EachExtent(f *os.File, visit func(offset, length int64) error) error {
 		}
 	}
 }
-
-// Exchange swaps two directories in one step and syncs the parent of b.
-func Exchange(a, b string) error {
-	if err := unix.Renameat2(unix.AT_FDCWD, a, unix.AT_FDCWD, b, unix.RENAME_EXCHANGE); err != nil {
-		return &os.LinkError{Op: "exchange", Old: a, New: b, Err: err}
-	}
-	return Sync(filepath.Dir(b))
-}

@@ -2,11 +2,15 @@ package durable
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 
 	"sbx/internal/problem"
 )
+
+// ErrNewer is in the error for a record of a later format.
+var ErrNewer = errors.New("was written by a newer sbx")
 
 // envelope keeps the format number readable whatever becomes of the rest.
 type envelope[T any] struct {
@@ -38,7 +42,7 @@ func ReadRecord(path string, format int, v any) error {
 		return fmt.Errorf("%s is damaged: it has no format number", path)
 	}
 	if e.Format > format {
-		return problem.New(problem.Conflict, "%s has format %d, and this sbx reads up to %d", path, e.Format, format).
+		return problem.New(problem.Conflict, "%s %w: it has format %d, and this one reads up to %d", path, ErrNewer, e.Format, format).
 			Next("upgrade sbx")
 	}
 	if err := json.Unmarshal(e.Data, v); err != nil {

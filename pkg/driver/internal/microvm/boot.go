@@ -1,0 +1,46 @@
+package microvm
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"sbx/internal/payload"
+)
+
+// Initramfs gives the boot modules of a disk directory followed by this
+// build's agent. It is in memory, so that a workspace boots on a full host disk.
+func Initramfs(disk string) (*os.File, error) {
+	modules, err := os.Open(filepath.Join(disk, BootModulesFile))
+	if err != nil {
+		return nil, err
+	}
+	defer modules.Close()
+	fd, err := unix.MemfdCreate("initramfs", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	f := os.NewFile(uintptr(fd), "initramfs")
+	w := bufio.NewWriterSize(f, 1<<20)
+	_, err = io.Copy(w, modules)
+	if err := errors.Join(err, payload.Initramfs(w), w.Flush()); err != nil {
+		f.Close()
+		return nil, fmt.Errorf("build the initramfs: %w", err)
+	}
+	return f, nil
+}
+
+// KernelArgs gives the kernel's command line, with the driver's own arguments in it.
+func KernelArgs(own string, agentKey []byte) (string, error) {
+	agent, err := payload.KernelArgs(agentKey)
+	if err != nil {
+		return "", err
+	}
+	// A panic ends the runtime, so that the workspace shows as stopped instead of hanging.
+	return "console=ttyS0 quiet panic=-1 cryptomgr.notests random.trust_cpu=on " + own + " " + agent, nil
+}

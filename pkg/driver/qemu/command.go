@@ -1,0 +1,122 @@
+package qemu
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+
+	"sbx/internal/host"
+	"sbx/internal/link"
+	"sbx/pkg/driver"
+	"sbx/pkg/driver/internal/microvm"
+)
+
+// A command is QEMU's command line. It names files by descriptor or relative
+// to the disk directory, so that no path of the user's meets QEMU's option syntax.
+type command struct {
+	*exec.Cmd
+	kvm bool
+}
+
+func newCommand(spec driver.Spec) (*command, error) {
+	path, err := findProgram()
+	if err != nil {
+		return nil, err
+	}
+	c := &command{Cmd: exec.Command(path), kvm: host.ProbeKVM() == nil}
+	c.Dir = spec.Disk
+	c.Stdout, c.Stderr = spec.Console, spec.Console
+	// QEMU needs none of the user's secrets, and its errors are matched in English.
+	c.Env = []string{"LC_ALL=C"}
+	if spec.Lock != nil {
+		c.inherit(spec.Lock)
+	}
+	c.add("-S", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio")
+	c.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny")
+	c.add("-machine", "microvm,memory-backend=ram,rtc=on,suppress-vmdesc=on")
+	c.add("-global", "virtio-mmio.force-legacy=false")
+	// What xen-save-devices-state writes has no configuration section.
+	c.add("-global", "migration.send-configuration=off")
+	c.add("-smp", strconv.Itoa(spec.Shape.CPUs), "-m", fmt.Sprintf("%dB", spec.Shape.MemoryBytes))
+	if c.kvm {
+		c.add("-accel", "kvm", "-cpu", "host")
+	} else {
+		// Five-level paging and "fast" string moves are both slower when emulated.
+		c.add("-accel", "tcg,tb-size=256", "-cpu", "max,la57=off,erms=off,fsrm=off")
+	}
+	return c, nil
+}
+
+func (c *command) add(args ...string) { c.Args = append(c.Args, args...) }
+
+// inherit gives the descriptor that f will have in QEMU.
+func (c *command) inherit(f *os.File) int {
+	c.ExtraFiles = append(c.ExtraFiles, f)
+	return 2 + len(c.ExtraFiles)
+}
+
+// memory maps f privately: the guest's writes never reach the file.
+func (c *command) memory(f *os.File, size int64) {
+	c.add("-object", fmt.Sprintf("memory-backend-file,id=ram,size=%d,share=off,reserve=off,mem-path=/proc/self/fd/%d", size, c.inherit(f)))
+}
+
+func (c *command) monitor(socket *os.File) {
+	c.add("-chardev", fmt.Sprintf("socket,id=qmp,fd=%d", c.inherit(socket)), "-mon", "chardev=qmp,mode=control")
+}
+
+func (c *command) network(socket *os.File) {
+	c.add("-netdev", fmt.Sprintf("socket,id=net,fd=%d", c.inherit(socket)))
+	c.add("-device", fmt.Sprintf("virtio-net-device,netdev=net,mac=%s,host_mtu=%d", link.GuestMAC, link.MTU))
+}
+
+func (c *command) disks(disk *chain) error {
+	nodes := []object{
+		blockNode("root", microvm.RootFile, "raw", false),
+		blockNode("modules", microvm.ModulesFile, "raw", false),
+	}
+	for i, l := range disk.layers {
+		node := blockNode(l.node(), l.file(), l.format(), l == disk.top())
+		if i > 0 {
+			node["backing"] = disk.layers[i-1].node()
+		}
+		nodes = append(nodes, node)
+	}
+	for _, node := range nodes {
+		text, err := json.Marshal(node)
+		if err != nil {
+			return err
+		}
+		c.add("-blockdev", string(text))
+	}
+	c.add("-device", "virtio-blk-device,drive=root", "-device", "virtio-blk-device,drive=modules")
+	// On a full host disk the guest waits. An I/O error would cost it its file system.
+	c.add("-device", "virtio-blk-device,werror=enospc,drive="+disk.top().node())
+	return nil
+}
+
+func blockNode(name, file, format string, writable bool) object {
+	return object{
+		"node-name": name, "driver": format, "read-only": !writable, "discard": "unmap",
+		"file": object{"driver": "file", "filename": file},
+	}
+}
+
+func (c *command) boot(initramfs *os.File, agentKey []byte) error {
+	own := "reboot=t"
+	if !c.kvm {
+		cpu, err := host.ReadCPU()
+		if err != nil {
+			return err
+		}
+		// An emulated guest reads the host's counter, and cannot calibrate it on a busy host.
+		own += fmt.Sprintf(" mitigations=off no_timer_check tsc=reliable tsc_early_khz=%d", cpu.CounterKHz)
+	}
+	args, err := microvm.KernelArgs(own, agentKey)
+	if err != nil {
+		return err
+	}
+	c.add("-kernel", microvm.KernelFile, "-initrd", fmt.Sprintf("/proc/self/fd/%d", c.inherit(initramfs)), "-append", args)
+	return nil
+}

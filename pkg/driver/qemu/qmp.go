@@ -1,0 +1,117 @@
+package qemu
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	"sbx/internal/patience"
+	"sbx/internal/problem"
+)
+
+// object is a JSON object for QEMU.
+type object = map[string]any
+
+// A refusal is QEMU's answer that a command failed. After any other error it
+// is not known whether the command took effect.
+type refusal struct{ Desc string }
+
+func (r *refusal) Error() string { return r.Desc }
+
+var errGone = errors.New("QEMU has exited")
+
+type message struct {
+	ID     int             `json:"id"`
+	Return json.RawMessage `json:"return"`
+	Error  *refusal        `json:"error"`
+	Event  string          `json:"event"`
+}
+
+// A monitor speaks QMP. Its calls take no context: abandoning a command
+// halfway would leave the machine in an unknown state.
+type monitor struct {
+	conn    net.Conn
+	replies chan message
+	// ioErrors gets a value when QEMU has held the guest on a failed write.
+	ioErrors chan struct{}
+
+	mu     sync.Mutex
+	lastID int
+}
+
+func newMonitor(conn net.Conn) *monitor {
+	m := &monitor{conn: conn, replies: make(chan message, 16), ioErrors: make(chan struct{}, 1)}
+	go m.read()
+	return m
+}
+
+func (m *monitor) read() {
+	defer close(m.replies)
+	for decoder := json.NewDecoder(m.conn); ; {
+		var msg message
+		if decoder.Decode(&msg) != nil {
+			return
+		}
+		switch {
+		case msg.ID != 0:
+			select {
+			case m.replies <- msg:
+			default: // only answers to calls that timed out can pile up
+			}
+		case msg.Event == "BLOCK_IO_ERROR":
+			select {
+			case m.ioErrors <- struct{}{}:
+			default:
+			}
+		}
+	}
+}
+
+// do runs a command that has no result.
+func (m *monitor) do(command string, arguments object) error {
+	return m.call(command, arguments, new(json.RawMessage))
+}
+
+func (m *monitor) call(command string, arguments object, result any) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.lastID++
+	request := object{"execute": command, "id": m.lastID}
+	if arguments != nil {
+		request["arguments"] = arguments
+	}
+	if err := json.NewEncoder(m.conn).Encode(request); err != nil {
+		return fmt.Errorf("%s: %w", command, errGone)
+	}
+	// Long enough to flush gigabytes to a slow disk.
+	limit := patience.Scale(5 * time.Minute)
+	for timeout := time.After(limit); ; {
+		select {
+		case <-timeout:
+			return problem.New(problem.Timeout, "QEMU did not answer %s within %s", command, limit).Next("stop the workspace and start it again")
+		case reply, ok := <-m.replies:
+			switch {
+			case !ok:
+				return fmt.Errorf("%s: %w", command, errGone)
+			case reply.ID != m.lastID:
+				continue
+			case reply.Error != nil && strings.Contains(reply.Error.Desc, "No space left on device"):
+				return problem.New(problem.NoRoom, "QEMU %s: %w", command, reply.Error).Next("free some disk space on the host")
+			case reply.Error != nil:
+				return fmt.Errorf("QEMU %s: %w", command, reply.Error)
+			}
+			return json.Unmarshal(reply.Return, result)
+		}
+	}
+}
+
+// status gives QEMU's run state, such as "running", "paused" or "inmigrate".
+func (m *monitor) status() (string, error) {
+	var reply struct{ Status string }
+	err := m.call("query-status", nil, &reply)
+	return reply.Status, err
+}
