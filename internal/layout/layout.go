@@ -50,11 +50,15 @@ func in[D ~string](dir D, names ...string) string {
 	return filepath.Join(append([]string{string(dir)}, names...)...)
 }
 
-func (h Home) DaemonSocket() string { return in(h, "daemon.sock") }
-func (h Home) DaemonLock() string   { return in(h, "daemon.lock") }
-func (h Home) DaemonLog() string    { return in(h, "daemon.log") }
-func (h Home) Workspaces() string   { return in(h, "workspaces") }
-func (h Home) Snapshots() string    { return in(h, "snapshots") }
+func (h Home) DaemonSocket() string   { return in(h, "daemon.sock") }
+func (h Home) DaemonLock() string     { return in(h, "daemon.lock") }
+func (h Home) DaemonLog() string      { return in(h, "daemon.log") }
+func (h Home) DaemonCrashLog() string { return in(h, "daemon-crash.log") }
+func (h Home) Workspaces() string     { return in(h, "workspaces") }
+func (h Home) Snapshots() string      { return in(h, "snapshots") }
+
+// FailedLog keeps the log of the last guest that was removed for failing to start.
+func (h Home) FailedLog() string { return in(h, "failed-start.log") }
 
 // Pending holds an empty file for each create or fork that is under way.
 // Removing that file commits all the workspaces of the operation at once.
@@ -69,6 +73,7 @@ func (h Home) Bases() string { return in(h, "bases") }
 // Shared is where a driver keeps what its disks share but cannot hard-link.
 func (h Home) Shared(driver string) string { return in(h, "shared", driver) }
 
+func (h Home) Base(key string) Machine         { return Machine(in(h.Bases(), key)) }
 func (h Home) Workspace(name string) Workspace { return Workspace(in(h.Workspaces(), name)) }
 func (h Home) Snapshot(name string) Snapshot   { return Snapshot(in(h.Snapshots(), name)) }
 
@@ -77,6 +82,12 @@ func (c Cache) Templates() string { return in(c, "templates") }
 
 // Bases holds the captures of freshly booted templates, which create restores.
 func (c Cache) Bases() string { return in(c, "bases") }
+
+func (c Cache) Base(key string) Machine { return Machine(in(c.Bases(), key)) }
+
+// NextBase is where the holder of BaseLock writes a base before publishing it.
+func (c Cache) NextBase(key string) Machine { return Machine(in(c.Bases(), key+".next")) }
+func (c Cache) BaseLock(key string) string  { return in(c.Bases(), key+".lock") }
 
 // Runtimes holds downloaded runtime programs.
 func (c Cache) Runtimes() string { return in(c, "runtimes") }

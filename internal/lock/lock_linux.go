@@ -51,6 +51,13 @@ func Wait(ctx context.Context, path string) (*os.File, error) {
 	}
 }
 
+// Linked reports whether a lock's file still has a name. Once it has none,
+// the lock excludes nobody.
+func Linked(held *os.File) bool {
+	var st unix.Stat_t
+	return unix.Fstat(int(held.Fd()), &st) != nil || st.Nlink > 0
+}
+
 // Held reports whether anyone has the lock at path.
 func Held(path string) (bool, error) {
 	f, err := os.Open(path)

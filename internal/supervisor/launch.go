@@ -1,0 +1,118 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"sbx/internal/layout"
+	"sbx/internal/lock"
+	"sbx/internal/logfile"
+	"sbx/internal/patience"
+	"sbx/internal/problem"
+	"sbx/internal/unixsock"
+)
+
+// Launch starts a supervisor and waits until its guest takes commands.
+// Canceling ctx ends the wait, not the supervisor.
+func Launch(ctx context.Context, cfg Config) error {
+	// The lock is taken here and inherited, so there is no moment at which a
+	// supervisor exists and the workspace looks idle.
+	held, err := lock.Try(cfg.Dir.Lock())
+	if err != nil {
+		return fmt.Errorf("launch %s: %w", cfg.Name, err)
+	}
+	c, err := spawn(cfg, held)
+	held.Close()
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	if err = c.send(cfg); err == nil {
+		err = c.await(ctx)
+	}
+	if err == nil || ctx.Err() != nil {
+		return err
+	}
+	if errors.Is(err, ErrGone) || errors.Is(err, syscall.EPIPE) {
+		err = problem.New(problem.Internal, "the supervisor of %s died while it started", cfg.Name).Next("try again")
+	}
+	return errors.Join(err, awaitExit(ctx, cfg.Dir))
+}
+
+func spawn(cfg Config, held *os.File) (*channel, error) {
+	crashLog, err := logfile.OpenCrashLog(cfg.Dir.SupervisorLog())
+	if err != nil {
+		return nil, err
+	}
+	defer crashLog.Close()
+	ours, theirs, err := unixsock.Pair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	cmd := &exec.Cmd{
+		// This build, even if the file has since been replaced. The name is for ps.
+		Path: "/proc/self/exe", Args: []string{"sbx", Role, cfg.Name},
+		Dir: "/", Stderr: crashLog, ExtraFiles: []*os.File{held, theirs},
+		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
+	if err := cmd.Start(); err != nil {
+		ours.Close()
+		return nil, fmt.Errorf("start the supervisor: %w", err)
+	}
+	go cmd.Wait() //nolint:errcheck // only to reap it; the lock tells whether it lives
+	return newChannel(ours), nil
+}
+
+// Running reports whether a supervisor, or its runtime, is alive in dir.
+func Running(dir layout.Workspace) (bool, error) { return lock.Held(dir.Lock()) }
+
+// awaitExit waits for a supervisor that is on its way out.
+func awaitExit(ctx context.Context, dir layout.Workspace) error {
+	return whileRunning(ctx, dir, func() {})
+}
+
+// Kill ends the supervisor in dir, if there is one, and with it the guest.
+// Unsynced writes are lost.
+func Kill(ctx context.Context, dir layout.Workspace) error {
+	return whileRunning(ctx, dir, func() { killListener(ctx, dir) })
+}
+
+func whileRunning(ctx context.Context, dir layout.Workspace, act func()) error {
+	limit := patience.Scale(30 * time.Second)
+	deadline := time.Now().Add(limit)
+	for pause := 500 * time.Microsecond; ; pause = min(pause*5/4, 50*time.Millisecond) {
+		if running, err := Running(dir); err != nil || !running {
+			return err
+		}
+		if time.Now().After(deadline) {
+			return problem.New(problem.Timeout, "a process still holds %s after %s", dir.Lock(), limit).
+				Next("it may be waiting for a failing disk; read dmesg")
+		}
+		if ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+		act()
+		time.Sleep(pause)
+	}
+}
+
+// killListener asks the kernel who listens on the socket, so no stored process
+// ID can lead it to an unrelated process.
+func killListener(ctx context.Context, dir layout.Workspace) {
+	conn, err := unixsock.Dial(ctx, dir.Socket())
+	if err != nil {
+		return
+	}
+	defer conn.Close()
+	if peer, err := unixsock.Peer(conn); err == nil && peer.Pid > 0 {
+		_ = unix.Kill(int(peer.Pid), unix.SIGKILL) // the caller watches the lock
+	}
+}

@@ -1,0 +1,148 @@
+package supervisor
+
+import (
+	"context"
+	"crypto/ed25519"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"sbx/internal/lock"
+	"sbx/internal/logfile"
+	"sbx/internal/machine"
+	"sbx/internal/problem"
+	"sbx/internal/progress"
+	"sbx/internal/unixsock"
+	"sbx/pkg/driver"
+	"sbx/pkg/network"
+)
+
+type supervisor struct {
+	Config
+	console *logfile.Writer
+	log     *slog.Logger
+	lock    *os.File
+
+	// turn is held by the start and by each operation on the machine. The one
+	// that ends the machine keeps it, so nothing is served after that.
+	turn chan struct{}
+
+	// These are set by the start.
+	record  machine.Record
+	key     ed25519.PrivateKey
+	machine driver.Machine
+	network *network.Stack
+	agent   *agent
+
+	// ending is canceled, with the reason, when the machine is about to go.
+	ending   context.Context
+	announce context.CancelCauseFunc
+	sessions sync.WaitGroup
+	// ended is closed when an operation has ended the machine and replied.
+	ended chan struct{}
+}
+
+// Main runs a supervisor that [Launch] started, and returns its exit code.
+func Main() int {
+	syscall.CloseOnExec(lockFD)
+	_ = os.WriteFile("/proc/self/comm", []byte("sbx"), 0) // or ps would say "exe"
+	conn, err := unixsock.Adopt(os.NewFile(launchFD, "launch"))
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sbx: only the daemon starts a supervisor")
+		return 2
+	}
+	launch := newChannel(conn)
+	s := &supervisor{lock: os.NewFile(lockFD, "lock"), turn: make(chan struct{}, 1), ended: make(chan struct{})}
+	if err := launch.decoder.Decode(&s.Config); err != nil {
+		return 1
+	}
+	s.console = logfile.New(s.Dir.ConsoleLog())
+	s.log = slog.New(slog.NewTextHandler(s.console, nil))
+	s.ending, s.announce = context.WithCancelCause(context.Background())
+	defer s.close()
+
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	s.turn <- struct{}{}
+	if err = s.listen(); err == nil {
+		err = s.start(s.reporting(context.Background(), launch))
+	}
+	launch.finish(err)
+	launch.Close()
+	if err != nil {
+		s.log.Error("could not start", "error", err)
+		return 1
+	}
+	<-s.turn
+	s.watch(terminated)
+	return 0
+}
+
+// reporting sends the context's notices to the log and to c.
+func (s *supervisor) reporting(ctx context.Context, c *channel) context.Context {
+	return progress.With(ctx, func(e progress.Event) {
+		if e.Notice != "" {
+			s.log.Warn(e.Notice)
+			_ = c.send(reply{Notice: e.Notice}) // the log has it
+		}
+	})
+}
+
+// watch returns when the machine is gone.
+func (s *supervisor) watch(terminated <-chan os.Signal) {
+	tick := time.NewTicker(5 * time.Second)
+	defer tick.Stop()
+	for last := time.Now(); ; {
+		select {
+		case <-s.machine.Done():
+			select {
+			case <-s.ended:
+			case s.turn <- struct{}{}:
+				s.log.Warn("the guest has powered off or crashed")
+			}
+			return
+		case <-terminated:
+			// The host is shutting down, most likely. That is no reason to lose the processes.
+			go s.operate(context.Background(), s.pauseOrStop, func(error) {})
+		case now := <-tick.C:
+			// Its files were deleted under it.
+			if !lock.Linked(s.lock) {
+				return
+			}
+			// The monotonic clock stands still while the host sleeps, and so does the guest's.
+			if (now.Round(0).Sub(last.Round(0)) - now.Sub(last)).Abs() > time.Second {
+				go s.agent.setClock(s.ending) //nolint:errcheck // the next handshake sets it too
+			}
+			last = now
+		}
+	}
+}
+
+func (s *supervisor) close() {
+	s.announce(problem.New(problem.Unavailable, "%s has powered off or crashed", s.Name).Next("`sbx logs %s` may say why", s.Name))
+	if s.machine != nil {
+		s.machine.Kill()
+	}
+	if s.network != nil {
+		s.network.Close()
+	}
+	// Sessions tell their clients why they end, unless a client is not reading.
+	told := make(chan struct{})
+	go func() {
+		s.sessions.Wait()
+		close(told)
+	}()
+	select {
+	case <-told:
+	case <-time.After(time.Second):
+	}
+	if lock.Linked(s.lock) {
+		if err := Tidy(s.Dir); err != nil {
+			s.log.Warn("could not tidy up", "error", err)
+		}
+	}
+}

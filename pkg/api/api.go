@@ -1,0 +1,170 @@
+// Package api holds the requests and replies of the daemon's HTTP API. They
+// are also what the CLI prints with --json.
+package api
+
+import "time"
+
+// State is where a workspace is in its life.
+type State string
+
+const (
+	Creating State = "creating"
+	Running  State = "running"
+	Paused   State = "paused"  // memory on disk, no process left
+	Stopped  State = "stopped" // disk only
+	Broken   State = "broken"  // its records cannot be read; it can still be removed
+)
+
+// A Workspace is a guest with a name.
+type Workspace struct {
+	Name      string `json:"name"`
+	State     State  `json:"state"`
+	Driver    string `json:"driver"`
+	Isolation string `json:"isolation"`
+	Template  string `json:"template"`
+	Repo      string `json:"repo"`
+	Ref       string `json:"ref"`
+	// Parent is the workspace that this one was forked from. It may be gone.
+	Parent string `json:"parent"`
+	// Snapshot is the snapshot that this one was created from. It may be gone.
+	Snapshot    string            `json:"snapshot"`
+	Labels      map[string]string `json:"labels"`
+	CPUs        int               `json:"cpus"`
+	MemoryBytes int64             `json:"memory_bytes"`
+	DiskBytes   int64             `json:"disk_bytes"`
+	// User and Workdir are who commands run as, and where. An empty Workdir is the user's home.
+	User        string     `json:"user"`
+	Workdir     string     `json:"workdir"`
+	CreatedAt   time.Time  `json:"created_at"`
+	IdlePauseAt *time.Time `json:"idle_pause_at"`
+	ExpiresAt   *time.Time `json:"expires_at"`
+	OnExpire    string     `json:"on_expire"`
+	// Problem says why a workspace is broken, or that it stopped by a crash.
+	Problem string `json:"problem,omitempty"`
+}
+
+// CreateRequest describes a new workspace. Every field may be left out.
+type CreateRequest struct {
+	Name string `json:"name,omitempty"`
+	// Repo is a URL, or an absolute path on the daemon's host.
+	Repo     string `json:"repo,omitempty"`
+	Ref      string `json:"ref,omitempty"`
+	Template string `json:"template,omitempty"`
+	// From names a snapshot to start from, which settles the template, the repository, the driver and the sizes.
+	From        string            `json:"from,omitempty"`
+	Driver      string            `json:"driver,omitempty"`
+	CPUs        int               `json:"cpus,omitempty"`
+	MemoryBytes int64             `json:"memory_bytes,omitempty"`
+	DiskBytes   int64             `json:"disk_bytes,omitempty"`
+	Env         map[string]string `json:"env,omitempty"`
+	Labels      map[string]string `json:"labels,omitempty"`
+}
+
+// ForkRequest names the children of a fork.
+type ForkRequest struct {
+	// Name is the child's name, or with Count the stem of NAME-1 to NAME-N.
+	// Without it, the children take the parent's name and the first free numbers.
+	Name  string `json:"name,omitempty"`
+	Count int    `json:"count,omitempty"`
+}
+
+// RemoveRequest says how to remove a workspace.
+type RemoveRequest struct {
+	// Force removes it even if that may lose work that sbx cannot vouch for.
+	Force bool `json:"force,omitempty"`
+}
+
+// A Snapshot is an immutable copy of a workspace at one instant.
+type Snapshot struct {
+	Name string `json:"name"`
+	// Workspace is what it was taken of. It may be gone.
+	Workspace string `json:"workspace"`
+	// Memory says that it holds running processes, and not only a disk.
+	Memory      bool      `json:"memory"`
+	Driver      string    `json:"driver"`
+	Template    string    `json:"template"`
+	Repo        string    `json:"repo"`
+	Ref         string    `json:"ref"`
+	CPUs        int       `json:"cpus"`
+	MemoryBytes int64     `json:"memory_bytes"`
+	DiskBytes   int64     `json:"disk_bytes"`
+	CreatedAt   time.Time `json:"created_at"`
+	// Problem says why it cannot be used.
+	Problem string `json:"problem,omitempty"`
+}
+
+// SnapshotRequest names a new snapshot. An empty name is made from the workspace's and the time.
+type SnapshotRequest struct {
+	Name string `json:"name,omitempty"`
+}
+
+// RestoreRequest names the snapshot that a workspace is to go back to.
+type RestoreRequest struct {
+	Snapshot string `json:"snapshot"`
+}
+
+// Restored is the result of a restore.
+type Restored struct {
+	Workspace Workspace `json:"workspace"`
+	// Kept is the new snapshot of the state that was replaced.
+	Kept Snapshot `json:"kept"`
+}
+
+// Usage says what takes up the host's disk.
+type Usage struct {
+	Items []UsageItem `json:"items"`
+	// StateBytes is the whole state directory, with each shared file counted once.
+	StateBytes int64 `json:"state_bytes"`
+	// CacheBytes is what the cache holds besides.
+	CacheBytes int64 `json:"cache_bytes"`
+	FreeBytes  int64 `json:"free_bytes"`
+}
+
+// UsageItem is the disk space of one workspace, snapshot or base.
+type UsageItem struct {
+	Kind string `json:"kind"`
+	Name string `json:"name"`
+	// OwnBytes is what removing it would free.
+	OwnBytes int64 `json:"own_bytes"`
+	// SharedBytes is what it needs that something else needs too.
+	SharedBytes int64 `json:"shared_bytes"`
+}
+
+// Pruned is the result of a prune.
+type Pruned struct {
+	FreedBytes int64 `json:"freed_bytes"`
+}
+
+// Daemon describes the daemon of a state directory.
+type Daemon struct {
+	Version   string    `json:"version"`
+	PID       int       `json:"pid"`
+	Home      string    `json:"home"`
+	Cache     string    `json:"cache"`
+	StartedAt time.Time `json:"started_at"`
+}
+
+// Progress is news of an operation that is under way: a step, or a notice.
+type Progress struct {
+	// Step names what is going on. It replaces the step before.
+	Step string `json:"step,omitempty"`
+	// Done and Total measure the step. Total is 0 when it is not known.
+	Done  int64 `json:"done,omitempty"`
+	Total int64 `json:"total,omitempty"`
+	// Bytes says that Done and Total count bytes.
+	Bytes bool `json:"bytes,omitempty"`
+	// Notice is something the user must be told although the operation goes on.
+	Notice string `json:"notice,omitempty"`
+}
+
+// An Error is why a request failed.
+type Error struct {
+	// Code is one of invalid, not_found, exists, conflict, unavailable,
+	// no_room, timeout, canceled and internal.
+	Code    string `json:"code"`
+	Message string `json:"message"`
+	// Hint is the next step, for a person.
+	Hint string `json:"hint,omitempty"`
+}
+
+func (e *Error) Error() string { return e.Message }
