@@ -1,0 +1,171 @@
+// Package snapshot keeps the snapshots of a state directory.
+//
+// A snapshot is a machine directory with a name, and nothing writes to it. It
+// shares files with the workspaces and snapshots of its lineage, but depends on
+// none of them: each may be removed at any time, and the space of a file is
+// freed with the last that needs it.
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"sbx/internal/durable"
+	"sbx/internal/fault"
+	"sbx/internal/layout"
+	"sbx/internal/machine"
+	"sbx/internal/names"
+	"sbx/internal/problem"
+	"sbx/pkg/api"
+)
+
+const format = 1
+
+// Origin is what a snapshot remembers of its workspace, besides the machine.
+type Origin struct {
+	Workspace string            `json:"workspace"`
+	Env       map[string]string `json:"env,omitempty"`
+}
+
+type record struct {
+	Origin
+	CreatedAt time.Time `json:"created_at"`
+}
+
+// A Store is the snapshots of one state directory.
+type Store struct {
+	home     layout.Home
+	machines *machine.Store
+	// readers keeps a snapshot from being removed while it is cloned.
+	readers sync.RWMutex
+}
+
+func NewStore(home layout.Home, machines *machine.Store) *Store {
+	return &Store{home: home, machines: machines}
+}
+
+// Take makes a snapshot of the machine that capture writes. It is listed whole or not at all.
+func (s *Store) Take(ctx context.Context, name string, origin Origin, capture func(dst layout.Machine) error) (api.Snapshot, error) {
+	if err := names.CheckSnapshot(name); err != nil {
+		return api.Snapshot{}, err
+	}
+	taken := problem.New(problem.Exists, "there is already a snapshot named %s", name).
+		Next("choose another name, or remove it with `sbx snapshot rm %s`", name)
+	if s.Exists(name) {
+		return api.Snapshot{}, taken
+	}
+	dir, release, err := s.machines.Stage()
+	if err != nil {
+		return api.Snapshot{}, err
+	}
+	defer release()
+	staged := layout.Snapshot(dir)
+	if err := capture(staged.Machine()); err != nil {
+		return api.Snapshot{}, err
+	}
+	if err := durable.WriteRecord(staged.Record(), format, record{origin, time.Now().UTC()}); err != nil {
+		return api.Snapshot{}, err
+	}
+	if err := cmp.Or(fault.At("snapshot-staged"), context.Cause(ctx)); err != nil {
+		return api.Snapshot{}, err
+	}
+	if err := durable.RenameNew(dir, string(s.home.Snapshot(name))); errors.Is(err, fs.ErrExist) {
+		return api.Snapshot{}, taken
+	} else if err != nil {
+		return api.Snapshot{}, err
+	}
+	return s.describe(name), nil
+}
+
+// Exists reports whether the name is in use.
+func (s *Store) Exists(name string) bool {
+	_, err := os.Lstat(string(s.home.Snapshot(name)))
+	return err == nil
+}
+
+func (s *Store) find(name string) (layout.Snapshot, error) {
+	if names.CheckSnapshot(name) != nil || !s.Exists(name) {
+		return "", problem.New(problem.NotFound, "there is no snapshot named %q", name).Next("`sbx snapshot ls` lists them")
+	}
+	return s.home.Snapshot(name), nil
+}
+
+// Inspect reads a snapshot's records.
+func (s *Store) Inspect(name string) (Origin, machine.Record, error) {
+	r, m, err := s.read(name)
+	return r.Origin, m, err
+}
+
+func (s *Store) read(name string) (r record, m machine.Record, err error) {
+	dir, err := s.find(name)
+	if err != nil {
+		return r, m, err
+	}
+	recordErr := durable.ReadRecord(dir.Record(), format, &r)
+	m, err = machine.Read(dir.Machine())
+	return r, m, cmp.Or(recordErr, err)
+}
+
+// Clone makes dst a machine with the snapshot's contents.
+func (s *Store) Clone(ctx context.Context, name string, dst layout.Machine) error {
+	s.readers.RLock()
+	defer s.readers.RUnlock()
+	dir, err := s.find(name)
+	if err != nil {
+		return err
+	}
+	return s.machines.Clone(ctx, dir.Machine(), dst)
+}
+
+// List gives every snapshot, damaged ones too, oldest first.
+func (s *Store) List() ([]api.Snapshot, error) {
+	s.readers.RLock()
+	defer s.readers.RUnlock()
+	entries, err := os.ReadDir(s.home.Snapshots())
+	list := []api.Snapshot{}
+	for _, e := range entries {
+		if e.IsDir() && names.CheckSnapshot(e.Name()) == nil {
+			list = append(list, s.describe(e.Name()))
+		}
+	}
+	slices.SortStableFunc(list, func(a, b api.Snapshot) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	return list, err
+}
+
+func (s *Store) describe(name string) api.Snapshot {
+	r, m, err := s.read(name)
+	info := api.Snapshot{
+		Name: name, Workspace: r.Workspace, CreatedAt: r.CreatedAt, Memory: machine.HasMemory(s.home.Snapshot(name).Machine()),
+		Driver: m.Driver, Template: m.Template, Repo: m.Repo, Ref: m.Ref,
+		CPUs: m.Shape.CPUs, MemoryBytes: m.Shape.MemoryBytes, DiskBytes: m.Shape.DiskBytes,
+	}
+	if err != nil {
+		info.Problem = err.Error()
+	}
+	return info
+}
+
+// Remove deletes a snapshot. What was made from it is not affected.
+func (s *Store) Remove(name string) error {
+	purge, err := s.retire(name)
+	if err != nil {
+		return err
+	}
+	return purge()
+}
+
+func (s *Store) retire(name string) (purge func() error, err error) {
+	s.readers.Lock()
+	defer s.readers.Unlock()
+	dir, err := s.find(name)
+	if err != nil {
+		return nil, err
+	}
+	return s.machines.Retire(string(dir))
+}

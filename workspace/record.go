@@ -1,0 +1,35 @@
+package workspace
+
+import (
+	"time"
+
+	"sbx/internal/durable"
+	"sbx/internal/layout"
+)
+
+const format = 1
+
+// record is a workspace's identity and settings. What is in the guest is
+// described by the machine's own record, which a restore replaces with it.
+type record struct {
+	// ID is also the guest's machine-id.
+	ID string `json:"id"`
+	// Batch names the create or fork that made it. See [layout.Home.Pending].
+	Batch     string    `json:"batch"`
+	CreatedAt time.Time `json:"created_at"`
+	Parent    string    `json:"parent,omitempty"`
+	Snapshot  string    `json:"snapshot,omitempty"`
+
+	Env    map[string]string `json:"env,omitempty"`
+	Labels map[string]string `json:"labels,omitempty"`
+}
+
+func readRecord(dir layout.Workspace) (record, error) {
+	var r record
+	err := durable.ReadRecord(dir.Record(), format, &r)
+	return r, err
+}
+
+func (r record) write(dir layout.Workspace) error {
+	return durable.WriteRecord(dir.Record(), format, r)
+}

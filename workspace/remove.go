@@ -1,0 +1,33 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+
+	"sbx/internal/durable"
+	"sbx/internal/problem"
+	"sbx/pkg/api"
+)
+
+// Remove deletes a workspace in any state, ending what is being done to it.
+func (m *Manager) Remove(ctx context.Context, name string, req api.RemoveRequest) error {
+	w, err := m.observe(name)
+	if err != nil {
+		return err
+	}
+	// It only looks broken, and an older sbx on the PATH should not cost anyone their work.
+	if errors.Is(w.damage, durable.ErrNewer) && !req.Force {
+		return problem.New(problem.Conflict, "%s is not broken: %v", name, w.damage).Next("upgrade sbx, or delete it all the same with `sbx rm --force %s`", name)
+	}
+	m.turns.interrupt(name)
+	_, release, err := m.turns.take(ctx, name)
+	if err != nil {
+		return err
+	}
+	// The name is not free until its supervisor, which knows it by path, is dead.
+	defer release()
+	if !m.exists(name) {
+		return nil // an interrupted create has removed it
+	}
+	return m.machines.Delete(string(m.home.Workspace(name)))
+}
