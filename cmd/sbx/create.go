@@ -1,0 +1,175 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"sbx/gitsync"
+	"sbx/internal/config"
+	"sbx/internal/envvar"
+	"sbx/internal/problem"
+	"sbx/internal/units"
+	"sbx/pkg/api"
+	"sbx/pkg/client"
+)
+
+func (a *app) create() *cobra.Command {
+	var options createOptions
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "create [NAME]",
+		Short: "Make a running workspace",
+		Long: `Make a running workspace and print its name. Without NAME it is named after the repository.
+
+The first create builds the template and boots it, which takes a few minutes. Later ones restore that.`,
+		Example: `  sbx create api --repo . --ref main
+  sbx create big --cpus 4 --memory 8G --env-file .env
+  sbx create --from ready`,
+		Args: needs(1),
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			req, err := options.request()
+			if err != nil {
+				return err
+			}
+			if req.Name, err = optionalName(args, 0); err != nil {
+				return err
+			}
+			w, err := c.Create(ctx, req)
+			if err != nil {
+				return err
+			}
+			a.say("%s is running: driver %s, isolation %s", w.Name, w.Driver, w.Isolation)
+			return a.report(asJSON, w, []string{w.Name})
+		}),
+	}
+	options.register(cmd.Flags())
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+// optionalName refuses an empty argument, which is more likely an unset shell
+// variable than a wish for a made-up name.
+func optionalName(args []string, at int) (string, error) {
+	if at >= len(args) {
+		return "", nil
+	}
+	if args[at] == "" {
+		return "", problem.New(problem.Invalid, "the name is empty").Next("give a name, or leave it out")
+	}
+	return args[at], nil
+}
+
+// createOptions are the flags that describe a new workspace.
+type createOptions struct {
+	flags                 *pflag.FlagSet
+	repo, ref, from       string
+	env, envFiles, labels []string
+}
+
+func (o *createOptions) register(flags *pflag.FlagSet) {
+	o.flags = flags
+	flags.SortFlags = false
+	flags.StringVar(&o.repo, "repo", "", "clone this Git `URL` or local path into the workspace")
+	flags.StringVar(&o.ref, "ref", "", "check out this branch, tag or `commit`")
+	flags.String("template", "", "start from this `template` (default base)")
+	flags.StringVar(&o.from, "from", "", "start from this `snapshot`, with its processes")
+	flags.String("driver", "", "run it on this `driver`; sbx doctor lists them (default auto)")
+	flags.String("cpus", "", "the `number` of CPUs (default 2)")
+	flags.String("memory", "", "the `size` of its memory (default 2G)")
+	flags.String("disk", "", "the `size` of its disk, which takes space only as it fills (default 20G)")
+	flags.StringArrayVarP(&o.env, "env", "e", nil, "set `NAME=VALUE` for every command; a bare NAME takes the value here")
+	flags.StringArrayVar(&o.envFiles, "env-file", nil, "read such variables from a `file`")
+	flags.StringArrayVarP(&o.labels, "label", "l", nil, "attach `KEY=VALUE` to the workspace")
+}
+
+func (o *createOptions) request() (api.CreateRequest, error) {
+	req := api.CreateRequest{Ref: o.ref, From: o.from, Env: map[string]string{}, Labels: map[string]string{}}
+	var err error
+	if req.Repo, err = absoluteRepo(o.repo); err != nil {
+		return req, err
+	}
+	settings, err := config.Load()
+	if err != nil {
+		return req, err
+	}
+	for _, key := range config.Keys() {
+		flag := o.flags.Lookup(key)
+		value, source := flag.Value.String(), "--"+key
+		// A snapshot settles these, so standing settings must not contradict it.
+		if !flag.Changed && o.from == "" {
+			value, source = settings.Lookup(key)
+		}
+		if value == "" && !flag.Changed {
+			continue
+		}
+		if err := applySetting(&req, key, value); err != nil {
+			return req, fmt.Errorf("%s: %w", source, err)
+		}
+	}
+	for _, path := range o.envFiles {
+		if err := envvar.ReadFile(req.Env, path); err != nil {
+			return req, fmt.Errorf("--env-file: %w", err)
+		}
+	}
+	for _, entry := range o.env {
+		envvar.Set(req.Env, entry)
+	}
+	for _, label := range o.labels {
+		key, value, _ := strings.Cut(label, "=")
+		req.Labels[key] = value
+	}
+	return req, nil
+}
+
+func applySetting(req *api.CreateRequest, key, value string) (err error) {
+	switch key {
+	case "driver":
+		req.Driver = value
+	case "template":
+		req.Template = value
+	case "cpus":
+		req.CPUs, err = parseCount(value)
+	case "memory":
+		req.MemoryBytes, err = parseRoom(value)
+	case "disk":
+		req.DiskBytes, err = parseRoom(value)
+	}
+	return err
+}
+
+// parseCount and parseRoom refuse zero, which in a request means the default.
+func parseCount(text string) (int, error) {
+	n, err := strconv.Atoi(strings.TrimSpace(text))
+	if err != nil || n < 1 {
+		return 0, problem.New(problem.Invalid, "%q is not a count", text).Next("write a whole number, 1 or more")
+	}
+	return n, nil
+}
+
+func parseRoom(text string) (int64, error) {
+	size, err := units.ParseSize(text)
+	if err == nil && size == 0 {
+		return 0, problem.New(problem.Invalid, "%q is no room at all", text).Next("write a size such as 2G")
+	}
+	return size, err
+}
+
+// absoluteRepo resolves a local path here, because the daemon has another working directory.
+func absoluteRepo(repo string) (string, error) {
+	// A shell leaves the tilde alone in --repo=~/src.
+	if rest, ok := strings.CutPrefix(repo, "~/"); ok {
+		home, err := os.UserHomeDir()
+		return filepath.Join(home, rest), err
+	}
+	if repo == "" || !gitsync.IsLocal(repo) {
+		return repo, nil
+	}
+	return filepath.Abs(repo)
+}

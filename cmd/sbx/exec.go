@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/spf13/cobra"
+
+	"sbx/internal/envvar"
+	"sbx/internal/units"
+	"sbx/pkg/api"
+	"sbx/pkg/client"
+)
+
+func (a *app) exec() *cobra.Command {
+	var (
+		req     = api.ExecRequest{Env: map[string]string{}}
+		env     []string
+		timeout string
+		tty     bool
+	)
+	cmd := &cobra.Command{
+		Use:   "exec NAME [flags] -- ARGV...",
+		Short: "Run a command in a workspace, waking it if need be",
+		Long: `Run a command in a workspace, waking it if need be. No shell is involved: the arguments arrive as they are.
+
+The exit code is the command's own, 128+N for a signal, 124 for a time-out, 125 for a failure of sbx,
+126 for a program that cannot be run, and 127 for one that is not found.`,
+		Example: `  sbx exec api -- git log -1
+  sbx exec api --user root --timeout 10m -- sh -c 'make && make install'`,
+		Annotations: map[string]string{passesCodes: "yes"},
+		Args: func(cmd *cobra.Command, args []string) error {
+			if dash := cmd.ArgsLenAtDash(); dash == 0 || dash > 1 {
+				return errors.New("the workspace's name goes before --, and the whole command after it")
+			}
+			for _, entry := range env {
+				envvar.Set(req.Env, entry)
+			}
+			limit, err := units.ParseDuration(timeout)
+			if err != nil {
+				return fmt.Errorf("--timeout: %w", err)
+			}
+			if limit > 0 {
+				req.TimeoutMS = max(limit.Milliseconds(), 1)
+			}
+			return needs(-1, "NAME", "the command")(cmd, args)
+		},
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			req.Argv = args[1:]
+			return a.attach(ctx, c, args[0], req, tty)
+		}),
+	}
+	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
+		return fmt.Errorf("%w; a command's own flags go after --", err)
+	})
+	flags := cmd.Flags()
+	flags.StringVarP(&req.User, "user", "u", "", "run as this `user` instead of the template's")
+	flags.StringVarP(&req.Workdir, "workdir", "w", "", "start in this `directory` instead of the checkout")
+	flags.StringArrayVarP(&env, "env", "e", nil, "set `NAME=VALUE`; a bare NAME takes the value here")
+	flags.StringVar(&timeout, "timeout", "off", "end the command after this `duration`")
+	flags.BoolVarP(&tty, "tty", "t", false, "give the command a terminal")
+	return cmd
+}

@@ -1,0 +1,84 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sbx/internal/problem"
+	"sbx/internal/termtext"
+	"sbx/pkg/api"
+)
+
+const (
+	codeFailure = 1
+	codeUsage   = 2
+	// codeOwnFailure is for the commands whose other codes are a guest command's.
+	codeOwnFailure = 125
+)
+
+// passesCodes, as an annotation, marks such a command.
+const passesCodes = "passes-codes"
+
+// exitCode is an outcome that needs no more words.
+type exitCode int
+
+func (c exitCode) Error() string { return fmt.Sprintf("exit code %d", int(c)) }
+
+// failure is an error from a command's work, as against its command line.
+type failure struct{ error }
+
+func (f failure) Unwrap() error { return f.error }
+
+// exit is the one place where errors become words and exit codes.
+func (a *app) exit(cmd *cobra.Command, err error) int {
+	if err == nil {
+		return 0
+	}
+	if code, ok := errors.AsType[exitCode](err); ok {
+		return int(code)
+	}
+	if _, ok := errors.AsType[failure](err); !ok {
+		next := cmp.Or(problem.From(err).Hint, "see `"+cmd.CommandPath()+" --help`")
+		a.complain(problem.New(problem.Invalid, "%s", strings.TrimSpace(err.Error())).Next("%s", next))
+		return codeUsage
+	}
+	switch invalid := a.complain(err) == problem.Invalid; {
+	case cmd.Annotations[passesCodes] != "":
+		return codeOwnFailure
+	case invalid:
+		return codeUsage
+	}
+	return codeFailure
+}
+
+// complain prints the cause and the next step. Either may quote a guest.
+func (a *app) complain(err error) problem.Code {
+	p := problem.From(err)
+	if remote, ok := errors.AsType[*api.Error](err); ok {
+		p.Code, p.Hint = problem.Code(remote.Code), remote.Hint
+	}
+	a.progress.clear()
+	fmt.Fprintf(a.stderr, "sbx: %s\n", termtext.Lines(p.Message))
+	if p.Hint != "" {
+		fmt.Fprintf(a.stderr, "  next: %s\n", termtext.Lines(p.Hint))
+	}
+	return p.Code
+}
+
+// needs checks a command's arguments, and names the first that is missing.
+// extra is how many more it takes, or -1 for any number.
+func needs(extra int, required ...string) cobra.PositionalArgs {
+	return func(cmd *cobra.Command, args []string) error {
+		if len(args) < len(required) {
+			return fmt.Errorf("%s is missing", required[len(args)])
+		}
+		if most := len(required) + extra; extra >= 0 && len(args) > most {
+			return fmt.Errorf("`%s` does not take %q", cmd.CommandPath(), args[most])
+		}
+		return nil
+	}
+}

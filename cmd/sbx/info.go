@@ -1,0 +1,43 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"sbx/internal/envvar"
+	"sbx/internal/units"
+	"sbx/pkg/client"
+)
+
+func (a *app) info() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     "info NAME",
+		Short:   "Describe a workspace",
+		Example: "  sbx info api --json",
+		Args:    needs(0, "NAME"),
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			w, err := c.Get(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			rows := [][]string{
+				{"name", w.Name}, {"state", string(w.State)}, {"problem", w.Problem},
+				{"driver", w.Driver}, {"isolation", w.Isolation}, {"template", w.Template},
+				{"repo", w.Repo}, {"ref", w.Ref}, {"parent", w.Parent}, {"snapshot", w.Snapshot},
+				{"user", w.User}, {"workdir", w.Workdir},
+				{"cpus", strconv.Itoa(w.CPUs)}, {"memory", units.FormatSize(w.MemoryBytes)}, {"disk", units.FormatSize(w.DiskBytes)},
+				{"labels", strings.Join(envvar.List(w.Labels), ", ")},
+				{"created", w.CreatedAt.Local().Format(time.RFC3339)},
+			}
+			return a.report(asJSON, w, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })...)
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}

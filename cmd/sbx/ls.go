@@ -1,0 +1,49 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"sbx/pkg/client"
+)
+
+func (a *app) ls() *cobra.Command {
+	var asJSON, quiet bool
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Aliases: []string{"list"},
+		Short:   "List the workspaces",
+		Example: "  sbx ls\n  sbx ls --json",
+		Args:    needs(0),
+		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
+			list, err := c.List(ctx)
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"NAME", "STATE", "ISOLATION", "AGE", "REF", "REPO"}}
+			for _, w := range list {
+				rows = append(rows, []string{w.Name, string(w.State), w.Isolation, age(w.CreatedAt), w.Ref, w.Repo})
+			}
+			return a.report(asJSON, list, namesIf(quiet, rows)...)
+		}),
+	}
+	quietFlag(cmd, &quiet)
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func quietFlag(cmd *cobra.Command, quiet *bool) {
+	cmd.Flags().BoolVarP(quiet, "quiet", "q", false, "print only the names")
+}
+
+// namesIf cuts a table down to its first column, without the header.
+func namesIf(quiet bool, rows [][]string) [][]string {
+	if !quiet {
+		return rows
+	}
+	for i := range rows {
+		rows[i] = rows[i][:1]
+	}
+	return rows[1:]
+}

@@ -1,0 +1,23 @@
+// Command sbx creates, forks, snapshots and resumes persistent sandboxes.
+// The same binary is also the daemon, each workspace's supervisor and each guest's agent.
+package main
+
+import (
+	"os"
+
+	"sbx/internal/payload"
+	"sbx/internal/supervisor"
+	"sbx/pkg/guest"
+)
+
+func main() {
+	if len(os.Args) > 1 {
+		switch os.Args[1] {
+		case payload.Role:
+			os.Exit(guest.Main(os.Args[2:]))
+		case supervisor.Role:
+			os.Exit(supervisor.Main())
+		}
+	}
+	os.Exit(newApp().run(os.Args[1:]))
+}

@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"sbx/pkg/api"
+	"sbx/pkg/client"
+)
+
+func (a *app) pause() *cobra.Command {
+	return a.power("pause", "Save a workspace's memory to disk and free its host processes", (*client.Client).Pause)
+}
+
+func (a *app) resume() *cobra.Command {
+	return a.power("resume", "Wake a paused workspace with its processes, or boot a stopped one", (*client.Client).Start)
+}
+
+func (a *app) stop() *cobra.Command {
+	return a.power("stop", "Shut a workspace down, keeping its files but not its processes", (*client.Client).Stop)
+}
+
+func (a *app) start() *cobra.Command {
+	return a.power("start", "Boot a stopped workspace, or wake a paused one", (*client.Client).Start)
+}
+
+// power makes one of the verbs that change a state. Each succeeds on a workspace that is already in that state.
+func (a *app) power(verb, short string, change func(*client.Client, context.Context, string) (api.Workspace, error)) *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:     verb + " NAME...",
+		Short:   short,
+		Example: "  sbx " + verb + " api try-1",
+		Args:    needs(-1, "NAME"),
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			changed := []api.Workspace{}
+			outcome := a.forEach(ctx, args, func(name string) error {
+				w, err := change(c, ctx, name)
+				if err == nil {
+					changed = append(changed, w)
+					a.say("%s is %s", w.Name, w.State)
+				}
+				return err
+			})
+			if err := a.report(asJSON, changed); err != nil {
+				return err
+			}
+			return outcome
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}

@@ -1,0 +1,31 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"sbx/internal/units"
+	"sbx/pkg/client"
+)
+
+func (a *app) prune() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "prune",
+		Short: "Free disk space, deleting no workspace and no snapshot",
+		Long: `Free disk space, deleting no workspace and no snapshot. This drops the booted templates, which the
+next create makes again, superseded template builds, and what crashes left behind.`,
+		Example: "  sbx prune",
+		Args:    needs(0),
+		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
+			pruned, err := c.Prune(ctx)
+			if err != nil {
+				return err
+			}
+			return a.report(asJSON, pruned, []string{"Freed " + units.FormatSize(pruned.FreedBytes)})
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}

@@ -1,0 +1,100 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"sbx/internal/version"
+	"sbx/pkg/client"
+)
+
+// app is what the commands share.
+type app struct {
+	stdin, stdout, stderr *os.File
+	progress              *display
+	// signals carries the first signal to run, unless a command takes it over.
+	signals chan os.Signal
+}
+
+func newApp() *app {
+	return &app{stdin: os.Stdin, stdout: os.Stdout, stderr: os.Stderr, progress: newDisplay(os.Stderr), signals: make(chan os.Signal, 1)}
+}
+
+func (a *app) root() *cobra.Command {
+	root := &cobra.Command{
+		Use:   "sbx",
+		Short: "Persistent, isolated workspaces that pause, snapshot and fork while they run",
+		Example: `  sbx create api --repo .
+  sbx ssh api
+  sbx fork api try --count 3`,
+		Version:       version.String(),
+		SilenceErrors: true,
+		SilenceUsage:  true,
+	}
+	root.SetVersionTemplate("sbx {{.Version}}\n")
+	root.SetOut(a.stdout)
+	root.SetErr(a.stderr)
+	for _, group := range []struct {
+		title    string
+		commands []*cobra.Command
+	}{
+		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.logs(), a.exec(), a.ssh()}},
+		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.rm(), a.fork(), a.snapshot()}},
+		{"This host:", []*cobra.Command{a.doctor(), a.df(), a.prune(), a.daemon(), a.version()}},
+	} {
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		for _, cmd := range group.commands {
+			cmd.GroupID = group.title
+			root.AddCommand(cmd)
+		}
+	}
+	return root
+}
+
+// run returns the exit code. The first signal cancels the command, which then
+// waits for the daemon to undo it; the second ends the process at once.
+func (a *app) run(args []string) int {
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	signal.Notify(a.signals, syscall.SIGINT, syscall.SIGTERM)
+	go func() {
+		sig := <-a.signals
+		signal.Stop(a.signals)
+		cancel(exitCode(128 + sig.(syscall.Signal)))
+	}()
+	root := a.root()
+	root.SetArgs(args)
+	cmd, err := root.ExecuteContextC(ctx)
+	a.progress.clear()
+	return a.exit(cmd, err)
+}
+
+// action adapts a command's work to cobra. Any error that cobra returns from
+// outside one is about the command line.
+func action(work func(ctx context.Context, args []string) error) func(*cobra.Command, []string) error {
+	return func(cmd *cobra.Command, args []string) error {
+		if err := work(cmd.Context(), args); err != nil {
+			return failure{err}
+		}
+		return nil
+	}
+}
+
+// request is action for the commands that talk to the daemon.
+func (a *app) request(work func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
+	return action(func(ctx context.Context, args []string) error {
+		program, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		c, err := client.New(client.Options{Program: program, Progress: a.progress.show})
+		if err != nil {
+			return err
+		}
+		return work(ctx, c, args)
+	})
+}
