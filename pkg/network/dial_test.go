@@ -85,9 +85,12 @@ func TestRestoredGuest(t *testing.T) {
 
 	w.replaceStack()
 	fromOnePort()
+	// A late acknowledgement may have drawn the reset already.
 	_, err := stale.Write([]byte("after"))
-	check(t, err)
-	if _, err := io.ReadAll(stale); err == nil || !strings.Contains(err.Error(), "reset") {
+	if err == nil {
+		_, err = io.ReadAll(stale)
+	}
+	if err == nil || !strings.Contains(err.Error(), "reset") {
 		t.Errorf("a remembered connection got %v, want a reset", err)
 	}
 	roundTrip(t, w.mustDial("tcp", server), "anew")
