@@ -140,10 +140,7 @@ func checkOut(t testing.TB, source, ref string) result {
 	if out, err := untar.CombinedOutput(); err != nil || len(out) > 0 {
 		t.Fatalf("tar: %v\n%s", err, out)
 	}
-	top, err := os.OpenRoot(r.dir)
-	check(t, err)
-	defer top.Close()
-	check(t, gitindex.Restamp(top))
+	check(t, gitindex.Restamp(r.dir))
 	if r.Commit != "" {
 		// diff-files goes by the index's stat data alone. Without an index, status reads every file.
 		expect(t, r.dir, "git diff-files --name-only; export GIT_INDEX_FILE=.git/unstamped; git read-tree HEAD; git status --porcelain; rm $GIT_INDEX_FILE", "")

@@ -111,9 +111,6 @@ func TestRestampHidesNoChange(t *testing.T) {
 	dir := checkOut(t, root, "").dir
 	// The two have the same size and time.
 	sh(t, dir, "mv a c; mv b a; mv c b")
-	top, err := os.OpenRoot(dir)
-	check(t, err)
-	defer top.Close()
-	check(t, gitindex.Restamp(top))
+	check(t, gitindex.Restamp(dir))
 	expect(t, dir, "git diff --name-only", "a\nb")
 }

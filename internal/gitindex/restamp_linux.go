@@ -32,7 +32,12 @@ const (
 // It touches only entries that have no inode and whose size and modification
 // time are the file's, so an index that git wrote stays as it is. It edits the
 // bytes in place because decoding them is slow in an emulated guest.
-func Restamp(checkout *os.Root) error {
+func Restamp(dir string) error {
+	checkout, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer checkout.Close()
 	index, err := checkout.ReadFile(Path)
 	if err != nil || len(index) < headerSize+sha1.Size || !bytes.HasPrefix(index, []byte(signature)) {
 		return err

@@ -58,7 +58,7 @@ func Extract(dir string, archive io.Reader, uid, gid int) error {
 		isCheckout = isCheckout || header.Name == gitindex.Path && header.Typeflag == tar.TypeReg
 	}
 	if isCheckout {
-		if err := gitindex.Restamp(x.root); err != nil {
+		if err := gitindex.Restamp(dir); err != nil {
 			return fmt.Errorf("finish the git index in %s: %w", dir, err)
 		}
 	}
