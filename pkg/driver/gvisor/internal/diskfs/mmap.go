@@ -1,0 +1,174 @@
+package diskfs
+
+import (
+	"io"
+
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/safemem"
+	"gvisor.dev/gvisor/pkg/sentry/fsutil"
+	"gvisor.dev/gvisor/pkg/sentry/memmap"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+
+	"sbx/pkg/driver/gvisor/internal/store"
+)
+
+// A guest maps the layer files themselves, so all workspaces share one copy of
+// a program in the host's page cache. A write moves a sealed block to the top
+// layer, and mappings of the old place have to be dropped. That cannot be done
+// from within a fault, so the blocks of a file that can be written through a
+// mapping are moved before they are mapped at all.
+
+// faultAround is how much of such a file is moved at once.
+const faultAround = 64 << 10
+
+func roundUp(off int64) int64   { return roundDown(off + store.BlockSize - 1) }
+func roundDown(off int64) int64 { return off &^ (store.BlockSize - 1) }
+
+func (f *file) ConfigureMMap(_ context.Context, opts *memmap.MMapOpts) error {
+	i := f.inode()
+	if !opts.Private && opts.MaxPerms.Write {
+		i.mapsMu.Lock()
+		i.dataMu.Lock()
+		already := i.shared
+		i.shared = true
+		i.dataMu.Unlock()
+		if !already {
+			i.mappings.InvalidateAll(memmap.InvalidateOpts{})
+		}
+		i.mapsMu.Unlock()
+	}
+	return vfs.GenericConfigureMMap(&f.vfsfd, i, opts)
+}
+
+func (i *inode) AddMapping(_ context.Context, ms memmap.MappingSpace, ar hostarch.AddrRange, off uint64, writable bool) error {
+	i.mapsMu.Lock()
+	defer i.mapsMu.Unlock()
+	i.mappings.AddMapping(ms, ar, off, writable)
+	return nil
+}
+
+func (i *inode) RemoveMapping(_ context.Context, ms memmap.MappingSpace, ar hostarch.AddrRange, off uint64, writable bool) {
+	i.mapsMu.Lock()
+	defer i.mapsMu.Unlock()
+	i.mappings.RemoveMapping(ms, ar, off, writable)
+}
+
+func (i *inode) CopyMapping(ctx context.Context, ms memmap.MappingSpace, _, to hostarch.AddrRange, off uint64, writable bool) error {
+	return i.AddMapping(ctx, ms, to, off, writable)
+}
+
+// InvalidateUnsavable is also what leaves nothing mapped when the top layer is sealed.
+func (i *inode) InvalidateUnsavable(context.Context) error {
+	i.mapsMu.Lock()
+	defer i.mapsMu.Unlock()
+	i.mappings.InvalidateAll(memmap.InvalidateOpts{})
+	return nil
+}
+
+// invalidate drops the mappings of the bytes [from, to), and with private even the copies made of them.
+func (i *inode) invalidate(from, to int64, private bool) {
+	i.mapsMu.Lock()
+	defer i.mapsMu.Unlock()
+	if from, to = roundDown(from), roundUp(to); from < to && !i.mappings.IsEmpty() {
+		i.mappings.Invalidate(memmap.MappableRange{Start: uint64(from), End: uint64(to)}, memmap.InvalidateOpts{InvalidatePrivate: private})
+	}
+}
+
+// remapAfter gives what to call once the bytes [from, to) have been written.
+// Databases write to files that they map, and need not fault again if nothing moves.
+func (i *inode) remapAfter(from, to int64) func() {
+	i.mapsMu.Lock()
+	mapped := !i.mappings.IsEmpty()
+	i.mapsMu.Unlock()
+	if mapped {
+		w, err := i.fs.store.Window(i.ino, from, roundDown(from), roundUp(to))
+		if err == nil && w.Writable && w.Start+w.Length >= to {
+			return func() {}
+		}
+	}
+	return func() { i.invalidate(from, to, false) }
+}
+
+func (i *inode) Translate(_ context.Context, required, optional memmap.MappableRange, at hostarch.AccessType) (ts []memmap.Translation, err error) {
+	i.dataMu.Lock()
+	defer i.dataMu.Unlock()
+	a, err := i.attr()
+	if err != nil {
+		return nil, &memmap.BusError{Err: err}
+	}
+	end := uint64(roundUp(a.Size))
+	if required.Start >= end {
+		return nil, &memmap.BusError{Err: io.EOF}
+	}
+	off, stop := int64(required.Start), int64(min(required.End, end))
+	from, to := int64(optional.Start), int64(min(optional.End, end))
+	perms := hostarch.ReadExecute
+	if i.shared || at.Write {
+		if err := i.own(off, stop, to, at.Write); err != nil {
+			return nil, &memmap.BusError{Err: guestError(err)}
+		}
+		perms.Write = at.Write
+	}
+	for ; off < stop; from = off {
+		w, err := i.fs.store.Window(i.ino, off, from, to)
+		if err != nil {
+			return ts, &memmap.BusError{Err: guestError(err)}
+		}
+		off = w.Start + w.Length
+		ts = append(ts, memmap.Translation{
+			Source: memmap.MappableRange{Start: uint64(w.Start), End: uint64(off)},
+			File:   i.fs.layer(w), Offset: uint64(w.Offset), Perms: perms,
+		})
+	}
+	if required.End > end {
+		return ts, &memmap.BusError{Err: io.EOF}
+	}
+	return ts, nil
+}
+
+// own moves the bytes [from, to) to the top layer, and if it can some more up to limit.
+func (i *inode) own(from, to, limit int64, writing bool) error {
+	s := i.fs.store
+	if s.Own(i.ino, from, max(to, min(limit, from+faultAround))) != nil {
+		if err := s.Own(i.ino, from, to); err != nil {
+			return err
+		}
+	}
+	if !writing {
+		return nil
+	}
+	now := i.fs.now()
+	return s.SetAttr(i.ino, func(a *store.Attr) { a.Mtime, a.Ctime = now, now })
+}
+
+// A layerFile is a layer as the kernel maps it.
+type layerFile struct {
+	memmap.DefaultMemoryType
+	memmap.NoBufferedIOFallback
+	fd     int
+	mapper *fsutil.HostFileMapper
+}
+
+func (fs *filesystem) layer(w store.Window) *layerFile {
+	fs.layersMu.Lock()
+	defer fs.layersMu.Unlock()
+	l := fs.layers[w.Layer]
+	if l == nil {
+		if fs.layers == nil {
+			fs.layers = map[uint32]*layerFile{}
+		}
+		l = &layerFile{fd: w.FD, mapper: fsutil.NewHostFileMapper()}
+		fs.layers[w.Layer] = l
+	}
+	return l
+}
+
+func (l *layerFile) IncRef(r memmap.FileRange, _ uint32)  { l.mapper.IncRefOn(memmap.MappableRange(r)) }
+func (l *layerFile) DecRef(r memmap.FileRange)            { l.mapper.DecRefOn(memmap.MappableRange(r)) }
+func (l *layerFile) FD() int                              { return l.fd }
+func (l *layerFile) DataFD(memmap.FileRange) (int, error) { return l.fd, nil }
+
+func (l *layerFile) MapInternal(r memmap.FileRange, at hostarch.AccessType) (safemem.BlockSeq, error) {
+	return l.mapper.MapInternal(r, l.fd, at.Write)
+}

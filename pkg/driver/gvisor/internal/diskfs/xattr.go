@@ -1,0 +1,98 @@
+package diskfs
+
+import (
+	"slices"
+	"strings"
+
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+)
+
+// allowsXattr refuses access control lists, which the kernel would not enforce.
+func (i *inode) allowsXattr(creds *auth.Credentials, access vfs.AccessTypes, name string) error {
+	a, err := i.attr()
+	if err != nil {
+		return err
+	}
+	switch namespace, _, _ := strings.Cut(name, "."); namespace + "." {
+	case linux.XATTR_USER_PREFIX:
+		err = a.allows(creds, access)
+	case linux.XATTR_SECURITY_PREFIX:
+		// File capabilities confer privilege, so owning the file is not enough.
+		if access.MayWrite() && !creds.HasRootCapability(linux.CAP_SETFCAP) {
+			err = linuxerr.EPERM
+		}
+	case linux.XATTR_TRUSTED_PREFIX:
+	default:
+		err = linuxerr.EOPNOTSUPP
+	}
+	if err != nil {
+		return err
+	}
+	return vfs.CheckXattrPermissions(creds, access, a.mode(), a.uid(), name)
+}
+
+func (fs *filesystem) ListXattrAt(ctx context.Context, rp *vfs.ResolvingPath, size uint64) (names []string, err error) {
+	err = fs.at(ctx, rp, func(d *dentry) error {
+		all, err := fs.store.Xattrs(d.inode.ino)
+		var length uint64
+		for name := range all {
+			if !strings.HasPrefix(name, linux.XATTR_TRUSTED_PREFIX) || rp.Credentials().HasRootCapability(linux.CAP_SYS_ADMIN) {
+				names, length = append(names, name), length+uint64(len(name))+1
+			}
+		}
+		if slices.Sort(names); size != 0 && length > size {
+			return linuxerr.ERANGE
+		}
+		return guestError(err)
+	})
+	return names, err
+}
+
+func (fs *filesystem) GetXattrAt(ctx context.Context, rp *vfs.ResolvingPath, opts vfs.GetXattrOptions) (value string, err error) {
+	err = fs.at(ctx, rp, func(d *dentry) error {
+		if err := d.inode.allowsXattr(rp.Credentials(), vfs.MayRead, opts.Name); err != nil {
+			return err
+		}
+		all, err := fs.store.Xattrs(d.inode.ino)
+		var found bool
+		switch value, found = all[opts.Name]; {
+		case err != nil:
+			return guestError(err)
+		case !found:
+			return linuxerr.ENODATA
+		case opts.Size != 0 && uint64(len(value)) > opts.Size:
+			return linuxerr.ERANGE
+		}
+		return nil
+	})
+	return value, err
+}
+
+func (fs *filesystem) SetXattrAt(ctx context.Context, rp *vfs.ResolvingPath, opts vfs.SetXattrOptions) error {
+	return fs.changeXattr(ctx, rp, opts.Name, func(ino uint64) error {
+		return fs.store.SetXattr(ino, opts.Name, opts.Value, opts.Flags, fs.now())
+	})
+}
+
+func (fs *filesystem) RemoveXattrAt(ctx context.Context, rp *vfs.ResolvingPath, name string) error {
+	return fs.changeXattr(ctx, rp, name, func(ino uint64) error { return fs.store.RemoveXattr(ino, name, fs.now()) })
+}
+
+func (fs *filesystem) changeXattr(ctx context.Context, rp *vfs.ResolvingPath, name string, change func(ino uint64) error) error {
+	return fs.at(ctx, rp, func(d *dentry) error {
+		return writing(rp.Mount(), func() error {
+			if err := d.inode.allowsXattr(rp.Credentials(), vfs.MayWrite, name); err != nil {
+				return err
+			}
+			if err := change(d.inode.ino); err != nil {
+				return guestError(err)
+			}
+			d.InotifyWithParent(ctx, linux.IN_ATTRIB, 0, vfs.InodeEvent)
+			return nil
+		})
+	})
+}

@@ -1,0 +1,121 @@
+package sentry
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/context"
+	"gvisor.dev/gvisor/pkg/fd"
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/state/stateio"
+	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
+	"gvisor.dev/gvisor/pkg/sentry/vfs"
+	"gvisor.dev/gvisor/pkg/tcpip"
+	"gvisor.dev/gvisor/pkg/tcpip/stack"
+
+	"sbx/pkg/driver/gvisor/internal/control"
+	"sbx/pkg/driver/gvisor/internal/diskfs"
+	"sbx/pkg/driver/gvisor/internal/store"
+)
+
+// badMemory is a failure to load saved memory.
+type badMemory struct{ error }
+
+// freeze also holds back frames. The kernel would drop them while it saves,
+// and the guest's connections would stall until they were sent again.
+func (s *sandbox) freeze() {
+	if !s.frozen {
+		s.frozen = true
+		s.kernel.Pause()
+		s.link.mu.Lock()
+	}
+}
+
+func (s *sandbox) thaw() {
+	if s.frozen {
+		s.frozen = false
+		s.link.mu.Unlock()
+		s.kernel.Unpause()
+	}
+}
+
+// save freezes the guest, writes its memory to the files and closes them.
+func (s *sandbox) save(files []int) error {
+	s.freeze()
+	k := s.kernel
+	k.ReceiveTaskStates()
+	ctx := k.SupervisorContext()
+	defer k.BeforeResume(ctx)
+	return k.SaveTo(ctx,
+		stateio.NewBufioWriteCloser(fd.New(files[0])),
+		stateio.NewBufioWriteCloser(fd.New(files[1])),
+		stateio.NewPagesFileFDWriterDefault(int32(files[2])),
+		false, true)
+}
+
+func (s *sandbox) suspend(files []int) error {
+	err := s.save(files)
+	if err == nil {
+		err = s.disk.Settle()
+	}
+	if err != nil {
+		s.thaw()
+	}
+	return err
+}
+
+func (s *sandbox) snapshot(files []int, top store.Layer) (capture store.Capture, err error) {
+	if err = s.save(files); err == nil {
+		capture, err = s.disk.Seal(top)
+	}
+	s.thaw()
+	if err != nil {
+		return capture, errors.Join(err, top.File.Close())
+	}
+	layers := append(slices.Clone(s.diskFiles.Layers), top)
+	if err = s.disk.Sync(); err == nil {
+		layers = slices.DeleteFunc(layers, func(l store.Layer) bool {
+			if l.Number == top.Number || slices.Contains(capture.Layers, l.Number) {
+				return false
+			}
+			s.disk.Forget(l.Number)
+			l.File.Close()
+			return true
+		})
+	}
+	s.diskFiles.Layers = layers
+	return capture, err
+}
+
+// restore loads the kernel's state. The pages follow while the guest runs.
+func (s *sandbox) restore() error {
+	files, k := s.config.Memory, s.kernel
+	if len(files) != control.MemoryFiles {
+		return errors.New("files are missing")
+	}
+	pages := kernel.NewAsyncMFLoader(stateio.NewBufioReadCloser(fd.New(files[1])), stateio.NewPagesFileFDReaderDefault(int32(files[2])), k.MemoryFile(), nil)
+	pages.KickoffPrivate(nil)
+	// The saved stack has the sockets, and takes its interfaces from this one.
+	interfaces, err := (&stackMaker{k, tcpip.NewStdClock()}).root(s.link)
+	if err != nil {
+		return err
+	}
+	ctx := diskfs.WithStores(k.SupervisorContext(), map[string]*store.Store{diskSource: s.disk, payloadSource: s.payload})
+	ctx = context.WithValue(ctx, vfs.CtxRestoreFilesystemFDMap, map[vfs.RestoreID]int{consoleID(): unix.Stdout})
+	ctx = context.WithValue(ctx, stack.CtxRestoreStack, interfaces.Stack)
+	state := stateio.NewBufioReadCloser(fd.New(files[0]))
+	defer state.Close()
+	if err := k.LoadFrom(ctx, state, pages, nil, interfaces, sentrytime.NewCalibratedClocks(), &vfs.CompleteRestoreOptions{}, true); err != nil {
+		return err
+	}
+	go func() {
+		if err := pages.Wait(); err != nil {
+			log.Warningf("read the saved memory: %v", err)
+			os.Exit(1)
+		}
+	}()
+	return pages.WaitMetadata()
+}

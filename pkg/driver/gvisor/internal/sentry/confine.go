@@ -1,0 +1,55 @@
+package sentry
+
+import (
+	"errors"
+	"fmt"
+	"syscall"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+	"gvisor.dev/gvisor/pkg/seccomp"
+	"gvisor.dev/gvisor/pkg/sentry/platform"
+	filter "gvisor.dev/gvisor/runsc/boot/filter/config"
+)
+
+// confine leaves the process, which already has namespaces of its own, with
+// an empty root and little more than the system calls that runsc allows itself
+// when it has no access to host files.
+func confine(jail int, p platform.Platform) error {
+	_ = time.Local.String() // Reads the zone while that can be done.
+	if err := errors.Join(unix.Fchdir(jail), unix.Chroot("."), unix.Close(jail)); err != nil {
+		return fmt.Errorf("enter an empty root: %w", err)
+	}
+	// With cgo, Go cannot do this on all its threads. The capabilities that stay
+	// are over this user namespace alone, which has no directory to chroot to.
+	header, none := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0)
+	if errno != 0 && errno != unix.ENOTSUP {
+		return fmt.Errorf("drop capabilities: %w", errno)
+	}
+	opts := filter.Options{Platform: p.SeccompInfo(), ControllerFD: 1<<31 - 1, CgoEnabled: errno == unix.ENOTSUP}
+	allow, deny := filter.Rules(opts)
+	allow.Merge(seccomp.MakeSyscallRules(map[uintptr]seccomp.SyscallRule{
+		unix.SYS_FDATASYNC: seccomp.MatchAll{},
+		unix.SYS_FSTATFS:   seccomp.MatchAll{},
+		unix.SYS_RECVMSG:   seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(unix.MSG_CMSG_CLOEXEC)},
+		unix.SYS_SENDMSG:   seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(unix.MSG_NOSIGNAL)},
+	}))
+	if opts.CgoEnabled {
+		allow.Set(unix.SYS_BRK, seccomp.MatchAll{}) // The C library allocates for each new thread.
+	}
+	// The layers are shared with other workspaces, so not even their modes may change.
+	for _, call := range []uintptr{unix.SYS_FCHMOD, unix.SYS_UTIMENSAT} {
+		allow.Remove(call)
+	}
+	program := seccomp.Program{
+		RuleSets: []seccomp.RuleSet{{Rules: deny}, {Rules: allow, Action: seccomp.Allow}},
+		Options:  filter.SeccompOptions(opts),
+	}
+	program.Options.SkipOptimizations = true
+	if err := program.Install(); err != nil {
+		return fmt.Errorf("install the system call filter: %w", err)
+	}
+	return nil
+}

@@ -1,0 +1,66 @@
+package sentry
+
+import (
+	"os"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/mm"
+)
+
+const (
+	// fastestGrowth, in bytes a millisecond, says how soon a guest could reach its limit.
+	fastestGrowth = 1 << 20
+	// killPatience is how long the memory of a killed process may take to be freed.
+	killPatience = 3 * time.Second
+)
+
+// limitMemory is the guest's out-of-memory killer. gVisor has none, and the
+// host's would end the whole workspace for the sake of one process.
+func (s *sandbox) limitMemory() {
+	limit := s.config.MemoryBytes
+	var killed time.Time
+	for {
+		usage, _ := s.kernel.MemoryFile().TotalUsage() // An fstat of its own file.
+		room := limit - int64(usage)
+		switch {
+		case room >= 0:
+			killed = time.Time{}
+		case time.Since(killed) < killPatience && -room < limit/4:
+		case s.killLargest(limit):
+			killed = time.Now()
+			time.Sleep(100 * time.Millisecond)
+		case -room > limit/4:
+			log.Warningf("out of memory: files in memory hold far more than the limit, so the workspace stops")
+			_ = s.disk.Sync() // Nothing is lost without it unless the host fails too.
+			os.Exit(1)
+		}
+		time.Sleep(max(20*time.Millisecond, time.Duration(room/fastestGrowth)*time.Millisecond))
+	}
+}
+
+// killLargest chooses as Linux does, and spares the agent.
+func (s *sandbox) killLargest(limit int64) bool {
+	k := s.kernel
+	var victim *kernel.Task
+	var worst int64
+	for _, t := range k.RootPIDNamespace().Tasks() {
+		var memory *mm.MemoryManager
+		t.WithMuLocked(func(t *kernel.Task) { memory = t.MemoryManager() })
+		if memory == nil || t.ThreadGroup() == k.GlobalInit() {
+			continue
+		}
+		score := int64(memory.ResidentSetSize()) + int64(t.OOMScoreAdj())*limit/1000
+		if victim == nil || score > worst {
+			victim, worst = t, score
+		}
+	}
+	if victim == nil {
+		return false
+	}
+	log.Warningf("out of memory: killed process %d (%q)", victim.ThreadGroup().ID(), victim.Name())
+	_ = k.SendExternalSignalThreadGroup(victim.ThreadGroup(), &linux.SignalInfo{Signo: int32(linux.SIGKILL)}) // It may have ended by itself.
+	return true
+}

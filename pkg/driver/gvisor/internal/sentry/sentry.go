@@ -1,0 +1,174 @@
+// Package sentry is the sandbox process: gVisor's kernel, put together from
+// gVisor's packages with sbx's disk and link.
+//
+// It stands where `runsc boot` would. There is no gofer and no OCI bundle: the
+// process inherits the few files that it needs, and can open no others.
+package sentry
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/state"
+
+	"sbx/pkg/driver/gvisor/internal/control"
+	"sbx/pkg/driver/gvisor/internal/diskfs"
+	"sbx/pkg/driver/gvisor/internal/store"
+)
+
+// The sources of the two mounts, as saved memory names them.
+const (
+	diskSource    = "disk"
+	payloadSource = "payload"
+)
+
+type sandbox struct {
+	config control.Config
+	kernel *kernel.Kernel
+	link   *endpoint
+
+	disk, payload *store.Store
+	// diskFiles and payloadFiles keep the descriptors of the stores open.
+	diskFiles, payloadFiles store.Files
+
+	started, frozen bool
+}
+
+// Main runs a sandbox until its guest or its supervisor ends, and gives the exit code.
+func Main() int {
+	s := &sandbox{}
+	if os.Getpid() != 1 {
+		fmt.Fprintln(os.Stderr, "sbx:", control.Role, "is for sbx's own use")
+		return 2
+	}
+	log.SetTarget(console{})
+	log.SetLevel(log.Warning)
+	for {
+		var request control.Request
+		fds, err := control.Socket.Receive(&request, true)
+		if err != nil {
+			return 0
+		}
+		var reply control.Reply
+		if reply.Capture, err = s.serve(request, fds); err != nil {
+			reply = control.Reply{Error: err.Error(), BadMemory: errors.As(err, new(badMemory))}
+		}
+		if control.Socket.Send(reply) != nil {
+			return 0
+		}
+	}
+}
+
+// prepare does all that can be done without changing the disk.
+func (s *sandbox) prepare() (err error) {
+	diskfs.RegisterTypes()
+	state.Register(&endpoint{})
+	state.Register(&stackMaker{})
+	if s.kernel, err = newKernel(s.config); err != nil {
+		return err
+	}
+	// What follows reads things that a guest wrote.
+	if err := confine(s.config.Jail, s.kernel.Platform); err != nil || s.config.Probe {
+		return err
+	}
+	s.diskFiles, s.payloadFiles = inherited(s.config.Disk), inherited(s.config.Payload)
+	opts := store.Options{Boot: s.config.HostBoot, Limit: s.config.DiskBytes, Reserve: s.config.HostReserve}
+	if s.disk, err = store.Open(s.diskFiles, opts); err != nil {
+		return err
+	}
+	if s.payload, err = store.Open(s.payloadFiles, store.Options{}); err != nil {
+		return err
+	}
+	s.link = newEndpoint(s.config.Link)
+	if len(s.config.Memory) == 0 {
+		return s.initKernel()
+	}
+	if err := s.restore(); err != nil {
+		return badMemory{err}
+	}
+	return nil
+}
+
+func inherited(d control.Disk) store.Files {
+	files := store.Files{Head: os.NewFile(uintptr(d.Head), "head")}
+	for _, l := range d.Layers {
+		files.Layers = append(files.Layers, store.Layer{Number: l.Number, File: os.NewFile(uintptr(l.File), "layer"), Sole: l.Sole})
+	}
+	return files
+}
+
+func (s *sandbox) serve(request control.Request, fds []int) (store.Capture, error) {
+	switch {
+	case request.Op == control.Prepare && s.kernel == nil:
+		s.config = request.Config
+		return store.Capture{}, s.prepare()
+	case request.Op == control.Run && s.link != nil:
+		return store.Capture{}, s.run()
+	case request.Op == control.Suspend && len(fds) == control.MemoryFiles && s.started:
+		return store.Capture{}, s.suspend(fds)
+	case request.Op == control.Snapshot && len(fds) == control.MemoryFiles+1 && s.started:
+		top := store.Layer{Number: request.Layer, File: os.NewFile(uintptr(fds[control.MemoryFiles]), "layer")}
+		return s.snapshot(fds[:control.MemoryFiles], top)
+	}
+	return store.Capture{}, fmt.Errorf("the sandbox cannot %q now", request.Op)
+}
+
+func (s *sandbox) run() error {
+	if s.started {
+		s.thaw()
+		return nil
+	}
+	if len(s.config.Memory) == 0 {
+		if err := s.createInit(); err != nil {
+			return err
+		}
+	}
+	if err := s.kernel.Start(); err != nil {
+		return err
+	}
+	s.started = true
+	s.link.start()
+	go s.exitWithInit()
+	go s.limitMemory()
+	go s.reclaim(s.diskFiles.Layers)
+	return nil
+}
+
+func (s *sandbox) exitWithInit() {
+	init := s.kernel.GlobalInit()
+	init.WaitExited()
+	if err := s.disk.Sync(); err != nil {
+		log.Warningf("flush the disk: %v", err)
+	}
+	if status := init.ExitStatus(); status != 0 {
+		log.Warningf("the guest's init ended: %v", status)
+	}
+	os.Exit(0)
+}
+
+func (s *sandbox) reclaim(layers []store.Layer) {
+	var sole []uint32
+	for _, l := range layers {
+		if l.Sole {
+			sole = append(sole, l.Number)
+		}
+	}
+	if len(sole) == 0 {
+		return
+	}
+	if err := s.disk.Reclaim(sole); err != nil {
+		log.Warningf("give deleted files' space back to the host: %v", err)
+	}
+}
+
+// console puts the kernel's warnings beside the guest's own output.
+type console struct{}
+
+func (console) Emit(_ int, _ log.Level, _ time.Time, format string, args ...any) {
+	_, _ = io.WriteString(os.Stderr, "gvisor: "+fmt.Sprintf(format, args...)+"\n")
+}

@@ -1,0 +1,249 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"sbx/internal/durable"
+)
+
+const (
+	headName    = "head"
+	layerSuffix = ".layer"
+	maxLayer    = 1<<(64-blockBits) - 1
+	// maxTopSize is the length, holes included, at which a top layer is sealed
+	// when it is next opened, well short of what file systems allow a file.
+	maxTopSize = 1 << 40
+)
+
+// Files are the open files of a disk. They are all that a [Store] needs of the host.
+type Files struct {
+	Head *os.File
+	// Layers are in the order of their numbers.
+	Layers []Layer
+}
+
+// A Layer is an open layer file.
+type Layer struct {
+	Number uint32
+	File   *os.File
+	// Sole says that the layer is sealed, and writable because no other disk has it.
+	Sole bool
+}
+
+func (f Files) Close() {
+	f.Head.Close()
+	for _, l := range f.Layers {
+		l.File.Close()
+	}
+}
+
+func layerPath(dir string, number uint32) string {
+	return filepath.Join(dir, strconv.FormatUint(uint64(number), 10)+layerSuffix)
+}
+
+type layerInfo struct {
+	number uint32
+	size   int64
+	sole   bool
+}
+
+// listLayers gives a disk's layers in order. The last is the top one.
+func listLayers(dir string) ([]layerInfo, error) {
+	entries, err := os.ReadDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	var layers []layerInfo
+	for _, e := range entries {
+		digits, ok := strings.CutSuffix(e.Name(), layerSuffix)
+		number, err := strconv.ParseUint(digits, 10, 64-blockBits)
+		if !ok || err != nil {
+			continue
+		}
+		info, err := e.Info()
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, layerInfo{uint32(number), info.Size(), info.Sys().(*syscall.Stat_t).Nlink == 1})
+	}
+	if len(layers) == 0 {
+		return nil, damaged("%s has no layers", dir)
+	}
+	slices.SortFunc(layers, func(a, b layerInfo) int { return int(a.number) - int(b.number) })
+	return layers, nil
+}
+
+// OpenFiles opens the disk in dir for the one guest that is to run on it.
+func OpenFiles(dir string) (files Files, err error) {
+	layers, err := listLayers(dir)
+	if err != nil {
+		return Files{}, err
+	}
+	// A top layer with other links was copied by something other than Clone.
+	if top := layers[len(layers)-1]; top.size > maxTopSize || !top.sole {
+		if err := createLayer(dir, top.number+1); err != nil {
+			return Files{}, err
+		}
+		layers = append(layers, layerInfo{number: top.number + 1, sole: true})
+	}
+	return openFiles(dir, layers, os.O_RDWR)
+}
+
+// OpenFilesReadOnly opens a disk that will not be changed.
+func OpenFilesReadOnly(dir string) (Files, error) {
+	layers, err := listLayers(dir)
+	if err != nil {
+		return Files{}, err
+	}
+	return openFiles(dir, layers, os.O_RDONLY)
+}
+
+func openFiles(dir string, layers []layerInfo, access int) (files Files, err error) {
+	if files.Head, err = os.OpenFile(filepath.Join(dir, headName), access, 0); err != nil {
+		return Files{}, err
+	}
+	_, err = readHead(files.Head)
+	for i := 0; err == nil && i < len(layers); i++ {
+		flag := os.O_RDONLY
+		if layers[i].sole {
+			flag = access
+		}
+		l := Layer{Number: layers[i].number, Sole: flag == os.O_RDWR && i < len(layers)-1}
+		if l.File, err = os.OpenFile(layerPath(dir, l.Number), flag, 0); err == nil {
+			files.Layers = append(files.Layers, l)
+		}
+	}
+	if err != nil {
+		files.Close()
+		return Files{}, err
+	}
+	return files, nil
+}
+
+// createLayer makes an empty layer, if it is not there, and syncs dir.
+func createLayer(dir string, number uint32) error {
+	if number > maxLayer {
+		return fmt.Errorf("the disk has been through %d snapshots, which is all that it can number", maxLayer)
+	}
+	f, err := os.OpenFile(layerPath(dir, number), os.O_WRONLY|os.O_CREATE, 0o600)
+	if err != nil {
+		return err
+	}
+	return errors.Join(f.Close(), durable.Sync(dir))
+}
+
+// AddLayer makes and opens the layer to give to [Store.Seal]. If that never
+// happens, the disk is none the worse for it.
+func AddLayer(dir string) (Layer, error) {
+	layers, err := listLayers(dir)
+	if err != nil {
+		return Layer{}, err
+	}
+	l := Layer{Number: layers[len(layers)-1].number + 1}
+	if err := createLayer(dir, l.Number); err != nil {
+		return Layer{}, err
+	}
+	l.File, err = os.OpenFile(layerPath(dir, l.Number), os.O_RDWR, 0)
+	return l, err
+}
+
+// Publish makes dst a disk from a synced capture of the running disk in src,
+// and takes out of src the layers that it no longer needs.
+func Publish(src, dst string, c Capture) error {
+	h, err := decodeHead(c.Head)
+	if err != nil {
+		return err
+	}
+	layers, err := listLayers(src)
+	if err != nil {
+		return err
+	}
+	top := layers[len(layers)-1].number
+	var keep []uint32
+	for _, l := range layers[:len(layers)-1] {
+		if slices.Contains(c.Layers, l.number) {
+			keep = append(keep, l.number)
+		} else if err := os.Remove(layerPath(src, l.number)); err != nil {
+			return err
+		}
+	}
+	return assemble(src, dst, h, keep, top)
+}
+
+// Clone makes dst a disk with the contents of src, on which no guest is running.
+func Clone(src, dst string) error {
+	layers, err := listLayers(src)
+	if err != nil {
+		return err
+	}
+	data, err := os.ReadFile(filepath.Join(src, headName))
+	if err != nil {
+		return err
+	}
+	h, err := decodeHead(data)
+	if err != nil {
+		return err
+	}
+	var keep []uint32
+	for _, l := range layers {
+		if l.size > 0 {
+			keep = append(keep, l.number)
+		}
+	}
+	if h.Open {
+		if h, err = vouch(src, h, keep); err != nil {
+			return err
+		}
+	}
+	// Sealing is no more than putting a layer on top, which several can do at once.
+	top := layers[len(layers)-1].number
+	if slices.Contains(keep, top) {
+		top++
+	}
+	if err := createLayer(src, top); err != nil {
+		return err
+	}
+	return assemble(src, dst, h, keep, top)
+}
+
+// vouch flushes what a killed guest left in the page cache, and gives a head
+// under which all of it outlasts this boot of the host.
+func vouch(dir string, h head, layers []uint32) (head, error) {
+	boot, err := BootID()
+	if err != nil || boot != h.Boot {
+		return h, err
+	}
+	for _, number := range layers {
+		if err := durable.Sync(layerPath(dir, number)); err != nil {
+			return h, err
+		}
+	}
+	h.Synced = allRecords
+	return h, nil
+}
+
+func assemble(src, dst string, h head, layers []uint32, top uint32) error {
+	if err := os.Mkdir(dst, 0o700); err != nil {
+		return err
+	}
+	for _, number := range layers {
+		if err := durable.Share(layerPath(src, number), layerPath(dst, number)); err != nil {
+			return err
+		}
+	}
+	// Making all the files before the first flush lets one commit of the host's journal do.
+	path := filepath.Join(dst, headName)
+	for name, data := range map[string][]byte{path: h.encode(), layerPath(dst, top): nil} {
+		if err := os.WriteFile(name, data, 0o600); err != nil {
+			return err
+		}
+	}
+	return durable.Sync(path, dst)
+}

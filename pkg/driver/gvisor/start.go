@@ -1,0 +1,150 @@
+package gvisor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/sys/unix"
+
+	"sbx/internal/link"
+	"sbx/internal/payload"
+	"sbx/internal/problem"
+	"sbx/pkg/driver"
+	"sbx/pkg/driver/gvisor/internal/cgroup"
+	"sbx/pkg/driver/gvisor/internal/control"
+	"sbx/pkg/driver/gvisor/internal/store"
+)
+
+// goPanic is the exit code of a Go program that crashed.
+const goPanic = 2
+
+func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine, err error) {
+	m := &machine{kit: filepath.Join(spec.Run, kitDir)}
+	defer func() {
+		if err != nil {
+			m.Kill()
+		}
+	}()
+	l := launch{program: filepath.Join(m.kit, kitProgram), scratch: spec.Run, console: spec.Console}
+	if l.config, err = configFor(spec); err != nil {
+		return nil, err
+	}
+	if spec.Lock != nil {
+		l.pass(spec.Lock)
+	}
+	// A failed attempt to restore may have left its own.
+	if err := os.RemoveAll(m.kit); err != nil {
+		return nil, err
+	}
+	memory, err := g.passMemory(ctx, &l, spec, m.kit)
+	if err != nil {
+		return nil, err
+	}
+	defer memory.close()
+	agent, err := store.OpenFilesReadOnly(filepath.Join(m.kit, kitAgent))
+	if err != nil {
+		if spec.Memory != "" {
+			err = unusableIfDamaged(err)
+		}
+		return nil, err
+	}
+	defer agent.Close()
+	disk, err := store.OpenFiles(spec.Disk)
+	if err != nil {
+		return nil, err
+	}
+	defer disk.Close()
+	l.config.Disk, l.config.Payload = l.passDisk(disk), l.passDisk(agent)
+	if m.disk, err = os.Open(spec.Disk); err != nil {
+		return nil, err
+	}
+	var theirs *os.File
+	if m.link, theirs, err = newLink(); err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	l.config.Link = l.pass(theirs)
+	if err := m.launch(ctx, &l, spec); err != nil {
+		return nil, err
+	}
+	return m, nil
+}
+
+func configFor(spec driver.Spec) (c control.Config, err error) {
+	c.CPUs, c.MemoryBytes, c.DiskBytes = spec.Shape.CPUs, spec.Shape.MemoryBytes, spec.Shape.DiskBytes
+	var st unix.Statfs_t
+	if err := unix.Statfs(spec.Disk, &st); err != nil {
+		return c, &os.PathError{Op: "statfs", Path: spec.Disk, Err: err}
+	}
+	if st.Flags&unix.ST_NOEXEC != 0 {
+		return c, problem.New(problem.Unavailable, "the state directory is mounted noexec, so gVisor cannot run programs from it").
+			Next("set SBX_HOME to a directory on another file system")
+	}
+	c.HostReserve = min(maxHostReserve, int64(st.Blocks)*st.Bsize/20)
+	c.HostBoot, err = store.BootID()
+	return c, err
+}
+
+// passMemory makes kit and tells l whether to boot or to restore.
+func (g *gvisor) passMemory(ctx context.Context, l *launch, spec driver.Spec, kit string) (memory memoryFiles, err error) {
+	if spec.Memory == "" {
+		if l.config.Argv, err = payload.ContainerArgv(spec.AgentKey); err != nil {
+			return nil, err
+		}
+		return nil, g.shelf.linkKit(ctx, kit)
+	}
+	if err := linkDir(filepath.Join(spec.Memory, kitDir), kit); err != nil {
+		return nil, unusableIfDamaged(err)
+	}
+	if _, err := os.Stat(l.program); err != nil {
+		return nil, unusableIfDamaged(err)
+	}
+	if memory, err = openMemory(spec.Memory); err != nil {
+		return nil, err
+	}
+	for _, f := range memory {
+		l.config.Memory = append(l.config.Memory, l.pass(f))
+	}
+	return memory, nil
+}
+
+func (m *machine) launch(ctx context.Context, l *launch, spec driver.Spec) (err error) {
+	m.group = cgroup.New(spec.Shape.CPUs, hostMemoryLimit(spec.Shape.MemoryBytes))
+	if !m.group.LimitsCPU() {
+		l.cpus = someCPUs(spec.Shape.CPUs)
+	}
+	restoring := spec.Memory != ""
+	if m.sandbox, err = l.start(); err != nil {
+		if restoring && errors.Is(err, unix.ENOEXEC) {
+			return fmt.Errorf("%w: %w", driver.ErrMemoryUnusable, err)
+		}
+		return err
+	}
+	if err := m.group.Add(m.cmd.Process.Pid); err != nil {
+		return err
+	}
+	reply, err := m.call(ctx, control.Request{Op: control.Prepare, Config: l.config})
+	crashed := errors.Is(err, errGone) && m.cmd.ProcessState.ExitCode() == goPanic
+	if restoring && (reply.BadMemory || crashed) {
+		return fmt.Errorf("%w: %w", driver.ErrMemoryUnusable, err)
+	}
+	return err
+}
+
+// newLink makes a socket pair that carries one frame in each message.
+func newLink() (ours link.Link, theirs *os.File, err error) {
+	fd, theirs, err := packetPair()
+	if err != nil {
+		return nil, nil, err
+	}
+	for _, end := range []int{fd, int(theirs.Fd())} {
+		_ = unix.SetsockoptInt(end, unix.SOL_SOCKET, unix.SO_SNDBUF, 4<<20) // The host gives what it allows.
+	}
+	if err := unix.SetNonblock(fd, true); err != nil {
+		return nil, nil, errors.Join(err, unix.Close(fd), theirs.Close())
+	}
+	return os.NewFile(uintptr(fd), "link"), theirs, nil
+}
