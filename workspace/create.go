@@ -27,7 +27,7 @@ const checkouts = "/workspace"
 
 // Create makes a running workspace.
 func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Workspace, error) {
-	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels)); err != nil {
+	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), drivers.CheckDemand(req.Isolation)); err != nil {
 		return api.Workspace{}, err
 	}
 	plan := m.planFromTemplate
@@ -83,7 +83,7 @@ func (m *Manager) planFromTemplate(ctx context.Context, req api.CreateRequest, _
 	if err != nil {
 		return nil, err
 	}
-	choice, err := m.drivers.Choose(ctx, req.Driver)
+	choice, err := m.drivers.ChooseWithin(ctx, req.Driver, req.Isolation)
 	if err != nil {
 		return nil, err
 	}
@@ -159,6 +159,9 @@ func (m *Manager) planFromSnapshot(_ context.Context, req api.CreateRequest, r *
 		if option.differs {
 			return nil, problem.New(problem.Invalid, "the snapshot %s settles --%s", req.From, option.flag).Next("leave out --%s or --from", option.flag)
 		}
+	}
+	if err := drivers.CheckIsolation(req.Isolation, contents.Isolation); err != nil {
+		return nil, err
 	}
 	r.Snapshot, r.Env = req.From, map[string]string{}
 	maps.Copy(r.Env, origin.Env)

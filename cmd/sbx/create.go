@@ -13,6 +13,7 @@ import (
 
 	"sbx/gitsync"
 	"sbx/internal/config"
+	"sbx/internal/drivers"
 	"sbx/internal/envvar"
 	"sbx/internal/problem"
 	"sbx/internal/units"
@@ -81,6 +82,7 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	flags.String("template", "", "start from this `template` (default base)")
 	flags.StringVar(&o.from, "from", "", "start from this `snapshot`, with its processes")
 	flags.String("driver", "", "run it on this `driver`; sbx doctor lists them (default auto)")
+	flags.String("isolation", "", "with `vm`, refuse any driver that is not a virtual machine (default any)")
 	flags.String("cpus", "", "the `number` of CPUs (default 2)")
 	flags.String("memory", "", "the `size` of its memory (default 2G)")
 	flags.String("disk", "", "the `size` of its disk, which takes space only as it fills (default 20G)")
@@ -103,7 +105,8 @@ func (o *createOptions) request() (api.CreateRequest, error) {
 		flag := o.flags.Lookup(key)
 		value, source := flag.Value.String(), "--"+key
 		// A snapshot settles these, so standing settings must not contradict it.
-		if !flag.Changed && o.from == "" {
+		// A demand for isolation is there to refuse things, snapshots too.
+		if !flag.Changed && (o.from == "" || key == "isolation") {
 			value, source = settings.Lookup(key)
 		}
 		if value == "" && !flag.Changed {
@@ -132,6 +135,8 @@ func applySetting(req *api.CreateRequest, key, value string) (err error) {
 	switch key {
 	case "driver":
 		req.Driver = value
+	case "isolation":
+		req.Isolation, err = value, drivers.CheckDemand(value)
 	case "template":
 		req.Template = value
 	case "cpus":

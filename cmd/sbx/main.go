@@ -1,5 +1,5 @@
 // Command sbx creates, forks, snapshots and resumes persistent sandboxes.
-// The same binary is also the daemon, each workspace's supervisor and each guest's agent.
+// The same binary is also the daemon, each workspace's supervisor, gVisor's kernel and each guest's agent.
 package main
 
 import (
@@ -7,10 +7,12 @@ import (
 
 	"sbx/internal/payload"
 	"sbx/internal/supervisor"
+	"sbx/pkg/driver/gvisor"
 	"sbx/pkg/guest"
 )
 
 func main() {
+	gvisor.Main()
 	if len(os.Args) > 1 {
 		switch os.Args[1] {
 		case payload.Role:

@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -67,7 +68,9 @@ func Examine(ctx context.Context, home layout.Home, cache layout.Cache) Report {
 		r.add(d.Name, runtime.Version+", isolation "+runtime.Isolation, err, Warn)
 	}
 	wanted, _ := settings.Lookup("driver")
-	choice, err := set.Choose(ctx, wanted)
+	demand, _ := settings.Lookup("isolation")
+	choice, err := set.ChooseWithin(ctx, wanted, demand)
+	err = cmp.Or(drivers.CheckDemand(demand), err)
 	if err == nil {
 		r.Driver, r.Isolation = choice.Name, choice.Runtime.Isolation
 	}

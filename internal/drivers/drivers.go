@@ -3,12 +3,15 @@ package drivers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
 	"sbx/internal/layout"
 	"sbx/internal/problem"
+	"sbx/internal/progress"
 	"sbx/pkg/driver"
+	"sbx/pkg/driver/gvisor"
 	"sbx/pkg/driver/qemu"
 )
 
@@ -21,13 +24,14 @@ type Named struct {
 	driver.Driver
 }
 
-// A Set is the drivers, the most preferred first.
+// A Set is the drivers, the most preferred first. Emulation comes after them all.
 type Set []Named
 
 // New lists the drivers of a state directory.
-func New(layout.Home, layout.Cache) Set {
+func New(home layout.Home, cache layout.Cache) Set {
 	return Set{
 		{"qemu", qemu.New()},
+		{"gvisor", gvisor.New(home, cache)},
 	}
 }
 
@@ -43,6 +47,16 @@ func (s Set) Get(name string) (Named, error) {
 	return Named{}, problem.New(problem.Invalid, "there is no driver named %q", name).Next("choose from: %s", strings.Join(names, ", "))
 }
 
+// Prune deletes what the drivers keep and can make again.
+func (s Set) Prune(ctx context.Context) (err error) {
+	for _, d := range s {
+		if p, ok := d.Driver.(driver.Pruner); ok {
+			err = errors.Join(err, p.Prune(ctx))
+		}
+	}
+	return err
+}
+
 // A Choice is a driver that works here.
 type Choice struct {
 	Named
@@ -52,21 +66,44 @@ type Choice struct {
 // Choose probes the named driver, or for [Auto] finds the best that works.
 // A driver asked for by name is used or refused, never swapped.
 func (s Set) Choose(ctx context.Context, name string) (Choice, error) {
+	return s.ChooseWithin(ctx, name, AnyIsolation)
+}
+
+// ChooseWithin is Choose among the drivers that meet a demand for isolation.
+func (s Set) ChooseWithin(ctx context.Context, name, demand string) (Choice, error) {
 	if name != Auto && name != "" {
 		d, err := s.Get(name)
 		if err != nil {
 			return Choice{}, err
 		}
 		runtime, err := d.Probe(ctx)
+		if err == nil {
+			err = CheckIsolation(demand, runtime.Isolation)
+		}
 		return Choice{d, runtime}, err
 	}
+	var slow *Choice
 	var last error
 	for _, d := range s {
 		runtime, err := d.Probe(ctx)
 		if err == nil {
-			return Choice{d, runtime}, nil
+			err = CheckIsolation(demand, runtime.Isolation)
 		}
-		last = err
+		switch {
+		case err == nil && runtime.Isolation != emulated:
+			return Choice{d, runtime}, nil
+		case err == nil:
+			slow = &Choice{d, runtime}
+		case last == nil || !problem.Is(err, problem.Conflict):
+			last = err
+		}
 	}
-	return Choice{}, fmt.Errorf("no driver works on this host: %w", last)
+	if slow == nil {
+		return Choice{}, fmt.Errorf("no driver works on this host: %w", last)
+	}
+	if demand != VMIsolation && last != nil {
+		p := problem.From(last)
+		progress.Notice(ctx, "using emulation, which is many times slower, because %s; to be faster, %s", p.Message, p.Hint)
+	}
+	return *slow, nil
 }

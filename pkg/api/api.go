@@ -51,8 +51,10 @@ type CreateRequest struct {
 	Ref      string `json:"ref,omitempty"`
 	Template string `json:"template,omitempty"`
 	// From names a snapshot to start from, which settles the template, the repository, the driver and the sizes.
-	From        string            `json:"from,omitempty"`
-	Driver      string            `json:"driver,omitempty"`
+	From   string `json:"from,omitempty"`
+	Driver string `json:"driver,omitempty"`
+	// Isolation is "any" or "vm", which refuses a driver that is not a virtual machine.
+	Isolation   string            `json:"isolation,omitempty"`
 	CPUs        int               `json:"cpus,omitempty"`
 	MemoryBytes int64             `json:"memory_bytes,omitempty"`
 	DiskBytes   int64             `json:"disk_bytes,omitempty"`

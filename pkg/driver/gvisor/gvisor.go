@@ -72,5 +72,5 @@ func moduleVersion() string {
 			}
 		}
 	}
-	return "of unknown date"
+	return "of this build"
 }

@@ -29,6 +29,7 @@ const (
 	kitProgram  = "sbx"
 	kitAgent    = "agent"
 	imagePrefix = "gvisor-image-"
+	unfinished  = "gvisor-unfinished"
 
 	// keptInCache kits and as many images stay in the cache, the newest ones.
 	keptInCache = 8
@@ -40,28 +41,22 @@ const (
 type shelf struct{ local, cache string }
 
 // use runs take on the named directory, which it first builds if need be.
+// Taking is a matter of a few links.
 func (s shelf) use(ctx context.Context, name string, build, take func(dir string) error) error {
-	dir := filepath.Join(s.local, name)
-	if err := os.MkdirAll(s.local, 0o700); err != nil {
-		return err
-	}
-	// The lock keeps Prune away. Taking is a matter of a few links.
-	held, err := lock.Wait(ctx, s.local+".lock")
+	held, err := lockDir(ctx, s.local)
 	if err != nil {
 		return err
 	}
 	defer held.Close()
+	dir := filepath.Join(s.local, name)
 	if err := publishOnce(dir, func(next string) error { return s.fromCache(ctx, name, next, build) }); err != nil {
 		return err
 	}
-	return take(dir)
+	return errors.Join(take(dir), markUsed(dir), keepNewest(s.local, kitPrefix, 1))
 }
 
 func (s shelf) fromCache(ctx context.Context, name, to string, build func(dir string) error) error {
-	if err := os.MkdirAll(s.cache, 0o700); err != nil {
-		return err
-	}
-	held, err := lock.Wait(ctx, filepath.Join(s.cache, "gvisor.lock"))
+	held, err := lockDir(ctx, s.cache)
 	if err != nil {
 		return err
 	}
@@ -70,22 +65,26 @@ func (s shelf) fromCache(ctx context.Context, name, to string, build func(dir st
 	if err := publishOnce(dir, build); err != nil {
 		return err
 	}
-	now := time.Now()
-	if err := os.Chtimes(dir, now, now); err != nil {
-		return err
-	}
-	s.dropOldest(kitPrefix)
-	s.dropOldest(imagePrefix)
-	return durable.ShareDir(dir, to)
+	return errors.Join(durable.ShareDir(dir, to), markUsed(dir),
+		keepNewest(s.cache, kitPrefix, keptInCache), keepNewest(s.cache, imagePrefix, keptInCache))
 }
+
+func lockDir(ctx context.Context, dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, err
+	}
+	return lock.Wait(ctx, filepath.Join(dir, "gvisor.lock"))
+}
+
+func markUsed(dir string) error { return os.Chtimes(dir, time.Time{}, time.Now()) }
 
 // publishOnce needs the lock of the directory above dir.
 func publishOnce(dir string, build func(dir string) error) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
+	if whole(dir) {
+		return nil
 	}
-	next := unfinished(dir)
-	if err := os.RemoveAll(next); err != nil {
+	next := filepath.Join(filepath.Dir(dir), unfinished)
+	if err := errors.Join(os.RemoveAll(next), os.RemoveAll(dir)); err != nil {
 		return err
 	}
 	defer os.RemoveAll(next)
@@ -95,46 +94,44 @@ func publishOnce(dir string, build func(dir string) error) error {
 	return durable.Rename(next, dir)
 }
 
-func unfinished(dir string) string { return filepath.Join(filepath.Dir(dir), "gvisor-unfinished") }
-
-// discard makes sure that a kill leaves no half of dir under its name.
-func discard(dir string) error {
-	doomed := unfinished(dir)
-	return errors.Join(os.RemoveAll(doomed), os.Rename(dir, doomed), os.RemoveAll(doomed))
+// whole notices a removal that was cut short, and cleaners that eat single files of a cache.
+func whole(dir string) bool {
+	if !strings.HasPrefix(filepath.Base(dir), kitPrefix) {
+		return store.Built(dir)
+	}
+	_, err := os.Stat(filepath.Join(dir, kitProgram))
+	return err == nil && store.Built(filepath.Join(dir, kitAgent))
 }
 
-func (s shelf) dropOldest(prefix string) {
-	entries, _ := os.ReadDir(s.cache) // What stays only takes room.
-	var dirs []fs.FileInfo
+func keepNewest(dir, prefix string, keep int) error {
+	entries, err := os.ReadDir(dir)
+	var found []fs.FileInfo
 	for _, e := range entries {
 		if info, err := e.Info(); err == nil && strings.HasPrefix(e.Name(), prefix) {
-			dirs = append(dirs, info)
+			found = append(found, info)
 		}
 	}
-	slices.SortFunc(dirs, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
-	for _, info := range dirs[min(len(dirs), keptInCache):] {
-		_ = discard(filepath.Join(s.cache, info.Name()))
+	slices.SortFunc(found, func(a, b fs.FileInfo) int { return b.ModTime().Compare(a.ModTime()) })
+	for _, info := range found[min(len(found), keep):] {
+		err = errors.Join(err, os.RemoveAll(filepath.Join(dir, info.Name())))
 	}
+	return err
 }
 
-// Prune empties the state directory's shelf.
 func (g *gvisor) Prune(ctx context.Context) error {
-	if _, err := os.Stat(g.shelf.local); errors.Is(err, fs.ErrNotExist) {
+	return errors.Join(empty(ctx, g.shelf.local), empty(ctx, g.shelf.cache))
+}
+
+func empty(ctx context.Context, dir string) error {
+	if _, err := os.Stat(dir); errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
-	held, err := lock.Wait(ctx, g.shelf.local+".lock")
+	held, err := lockDir(ctx, dir)
 	if err != nil {
 		return err
 	}
 	defer held.Close()
-	entries, err := os.ReadDir(g.shelf.local)
-	err = errors.Join(err, os.RemoveAll(unfinished(filepath.Join(g.shelf.local, "any"))))
-	for _, e := range entries {
-		if strings.HasPrefix(e.Name(), kitPrefix) || strings.HasPrefix(e.Name(), imagePrefix) {
-			err = errors.Join(err, discard(filepath.Join(g.shelf.local, e.Name())))
-		}
-	}
-	return err
+	return errors.Join(keepNewest(dir, kitPrefix, 0), keepNewest(dir, imagePrefix, 0), os.RemoveAll(filepath.Join(dir, unfinished)))
 }
 
 func (g *gvisor) NewDisk(ctx context.Context, dir string, img *image.Image, _ driver.Shape) error {

@@ -56,6 +56,17 @@ func Build(ctx context.Context, dir string, archive io.Reader) error {
 	return createLayer(dir, 2)
 }
 
+// Built reports whether dir has all the files that [Build] left in it.
+func Built(dir string) bool {
+	files, err := OpenFilesReadOnly(dir)
+	if err != nil {
+		return false
+	}
+	defer files.Close()
+	_, err = Open(files, Options{})
+	return err == nil
+}
+
 type builder struct {
 	s      *Store
 	buffer []byte
