@@ -144,7 +144,7 @@ type description struct {
 }
 
 func (f *description) init(impl vfs.FileDescriptionImpl, rp *vfs.ResolvingPath, d *dentry, flags uint32) error {
-	f.LockFD.Init(&d.inode.locks)
+	f.Init(&d.inode.locks)
 	return f.vfsfd.Init(impl, flags, rp.Credentials(), rp.Mount(), &d.vfsd,
 		&vfs.FileDescriptionOptions{AllowDirectIO: true, UseDentryMetadata: true})
 }

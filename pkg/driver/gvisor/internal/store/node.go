@@ -102,8 +102,9 @@ func decodeNode(b []byte) (*node, bool) {
 		return nil, false
 	}
 	n := &node{level: int(le.Uint16(b[8:])), items: make([]item, le.Uint16(b[10:])), size: int(length) - nodeHeader}
-	rest, ok := string(b[nodeHeader:length]), true
+	rest := string(b[nodeHeader:length])
 	for i := range n.items {
+		var ok bool
 		it := &n.items[i]
 		if it.key, it.value, rest, ok = cutPair(rest); !ok {
 			return nil, false
