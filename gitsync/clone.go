@@ -36,6 +36,7 @@ type Checkout struct {
 	refs    refs
 	shallow []plumbing.Hash
 	files   []file
+	tree    plumbing.Hash
 }
 
 // IsLocal reports whether source is a path rather than a URL or an scp-style
@@ -145,7 +146,7 @@ func (c *Checkout) fill(ctx context.Context, r *remote.Remote, o offer, ref stri
 			return damaged(o.where, fmt.Errorf("%s is missing", hash))
 		}
 	}
-	c.Commit = commit.Hash.String()
+	c.Commit, c.tree = commit.Hash.String(), commit.TreeHash
 	if c.Ref == "" {
 		c.Ref = c.Commit
 	}
