@@ -93,48 +93,99 @@ func (m *Manager) planFromTemplate(ctx context.Context, req api.CreateRequest, _
 			return err
 		}
 		defer release()
-		// The repository comes first: a mistyped address should not cost a template build.
-		var checkout *gitsync.Checkout
-		if req.Repo != "" {
-			if checkout, err = gitsync.Clone(b.ctx, req.Repo, req.Ref, scratch); err != nil {
-				return err
-			}
-		}
-		template := cmp.Or(req.Template, templates.Default)
-		img, err := templates.Get(b.ctx, m.cache, template)
-		if err != nil {
-			return err
-		}
-		base := bases.Base{Driver: choice, Template: template, Image: img, Shape: shape}
-		if err := m.bases.Clone(b.ctx, base, w.dir.Machine()); err != nil {
-			return err
-		}
-		if checkout == nil {
-			return b.launch(b.ctx, w)
-		}
-		return b.launchWith(w, checkout)
+		c := &creation{batch: b, w: w, req: req, scratch: scratch, base: bases.Base{Driver: choice, Shape: shape}}
+		return c.run()
 	}, nil
 }
 
-func (b *batch) launchWith(w *observed, checkout *gitsync.Checkout) error {
-	contents, err := machine.Read(w.dir.Machine())
+// A creation is one workspace on its way from an image to being ready.
+type creation struct {
+	*batch
+	w       *observed
+	req     api.CreateRequest
+	scratch string
+
+	repos []repository
+	base  bases.Base
+}
+
+// A repository is a checkout and its directory in the guest.
+type repository struct {
+	*gitsync.Checkout
+	dir string
+}
+
+func (c *creation) run() error {
+	// The repositories come first: a mistyped address should not cost a template build.
+	return inOrder(c.clone, c.chooseImage, c.setUp)
+}
+
+func inOrder(steps ...func() error) error {
+	for _, step := range steps {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (c *creation) clone() error {
+	if c.req.Repo == "" {
+		return nil
+	}
+	checkout, err := gitsync.Clone(c.ctx, c.req.Repo, c.req.Ref, c.scratch)
 	if err != nil {
 		return err
 	}
-	contents.Repo, contents.Ref = checkout.Origin, checkout.Ref
-	contents.Config.Workdir = path.Join(checkouts, checkout.Name)
-	if err := contents.Write(w.dir.Machine()); err != nil {
+	c.repos = []repository{{checkout, path.Join(checkouts, checkout.Name)}}
+	return nil
+}
+
+// chooseImage gets the image that the request names.
+func (c *creation) chooseImage() (err error) {
+	c.base.Template = cmp.Or(c.req.Template, templates.Default)
+	c.base.Image, err = templates.Get(c.ctx, c.m.cache, c.base.Template)
+	return err
+}
+
+// setUp starts the workspace from its base, and fills it.
+func (c *creation) setUp() error {
+	if err := c.m.bases.Clone(c.ctx, c.base, c.w.dir.Machine()); err != nil {
 		return err
 	}
-	if err := b.launch(b.ctx, w); err != nil {
-		return err
+	return inOrder(c.start, c.copyRepositories)
+}
+
+// start launches the machine that is in place, with what the request says of it.
+func (c *creation) start() error {
+	if len(c.repos) > 0 {
+		contents, err := machine.Read(c.w.dir.Machine())
+		if err != nil {
+			return err
+		}
+		c.describe(&contents)
+		if err := contents.Write(c.w.dir.Machine()); err != nil {
+			return err
+		}
 	}
-	if err := fault.At("checkout"); err != nil {
-		return err
-	}
-	progress.Step(b.ctx, "Copying %s into %s", checkout.Name, w.name)
-	if err := supervisor.Unpack(b.ctx, w.dir, contents.Config.Workdir, checkout.WriteTar); err != nil {
-		return fmt.Errorf("copy the repository into %s: %w", w.name, err)
+	return c.launch(c.ctx, c.w)
+}
+
+// describe notes in a machine's record what its repositories make of it.
+func (c *creation) describe(contents *machine.Record) {
+	first := c.repos[0]
+	contents.Repo, contents.Ref, contents.Config.Workdir = first.Origin, first.Ref, first.dir
+}
+
+func (c *creation) copyRepositories() error {
+	for _, repo := range c.repos {
+		if err := fault.At("checkout"); err != nil {
+			return err
+		}
+		progress.Step(c.ctx, "Copying %s into %s", repo.Name, c.w.name)
+		if err := supervisor.Unpack(c.ctx, c.w.dir, repo.dir, repo.WriteTar); err != nil {
+			return fmt.Errorf("copy the repository into %s: %w", c.w.name, err)
+		}
 	}
 	return nil
 }
