@@ -163,7 +163,12 @@ func tail(text string) string { return text[max(len(text)-6000, 0):] }
 // Eventually waits for something that needs no particular speed.
 func (h *Host) Eventually(what string, happened func() bool) {
 	h.T.Helper()
-	for deadline := time.Now().Add(patience.Scale(time.Minute)); !happened(); time.Sleep(20 * time.Millisecond) {
+	h.within(time.Minute, what, happened)
+}
+
+func (h *Host) within(limit time.Duration, what string, happened func() bool) {
+	h.T.Helper()
+	for deadline := time.Now().Add(patience.Scale(limit)); !happened(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			h.T.Fatalf("timed out waiting until %s", what)
 		}

@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/creack/pty"
 )
@@ -55,7 +56,18 @@ func (t *Terminal) Type(keys string) {
 // Await reads up to and including text. Typed keys are echoed, so text should not be among them.
 func (t *Terminal) Await(text string) {
 	t.h.T.Helper()
-	t.h.Eventually("the terminal shows "+text, func() bool {
+	t.await(text, time.Minute)
+}
+
+// AwaitSlow is Await for real work in a guest that may be emulated.
+func (t *Terminal) AwaitSlow(text string) {
+	t.h.T.Helper()
+	t.await(text, commandLimit)
+}
+
+func (t *Terminal) await(text string, limit time.Duration) {
+	t.h.T.Helper()
+	t.h.within(limit, "the terminal shows "+text, func() bool {
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		_, after, found := strings.Cut(t.unread, text)

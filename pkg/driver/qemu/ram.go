@@ -2,6 +2,7 @@ package qemu
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -142,7 +143,7 @@ func (r *ram) saveChanges(ctx context.Context, memory string) error {
 			return out.add(offset+int64(first)*page, now[first*page:][:count*page])
 		})
 	})
-	return errors.Join(err, out.close())
+	return cmp.Or(err, out.close())
 }
 
 // eachWritten visits the pages that the mapping has its own copy of, in runs of at most maxRun bytes.
