@@ -20,6 +20,12 @@ func FreeDisk(dir string) (int64, error) {
 	return int64(st.Bavail) * st.Bsize, nil
 }
 
+// InMemory reports whether dir is on a file system that a reboot empties.
+func InMemory(dir string) bool {
+	var st unix.Statfs_t
+	return unix.Statfs(dir, &st) == nil && (st.Type == unix.TMPFS_MAGIC || st.Type == unix.RAMFS_MAGIC)
+}
+
 // Memory gives the host's RAM, and how much of it can be had without swapping.
 func Memory() (total, available int64, err error) {
 	fields, err := procFields("/proc/meminfo")
