@@ -1,0 +1,34 @@
+# scripts/test installs what these targets need.
+
+# Property tests draw the same cases on every run. Set another seed to explore.
+export RAPID_SEED ?= 1
+
+# Compiling gVisor's kernel with the race detector takes minutes, so packages
+# that link it get the detector in test-long alone.
+LINKS_GVISOR = {{range .Deps}}{{if eq . "gvisor.dev/gvisor/pkg/sentry/kernel"}}{{$$.ImportPath}}{{end}}{{end}}
+PLAIN = $(shell go list -f '$(LINKS_GVISOR)' ./...) sbx/pkg/driver/qemu sbx/e2e
+RACED = $(filter-out $(PLAIN),$(shell go list ./...))
+
+.PHONY: build lint test test-long bench
+
+build:
+	go build -o bin/sbx ./cmd/sbx
+
+lint:
+	go vet ./...
+	golangci-lint run --timeout 15m
+	shellcheck -x scripts/* .ci/run
+
+test:
+	go test -vet=off -race $(RACED)
+	go test -vet=off -timeout 30m $(PLAIN)
+
+# Everything, with the slow cases, and with the race detector in sbx itself.
+test-long:
+	go build -race -o bin/sbx-race ./cmd/sbx
+	SBX_TEST_LONG=1 SBX_TEST_BINARY=$(CURDIR)/bin/sbx-race go test -race -timeout 3h ./...
+
+# BENCH picks benchmarks by name, as in: make bench BENCH=Lifecycle/qemu
+BENCH ?= .
+bench:
+	go test ./e2e -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h
