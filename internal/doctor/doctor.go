@@ -80,7 +80,11 @@ func Examine(ctx context.Context, home layout.Home, cache layout.Cache) Report {
 	r.add("template", map[bool]string{true: "built", false: "the first create will build it"}[built], err, Fail)
 
 	detail, err := examineDir(string(home), home.Prepare())
-	r.add("state", detail, err, Fail)
+	if err == nil && host.InMemory(string(home)) {
+		r.add("state", "", problem.New(problem.Unavailable, "%s is in memory: a reboot empties it, and a guest crashes if it fills", home).Next("set SBX_HOME to a directory on a disk"), Warn)
+	} else {
+		r.add("state", detail, err, Fail)
+	}
 	detail, err = examineDir(string(cache), os.MkdirAll(string(cache), 0o700))
 	r.add("cache", detail, err, Fail)
 
