@@ -15,10 +15,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"sbx/internal/image"
 	"sbx/internal/layout"
 	"sbx/internal/problem"
 	"sbx/templates/internal/store"
+	"sbx/templates/internal/stored"
 )
 
 // These tests run the real mmdebstrap and apt against a mirror on loopback that
@@ -76,7 +76,7 @@ func expectFailure(t *testing.T, hint string) {
 	for name, build := range map[string]func(context.Context) error{
 		"base": func(ctx context.Context) error { _, err := Get(ctx, cache, Default); return err },
 		"kernel": func(ctx context.Context) error {
-			_, err := newImage(store.Store(cache.Templates()), "", "", image.Config{}).Kernel(ctx)
+			_, err := newImage(store.Store(cache.Templates()), stored.Image{}).Kernel(ctx)
 			return err
 		},
 	} {

@@ -13,6 +13,7 @@ import (
 	"sbx/templates/internal/ext4"
 	"sbx/templates/internal/kernel"
 	"sbx/templates/internal/store"
+	"sbx/templates/internal/stored"
 )
 
 // Default is the template of a workspace that names none.
@@ -31,18 +32,19 @@ func Get(ctx context.Context, cache layout.Cache, name string) (*image.Image, er
 	if err != nil {
 		return nil, err
 	}
-	return newImage(s, root.ID, root.Path(debian.TarFile), debian.Config()), nil
+	return newImage(s, stored.Image{ID: root.ID, Tar: root.Path(debian.TarFile), Meta: stored.Meta{Config: debian.Config()}}), nil
 }
 
 // newImage adds the forms that only microVMs need to a root archive, wherever
 // that came from. Neither is made until a driver asks for it.
-func newImage(s store.Store, id, tar string, config image.Config) *image.Image {
+func newImage(s store.Store, img stored.Image) *image.Image {
 	return &image.Image{
-		ID:     id,
-		Tar:    tar,
-		Config: config,
+		ID:     img.ID,
+		Tar:    img.Tar,
+		Config: img.Config,
+		Labels: img.Labels,
 		RootDisk: func(ctx context.Context) (string, error) {
-			disk, err := s.Ensure(ctx, diskRecipe(id, tar))
+			disk, err := s.Ensure(ctx, diskRecipe(img.ID, img.Tar))
 			if err != nil {
 				return "", err
 			}

@@ -18,7 +18,6 @@ import (
 	"sbx/internal/progress"
 	"sbx/internal/supervisor"
 	"sbx/pkg/api"
-	"sbx/templates"
 	"sbx/workspace/internal/bases"
 )
 
@@ -143,8 +142,7 @@ func (c *creation) clone() error {
 
 // chooseImage gets the image that the request names.
 func (c *creation) chooseImage() (err error) {
-	c.base.Template = cmp.Or(c.req.Template, templates.Default)
-	c.base.Image, err = templates.Get(c.ctx, c.m.cache, c.base.Template)
+	c.base.Template, c.base.Image, err = c.m.requestedImage(c.ctx, c.req)
 	return err
 }
 
@@ -202,6 +200,7 @@ func (m *Manager) planFromSnapshot(_ context.Context, req api.CreateRequest, r *
 		{"repo", req.Repo != ""},
 		{"ref", req.Ref != ""},
 		{"template", req.Template != ""},
+		{"image", req.Image != ""},
 		{"driver", req.Driver != "" && req.Driver != drivers.Auto && req.Driver != contents.Driver},
 		{"cpus", req.CPUs != 0 && req.CPUs != contents.Shape.CPUs},
 		{"memory", req.MemoryBytes != 0 && req.MemoryBytes != contents.Shape.MemoryBytes},

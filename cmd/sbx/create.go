@@ -80,6 +80,7 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.repo, "repo", "", "clone this Git `URL` or local path into the workspace")
 	flags.StringVar(&o.ref, "ref", "", "check out this branch, tag or `commit`")
 	flags.String("template", "", "start from this `template` (default base)")
+	flags.String("image", "", "start from this OCI `image`: a registry's, a layout, or an archive from docker save")
 	flags.StringVar(&o.from, "from", "", "start from this `snapshot`, with its processes")
 	flags.String("driver", "", "run it on this `driver`; sbx doctor lists them (default auto)")
 	flags.String("isolation", "", "with `vm`, refuse any driver that is not a virtual machine (default any)")
@@ -115,6 +116,9 @@ func (o *createOptions) request() (api.CreateRequest, error) {
 		if err := applySetting(&req, key, value); err != nil {
 			return req, fmt.Errorf("%s: %w", source, err)
 		}
+	}
+	if err := applyImage(&req, o.flags); err != nil {
+		return req, err
 	}
 	for _, path := range o.envFiles {
 		if err := envvar.ReadFile(req.Env, path); err != nil {

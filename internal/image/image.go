@@ -12,6 +12,8 @@ type Image struct {
 	// Tar is the whole root file system as one uncompressed archive.
 	Tar    string
 	Config Config
+	// Labels are those of the OCI image or the Dockerfile.
+	Labels map[string]string
 
 	// RootDisk gives the path of the same tree as a read-only ext4 image.
 	RootDisk func(context.Context) (string, error)

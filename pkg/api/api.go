@@ -50,6 +50,8 @@ type CreateRequest struct {
 	Repo     string `json:"repo,omitempty"`
 	Ref      string `json:"ref,omitempty"`
 	Template string `json:"template,omitempty"`
+	// Image is a reference to a registry, or the absolute path of an OCI layout or archive on the daemon's host.
+	Image string `json:"image,omitempty"`
 	// From names a snapshot to start from, which settles the template, the repository, the driver and the sizes.
 	From   string `json:"from,omitempty"`
 	Driver string `json:"driver,omitempty"`

@@ -22,6 +22,9 @@ type Job struct {
 // Path says where to write one of the build's files.
 func (j *Job) Path(name string) string { return filepath.Join(j.work, "out", name) }
 
+// Temp says where to write a file that only the build itself needs.
+func (j *Job) Temp(name string) string { return filepath.Join(j.work, "temp-"+name) }
+
 // LogPath locates the output of the job's programs. It outlives a failure.
 func (j *Job) LogPath() string { return j.logPath }
 

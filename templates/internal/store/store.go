@@ -44,12 +44,15 @@ type Recipe struct {
 	Inputs []string
 	// Title names the result in messages.
 	Title string
+	// OwnErrors says that the errors of Build need no introduction.
+	OwnErrors bool
 	// Build writes the files, each to a [Job.Path].
 	Build func(context.Context, *Job) error
 }
 
+// slot is too long for an untrusted Dockerfile to find inputs that share another's.
 func (r Recipe) slot() string {
-	return fmt.Sprintf("%s-%.6x", r.Kind, sha256.Sum256(fmt.Appendf(nil, "%q", r.Inputs)))
+	return fmt.Sprintf("%s-%.16x", r.Kind, sha256.Sum256(fmt.Appendf(nil, "%q", r.Inputs)))
 }
 
 // A Build is the finished result of a recipe.
@@ -96,6 +99,9 @@ func (s Store) Ensure(ctx context.Context, r Recipe) (Build, error) {
 	if err != nil {
 		if ctx.Err() != nil {
 			err = context.Cause(ctx)
+		}
+		if r.OwnErrors {
+			return Build{}, err
 		}
 		return Build{}, fmt.Errorf("build %s: %w", r.Title, err)
 	}
