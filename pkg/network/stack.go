@@ -58,7 +58,7 @@ type Stack struct {
 
 	ctx    context.Context // ends when Close starts
 	cancel context.CancelFunc
-	mu     sync.Mutex // orders the start of a task against Close
+	mu     sync.Mutex // guards services, and orders the start of a task against Close
 	tasks  sync.WaitGroup
 	close  func() error
 }

@@ -45,7 +45,7 @@ func (s *Stack) handleTCP(request *tcp.ForwarderRequest) {
 	}
 
 	id := request.ID()
-	serve := s.services[id.LocalPort]
+	serve := s.service(id.LocalPort)
 	if serve == nil || id.LocalAddress != wire.Address(link.GatewayIP) {
 		// Dialling first lets the guest's connect fail as it would on the host.
 		upstream, err := s.gate.Dial(s.ctx, target("tcp", id))
