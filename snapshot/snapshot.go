@@ -31,6 +31,8 @@ const format = 1
 type Origin struct {
 	Workspace string            `json:"workspace"`
 	Env       map[string]string `json:"env,omitempty"`
+
+	Containment api.Containment `json:"containment,omitzero"`
 }
 
 type record struct {

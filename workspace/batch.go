@@ -93,6 +93,7 @@ func (b *batch) add(name string, r record) error {
 		return err
 	}
 	b.ctx, b.members, b.releases = ctx, append(b.members, w), append(b.releases, release)
+	b.m.auditCreation(w)
 	return fault.At("reserved")
 }
 
@@ -169,6 +170,7 @@ func (b *batch) end() {
 		var err error
 		for _, w := range b.members {
 			err = errors.Join(err, b.m.machines.Delete(string(w.dir)))
+			b.m.auditRemoval(w, "its creation failed")
 		}
 		// While the file stays, so does recovery's duty to finish this.
 		if err == nil {

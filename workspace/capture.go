@@ -46,9 +46,14 @@ func (m *Manager) Snapshot(ctx context.Context, name string, req api.SnapshotReq
 }
 
 func (m *Manager) snapshot(ctx context.Context, w *observed, name string) (api.Snapshot, error) {
-	return m.snapshots.Take(ctx, name, snapshot.Origin{Workspace: w.name, Env: w.record.Env}, func(dst layout.Machine) error {
+	origin := snapshot.Origin{Workspace: w.name, Env: w.record.Env, Containment: w.record.lastingContainment()}
+	info, err := m.snapshots.Take(ctx, name, origin, func(dst layout.Machine) error {
 		return m.capture(ctx, w, dst)
 	})
+	if err == nil {
+		m.audit(w.name).Record(api.AuditEvent{Kind: api.AuditSnapshot, Target: name})
+	}
+	return info, err
 }
 
 func (m *Manager) snapshotName(stem string) string {
@@ -74,6 +79,7 @@ func (m *Manager) Restore(ctx context.Context, name string, req api.RestoreReque
 		if result.Kept, err = m.replaceMachine(ctx, w, req.Snapshot); err != nil {
 			return err
 		}
+		m.audit(name).Record(api.AuditEvent{Kind: api.AuditRestored, Target: req.Snapshot})
 		if w.machine, err = machine.Read(w.dir.Machine()); err == nil {
 			err = m.wake(ctx, w)
 		}

@@ -34,6 +34,9 @@ func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Worksp
 		plan = m.planFromSnapshot
 	}
 	r := record{Env: req.Env, Labels: req.Labels}
+	if err := m.planContainment(ctx, req, &r); err != nil {
+		return api.Workspace{}, err
+	}
 	build, err := plan(ctx, req, &r)
 	if err != nil {
 		return api.Workspace{}, err

@@ -31,6 +31,7 @@ func (m *Manager) Fork(ctx context.Context, name string, req api.ForkRequest) ([
 	defer b.end()
 	err = m.with(ctx, name, func(ctx context.Context, parent *observed) error {
 		child := record{Parent: name, Env: parent.record.Env, Labels: parent.record.Labels}
+		child.Containment = parent.record.Containment
 		if err := b.addChildren(name, req, child); err != nil {
 			return err
 		}

@@ -79,6 +79,7 @@ func (m *Manager) launch(ctx context.Context, w *observed, fresh bool) error {
 	return supervisor.Launch(ctx, supervisor.Config{
 		Home: m.home, Cache: m.cache, Dir: w.dir, Runtime: choice.Runtime,
 		Name: w.name, MachineID: w.record.ID, Env: envvar.List(w.record.Env), Fresh: fresh,
+		Containment: m.containment(w),
 	})
 }
 

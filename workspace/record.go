@@ -5,6 +5,7 @@ import (
 
 	"sbx/internal/durable"
 	"sbx/internal/layout"
+	"sbx/pkg/api"
 )
 
 const format = 1
@@ -12,6 +13,8 @@ const format = 1
 // record is a workspace's identity and settings. What is in the guest is
 // described by the machine's own record, which a restore replaces with it.
 type record struct {
+	Containment api.Containment `json:"containment,omitzero"`
+
 	// ID is also the guest's machine-id.
 	ID string `json:"id"`
 	// Batch names the create or fork that made it. See [layout.Home.Pending].

@@ -90,6 +90,7 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set `NAME=VALUE` for every command; a bare NAME takes the value here")
 	flags.StringArrayVar(&o.envFiles, "env-file", nil, "read such variables from a `file`")
 	flags.StringArrayVarP(&o.labels, "label", "l", nil, "attach `KEY=VALUE` to the workspace")
+	registerContainment(flags)
 }
 
 func (o *createOptions) request() (api.CreateRequest, error) {
@@ -118,6 +119,9 @@ func (o *createOptions) request() (api.CreateRequest, error) {
 		}
 	}
 	if err := applyImage(&req, o.flags); err != nil {
+		return req, err
+	}
+	if req.Containment, err = containmentFrom(o.flags, settings, o.from != ""); err != nil {
 		return req, err
 	}
 	for _, path := range o.envFiles {

@@ -70,6 +70,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	}
 	d.log.Info("serving", "version", d.info.Version, "pid", d.info.PID)
 	go d.quitWhenDeleted(held)
+	go d.workspaces.ExpireAudits(d.quitting)
 	return d.serve(ownerOnly{listener})
 }
 

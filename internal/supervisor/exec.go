@@ -30,10 +30,12 @@ const (
 // exec runs one command for a client that speaks [wire.Frames].
 func (s *supervisor) exec(client io.ReadWriter, req api.ExecRequest) {
 	frames := wire.NewFrames(client)
+	ended := s.Audit.Command(req.User, req.Argv)
 	exit, err := s.run(frames, req)
 	if err != nil && s.ending.Err() != nil {
 		err = context.Cause(s.ending)
 	}
+	ended(exit.Code, err)
 	// Nothing is left to do for a client that has gone.
 	if err != nil {
 		_ = frames.WriteJSON(wire.Failed, wire.Error(err))

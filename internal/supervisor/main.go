@@ -103,6 +103,7 @@ func (s *supervisor) watch(terminated <-chan os.Signal) {
 			case <-s.ended:
 			case s.turn <- struct{}{}:
 				s.log.Warn("the guest has powered off or crashed")
+				s.auditEnd("crashed")
 			}
 			return
 		case <-terminated:

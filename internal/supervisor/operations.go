@@ -155,4 +155,5 @@ func (s *supervisor) finish(how string) {
 	s.machine.Kill()
 	_ = os.Remove(s.Dir.Unclean()) // at worst, a needless notice at the next boot
 	s.log.Info(how)
+	s.auditEnd(how)
 }

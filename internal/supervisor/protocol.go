@@ -29,6 +29,7 @@ const (
 
 // Config is what a supervisor is launched with.
 type Config struct {
+	Containment
 	Home  layout.Home
 	Cache layout.Cache
 	Dir   layout.Workspace

@@ -74,6 +74,7 @@ func (s *supervisor) start(ctx context.Context) error {
 	if err := fault.At("start-loaded"); err != nil {
 		return err
 	}
+	s.auditStart(restored)
 	if err := os.WriteFile(s.Dir.Unclean(), nil, 0o600); err != nil {
 		return err
 	}

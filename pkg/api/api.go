@@ -45,6 +45,7 @@ type Workspace struct {
 
 // CreateRequest describes a new workspace. Every field may be left out.
 type CreateRequest struct {
+	Containment
 	Name string `json:"name,omitempty"`
 	// Repo is a URL, or an absolute path on the daemon's host.
 	Repo     string `json:"repo,omitempty"`

@@ -1,0 +1,45 @@
+package daemon
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+	"time"
+
+	"sbx/internal/problem"
+	"sbx/pkg/api"
+)
+
+func (d *daemon) containmentRoutes(mux *http.ServeMux) {
+	// Like the console's log, it does not hold an upgrade back.
+	mux.HandleFunc("GET /v1/workspaces/{name}/audit", d.audit)
+}
+
+// audit answers in JSON Lines.
+func (d *daemon) audit(w http.ResponseWriter, r *http.Request) {
+	var since time.Time
+	if text := r.URL.Query().Get("since"); text != "" && since.UnmarshalText([]byte(text)) != nil {
+		fail(w, problem.New(problem.Invalid, "since=%q is not a time", text).Next("write it as RFC 3339 does"))
+		return
+	}
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	defer context.AfterFunc(d.quitting, cancel)()
+	began := false
+	err := d.workspaces.Audit(ctx, r.PathValue("name"), since, r.URL.Query().Get("follow") == "true", func(events []api.AuditEvent) error {
+		began = true
+		w.Header().Set("Content-Type", "application/jsonl")
+		for _, e := range events {
+			if err := json.NewEncoder(w).Encode(e); err != nil {
+				return err
+			}
+		}
+		return http.NewResponseController(w).Flush()
+	})
+	switch {
+	case err != nil && !began:
+		fail(w, err)
+	case err != nil, ctx.Err() != nil:
+		panic(http.ErrAbortHandler) // so that the client does not take the log for whole
+	}
+}

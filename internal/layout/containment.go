@@ -1,0 +1,17 @@
+package layout
+
+// Audits holds the audit logs. They are apart from the workspaces, which they outlive.
+func (h Home) Audits() string { return in(h, "audit") }
+
+func (h Home) Audit(workspace string) Audit { return Audit(in(h.Audits(), workspace)) }
+
+// Audit is the directory of one workspace's audit log.
+type Audit string
+
+// HostEvents is what was done to the workspace, and GuestEvents what it did.
+// They are rotated apart, so a guest cannot push its commands out of the log.
+func (a Audit) HostEvents() string  { return in(a, "host.jsonl") }
+func (a Audit) GuestEvents() string { return in(a, "guest.jsonl") }
+
+// Keep says how long the log of a removed workspace stays, if not as long as usual.
+func (a Audit) Keep() string { return in(a, "keep.json") }
