@@ -45,6 +45,7 @@ func (a *app) root() *cobra.Command {
 		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.logs(), a.exec(), a.ssh()}},
 		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.rm(), a.fork(), a.snapshot()}},
 		{"Containment:", a.containmentCommands()},
+		{"Access:", a.access()},
 		{"This host:", []*cobra.Command{a.doctor(), a.df(), a.prune(), a.daemon(), a.version()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

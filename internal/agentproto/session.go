@@ -13,6 +13,13 @@ type (
 	}
 )
 
+// RequestUser, sent with a user's name ahead of any channel, has a connection's
+// sessions and sockets belong to that user. It is refused if there is none.
+const RequestUser = "user@sbx"
+
+// DefaultLogin is the login name that stands for the user of the Hello.
+const DefaultLogin = "sbx"
+
 // The ciphers that the agent may offer, of which the supervisor takes any.
 const (
 	CipherAES    = "aes128-gcm@openssh.com"

@@ -43,10 +43,9 @@ func Load() (Config, error) {
 	if _, err := toml.Decode(text, &values); err != nil {
 		return c, problem.New(problem.Invalid, "%s: %s", path, strings.TrimPrefix(err.Error(), "toml: ")).Next(`write each setting like memory = "4G"`)
 	}
-	keys := append(Keys(), containmentKeys()...)
 	for key, value := range values {
-		if !slices.Contains(keys, key) {
-			return c, problem.New(problem.Invalid, "%s: there is no setting named %q", path, key).Next("the settings are: %s", strings.Join(keys, ", "))
+		if !slices.Contains(allKeys(), key) {
+			return c, problem.New(problem.Invalid, "%s: there is no setting named %q", path, key).Next("the settings are: %s", strings.Join(allKeys(), ", "))
 		}
 		switch value.(type) {
 		case string, int64, bool:

@@ -35,6 +35,7 @@ type daemon struct {
 	log        *slog.Logger
 	workspaces *workspace.Manager
 	program    program
+	gateway    *gateway
 
 	// quitting is canceled by quit, or with the context of Run.
 	quitting context.Context
@@ -68,6 +69,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	if err != nil {
 		return fmt.Errorf("listen on %s: %w", home.DaemonSocket(), err)
 	}
+	defer d.openGateway(home)()
 	d.log.Info("serving", "version", d.info.Version, "pid", d.info.PID)
 	go d.quitWhenDeleted(held)
 	go d.workspaces.ExpireAudits(d.quitting)

@@ -42,6 +42,7 @@ func (d *daemon) routes() http.Handler {
 		mux.Handle(pattern, d.counted(handle))
 	}
 	d.containmentRoutes(mux)
+	d.gatewayRoutes(mux)
 	// These neither hold an upgrade back nor set one off.
 	mux.HandleFunc("GET /v1/workspaces/{name}/logs", d.logs)
 	mux.Handle("GET /v1/daemon", get(d, func() (api.Daemon, error) { return d.info, nil }))

@@ -57,6 +57,8 @@ type request struct {
 	Op   string           `json:"op"`
 	Dir  string           `json:"dir,omitempty"`
 	Exec *api.ExecRequest `json:"exec,omitempty"`
+
+	Access access `json:"access,omitzero"`
 }
 
 // A reply with no field set is sent as soon as a request is read. It tells a

@@ -57,6 +57,8 @@ func (s *supervisor) serve(c *channel) {
 		c.finish(s.unpack(req.Dir, c))
 	case opExec:
 		s.session(c, func(client *net.UnixConn) { s.exec(client, *req.Exec) })
+	case opSSH, opDial, opPorts:
+		s.serveAccess(c, req)
 	default:
 		c.finish(problem.New(problem.Conflict, "%s was started by an older sbx, which cannot do this", s.Name).
 			Next("run `sbx pause %[1]s`, then `sbx resume %[1]s`", s.Name))

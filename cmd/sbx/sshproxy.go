@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"sbx/internal/duplex"
+	"sbx/internal/sshconfig"
+	"sbx/pkg/client"
+)
+
+func (a *app) sshProxy() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:     "ssh-proxy HOST",
+		Short:   "Join stdin and stdout to a workspace's SSH gateway, as ssh's ProxyCommand",
+		Example: "  sbx ssh-proxy sbx-api",
+		Hidden:  true,
+		Args:    needs(0, "HOST"),
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			// A HostName option that is meant for all hosts may have added a domain.
+			name, _, _ := strings.Cut(strings.TrimPrefix(strings.ToLower(args[0]), sshconfig.Prefix), ".")
+			conn, err := c.DialSSH(ctx, name)
+			if err != nil {
+				return err
+			}
+			defer conn.Close()
+			defer context.AfterFunc(ctx, func() { conn.Close() })()
+			go func() {
+				shovel(conn, a.stdin)
+				_ = conn.(duplex.Stream).CloseWrite()
+			}()
+			shovel(a.stdout, conn)
+			return context.Cause(ctx)
+		}),
+	}
+	for _, name := range []string{"home", "cache", "config"} {
+		variable := "SBX_" + strings.ToUpper(name)
+		cmd.Flags().Func(name, "use this `path` as $"+variable, func(path string) error { return os.Setenv(variable, path) })
+	}
+	return cmd
+}
+
+// shovel has no error to give: ssh reports a connection that ends.
+func shovel(to io.Writer, from io.Reader) {
+	_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 256<<10))
+}

@@ -1,0 +1,108 @@
+package supervisor
+
+import (
+	"context"
+	"net"
+
+	"golang.org/x/crypto/ssh"
+
+	"sbx/internal/agentclient"
+	"sbx/internal/agentproto"
+	"sbx/internal/layout"
+	"sbx/internal/link"
+	"sbx/internal/patience"
+	"sbx/sshgw"
+)
+
+const (
+	opSSH   = "ssh"
+	opDial  = "dial"
+	opPorts = "ports"
+)
+
+// access holds the arguments of the gateway's operations.
+type access struct {
+	Port   uint16 `json:"port,omitempty"`
+	Remote Remote `json:"remote,omitzero"`
+}
+
+// A Remote is a client that the daemon has let in over TCP.
+type Remote struct {
+	Address     string `json:"address"`
+	Fingerprint string `json:"fingerprint"`
+	KeyName     string `json:"key_name"`
+}
+
+// SSH gets a session that speaks SSH to the holder of the owner's key. With a
+// remote, that is the daemon on the remote's behalf.
+func SSH(ctx context.Context, dir layout.Workspace, remote Remote) (*Session, error) {
+	return openAccess(ctx, dir, opSSH, access{Remote: remote})
+}
+
+func openAccess(ctx context.Context, dir layout.Workspace, op string, a access) (*Session, error) {
+	c, err := call(ctx, dir, request{Op: op, Access: a})
+	if err != nil {
+		return nil, err
+	}
+	return &Session{c}, nil
+}
+
+func (s *supervisor) serveAccess(c *channel, req request) {
+	switch req.Op {
+	case opSSH:
+		s.session(c, func(client *net.UnixConn) { s.serveSSH(client, req.Access.Remote) })
+	case opDial:
+		s.session(c, func(client *net.UnixConn) { s.dial(client, req.Access.Port) })
+	case opPorts:
+		s.sendPorts(c)
+	}
+}
+
+func (s *supervisor) serveSSH(client net.Conn, remote Remote) {
+	identity, err := sshgw.LoadIdentity(s.Home)
+	if err != nil {
+		s.log.Error("could not serve ssh", "error", err)
+		return
+	}
+	// Only the owner can have reached this socket, so the two handshakes may run side by side.
+	var upstream sshgw.Upstream
+	ready, taken := make(chan struct{}), false
+	ctx, cancel := patience.Within(s.ending, startLimit)
+	defer cancel()
+	go func() {
+		defer close(ready)
+		upstream, err = s.agent.another(ctx)
+	}()
+	sshgw.Server{
+		HostKey: identity.Host,
+		Knows:   identity.Owns,
+		Open: func(_ context.Context, login sshgw.Login) (sshgw.Upstream, error) {
+			if <-ready; err != nil {
+				return upstream, err
+			}
+			taken = true
+			if login.User != agentproto.DefaultLogin {
+				// Refused, it leaves the default user: a name may come from a `Host *` that is meant for other machines.
+				defer context.AfterFunc(ctx, func() { upstream.Conn.Close() })()
+				_, _, _ = upstream.Conn.SendRequest(agentproto.RequestUser, true, []byte(login.User))
+			}
+			return upstream, nil
+		},
+	}.Serve(s.ending, client)
+	cancel()
+	if <-ready; err == nil && !taken {
+		ssh.NewClient(upstream.Conn, upstream.Channels, upstream.Requests).Close()
+	}
+}
+
+// another makes a connection for one client, whose remote forwards and ssh-agent then end with it.
+func (a *agent) another(ctx context.Context) (upstream sshgw.Upstream, err error) {
+	if _, err := a.connect(ctx, answerLimit); err != nil {
+		return upstream, err
+	}
+	conn, err := a.network.DialGuest(ctx, link.AgentPort)
+	if err == nil {
+		upstream.Conn, upstream.Channels, upstream.Requests, err = agentclient.Handshake(ctx, conn, a.key)
+	}
+	return upstream, err
+}
