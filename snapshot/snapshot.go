@@ -33,6 +33,8 @@ type Origin struct {
 	Env       map[string]string `json:"env,omitempty"`
 
 	Containment api.Containment `json:"containment,omitzero"`
+	// ExpiresAt is set on one that an expiry kept.
+	ExpiresAt *time.Time `json:"expires_at,omitempty"`
 }
 
 type record struct {
@@ -146,6 +148,7 @@ func (s *Store) describe(name string) api.Snapshot {
 		Name: name, Workspace: r.Workspace, CreatedAt: r.CreatedAt, Memory: machine.HasMemory(s.home.Snapshot(name).Machine()),
 		Driver: m.Driver, Template: m.Template, Repo: m.Repo, Ref: m.Ref,
 		CPUs: m.Shape.CPUs, MemoryBytes: m.Shape.MemoryBytes, DiskBytes: m.Shape.DiskBytes,
+		ExpiresAt: r.ExpiresAt,
 	}
 	if err != nil {
 		info.Problem = err.Error()

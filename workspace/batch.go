@@ -35,6 +35,7 @@ type batch struct {
 	// ctx is also canceled by the removal of any member.
 	ctx     context.Context
 	members []*observed
+	timers  api.Timers
 
 	releases  []func()
 	committed bool
@@ -146,6 +147,9 @@ func (b *batch) launch(ctx context.Context, w *observed) (err error) {
 }
 
 func (b *batch) commit() ([]api.Workspace, error) {
+	if err := b.startTimers(); err != nil {
+		return nil, err
+	}
 	if err := cmp.Or(fault.At("launched"), context.Cause(b.ctx)); err != nil {
 		return nil, err
 	}

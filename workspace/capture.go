@@ -46,7 +46,7 @@ func (m *Manager) Snapshot(ctx context.Context, name string, req api.SnapshotReq
 }
 
 func (m *Manager) snapshot(ctx context.Context, w *observed, name string) (api.Snapshot, error) {
-	origin := snapshot.Origin{Workspace: w.name, Env: w.record.Env, Containment: w.record.lastingContainment()}
+	origin := w.origin()
 	info, err := m.snapshots.Take(ctx, name, origin, func(dst layout.Machine) error {
 		return m.capture(ctx, w, dst)
 	})
@@ -54,6 +54,10 @@ func (m *Manager) snapshot(ctx context.Context, w *observed, name string) (api.S
 		m.audit(w.name).Record(api.AuditEvent{Kind: api.AuditSnapshot, Target: name})
 	}
 	return info, err
+}
+
+func (w *observed) origin() snapshot.Origin {
+	return snapshot.Origin{Workspace: w.name, Env: w.record.Env, Containment: w.record.lastingContainment()}
 }
 
 func (m *Manager) snapshotName(stem string) string {
@@ -81,7 +85,7 @@ func (m *Manager) Restore(ctx context.Context, name string, req api.RestoreReque
 		}
 		m.audit(name).Record(api.AuditEvent{Kind: api.AuditRestored, Target: req.Snapshot})
 		if w.machine, err = machine.Read(w.dir.Machine()); err == nil {
-			err = m.wake(ctx, w)
+			err = m.resume(ctx, w)
 		}
 		if err != nil {
 			return fmt.Errorf("%s was restored, and its earlier state kept as the snapshot %s, but: %w", name, result.Kept.Name, err)

@@ -17,6 +17,7 @@ import (
 	"sbx/internal/problem"
 	"sbx/internal/progress"
 	"sbx/internal/supervisor"
+	"sbx/internal/timers"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/bases"
 )
@@ -27,6 +28,9 @@ const checkouts = "/workspace"
 // Create makes a running workspace.
 func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Workspace, error) {
 	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), drivers.CheckDemand(req.Isolation)); err != nil {
+		return api.Workspace{}, err
+	}
+	if err := timers.Check(req.Timers); err != nil {
 		return api.Workspace{}, err
 	}
 	plan := m.planFromTemplate
@@ -46,6 +50,7 @@ func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Worksp
 		return api.Workspace{}, err
 	}
 	defer b.end()
+	b.timers = req.Timers
 	if err := b.addNamed(req, r); err != nil {
 		return api.Workspace{}, err
 	}

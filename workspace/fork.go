@@ -35,6 +35,7 @@ func (m *Manager) Fork(ctx context.Context, name string, req api.ForkRequest) ([
 		if err := b.addChildren(name, req, child); err != nil {
 			return err
 		}
+		b.timers = parent.inheritedTimers()
 		return m.capture(ctx, parent, captured)
 	})
 	if err != nil {

@@ -34,6 +34,7 @@ type Manager struct {
 	snapshots *snapshot.Store
 	bases     *bases.Store
 	turns     turns
+	expiries  *expiries
 }
 
 // Open prepares the state directory and undoes whatever the last daemon left half done.
@@ -50,6 +51,7 @@ func Open(home layout.Home, cache layout.Cache, log *slog.Logger) (*Manager, err
 	m.machines = machine.NewStore(home, m.drivers, func(dir string) error {
 		return supervisor.Kill(context.Background(), layout.Workspace(dir))
 	})
+	m.expiries = newExpiries()
 	m.snapshots = snapshot.NewStore(home, m.machines)
 	m.bases = bases.NewStore(home, cache, m.machines)
 	// What cannot be cleaned up must not keep the healthy workspaces from being served.

@@ -89,7 +89,7 @@ func (w *observed) describe() api.Workspace {
 		Parent: w.record.Parent, Snapshot: w.record.Snapshot, Labels: w.record.Labels,
 		CPUs: w.machine.Shape.CPUs, MemoryBytes: w.machine.Shape.MemoryBytes, DiskBytes: w.machine.Shape.DiskBytes,
 		User: w.machine.Config.User, Workdir: w.machine.Config.Workdir,
-		CreatedAt: w.record.CreatedAt, OnExpire: "pause",
+		CreatedAt: w.record.CreatedAt,
 	}
 	if info.Labels == nil {
 		info.Labels = map[string]string{}
@@ -108,7 +108,7 @@ func (m *Manager) Get(name string) (api.Workspace, error) {
 	if err != nil {
 		return api.Workspace{}, err
 	}
-	return w.describe(), nil
+	return m.withTimers(w, w.describe()), nil
 }
 
 // List describes every workspace, by name. It waits for no operation and no guest.

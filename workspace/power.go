@@ -15,7 +15,7 @@ import (
 
 // Start makes a workspace run: from its saved memory if it is paused, and from its disk if it is stopped.
 func (m *Manager) Start(ctx context.Context, name string) (api.Workspace, error) {
-	return m.change(ctx, name, m.wake)
+	return m.change(ctx, name, m.resume)
 }
 
 // Pause saves a running workspace's memory and ends its processes on the host.
@@ -49,6 +49,9 @@ func (m *Manager) change(ctx context.Context, name string, operate func(context.
 // finishing a pause that an earlier daemon began.
 func (m *Manager) wake(ctx context.Context, w *observed) error {
 	if err := supervisor.Ready(ctx, w.dir); !errors.Is(err, supervisor.ErrGone) {
+		return err
+	}
+	if err := w.refuseHeld(); err != nil {
 		return err
 	}
 	err := m.launch(ctx, w, false)

@@ -23,14 +23,15 @@ func (m *Manager) Exec(ctx context.Context, name string, req api.ExecRequest) (*
 // its turn, so many at once cause one wake.
 func (m *Manager) connect(ctx context.Context, name string, open func(context.Context, layout.Workspace) (*supervisor.Session, error)) (session *supervisor.Session, err error) {
 	err = m.with(ctx, name, func(ctx context.Context, w *observed) error {
-		if session, err = open(ctx, w.dir); !errors.Is(err, supervisor.ErrGone) {
-			return err
+		// On a slow host, a very short idle limit can run out between the wake and the session.
+		for wakes := 0; ; wakes++ {
+			if session, err = open(ctx, w.dir); !errors.Is(err, supervisor.ErrGone) || wakes == 3 {
+				return err
+			}
+			if err := m.wake(ctx, w); err != nil {
+				return err
+			}
 		}
-		if err := m.wake(ctx, w); err != nil {
-			return err
-		}
-		session, err = open(ctx, w.dir)
-		return err
 	})
 	return session, err
 }

@@ -87,6 +87,7 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	flags.String("cpus", "", "the `number` of CPUs (default 2)")
 	flags.String("memory", "", "the `size` of its memory (default 2G)")
 	flags.String("disk", "", "the `size` of its disk, which takes space only as it fills (default 20G)")
+	timerFlags(flags, " (default 30m)", " (default off)", " (default pause)")
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set `NAME=VALUE` for every command; a bare NAME takes the value here")
 	flags.StringArrayVar(&o.envFiles, "env-file", nil, "read such variables from a `file`")
 	flags.StringArrayVarP(&o.labels, "label", "l", nil, "attach `KEY=VALUE` to the workspace")
@@ -108,7 +109,7 @@ func (o *createOptions) request() (api.CreateRequest, error) {
 		value, source := flag.Value.String(), "--"+key
 		// A snapshot settles these, so standing settings must not contradict it.
 		// A demand for isolation is there to refuse things, snapshots too.
-		if !flag.Changed && (o.from == "" || key == "isolation") {
+		if !flag.Changed && (o.from == "" || key == "isolation" || isTimer(key)) {
 			value, source = settings.Lookup(key)
 		}
 		if value == "" && !flag.Changed {
@@ -153,6 +154,8 @@ func applySetting(req *api.CreateRequest, key, value string) (err error) {
 		req.MemoryBytes, err = parseRoom(value)
 	case "disk":
 		req.DiskBytes, err = parseRoom(value)
+	case "idle", "ttl", "on-expire":
+		err = applyTimer(&req.Timers, key, value)
 	}
 	return err
 }

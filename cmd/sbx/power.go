@@ -10,7 +10,15 @@ import (
 )
 
 func (a *app) pause() *cobra.Command {
-	return a.power("pause", "Save a workspace's memory to disk and free its host processes", (*client.Client).Pause)
+	var hold bool
+	cmd := a.power("pause", "Save a workspace's memory to disk and free its host processes", func(c *client.Client, ctx context.Context, name string) (api.Workspace, error) {
+		if hold {
+			return c.Hold(ctx, name)
+		}
+		return c.Pause(ctx, name)
+	})
+	cmd.Flags().BoolVar(&hold, "hold", false, "let only resume or start wake it, and no connection")
+	return cmd
 }
 
 func (a *app) resume() *cobra.Command {

@@ -17,7 +17,9 @@ import (
 )
 
 // Keys lists the settings. Each is also a flag of create, and as SBX_KEY a variable.
-func Keys() []string { return []string{"driver", "isolation", "template", "cpus", "memory", "disk"} }
+func Keys() []string {
+	return []string{"driver", "isolation", "template", "cpus", "memory", "disk", "idle", "ttl", "on-expire"}
+}
 
 // Config is the config file's contents.
 type Config struct {

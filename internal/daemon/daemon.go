@@ -71,6 +71,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	}
 	defer d.openGateway(home)()
 	d.log.Info("serving", "version", d.info.Version, "pid", d.info.PID)
+	defer d.workspaces.KeepTimers(d.quitting)()
 	go d.quitWhenDeleted(held)
 	go d.workspaces.ExpireAudits(d.quitting)
 	return d.serve(ownerOnly{listener})

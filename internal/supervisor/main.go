@@ -42,6 +42,7 @@ type supervisor struct {
 	ending   context.Context
 	announce context.CancelCauseFunc
 	sessions sync.WaitGroup
+	usage    *usage
 	// ended is closed when an operation has ended the machine and replied.
 	ended chan struct{}
 }
@@ -63,6 +64,7 @@ func Main() int {
 	s.console = logfile.New(s.Dir.ConsoleLog())
 	s.log = slog.New(slog.NewTextHandler(s.console, nil))
 	s.ending, s.announce = context.WithCancelCause(context.Background())
+	s.usage = newUsage()
 	defer s.close()
 
 	terminated := make(chan os.Signal, 1)
@@ -78,6 +80,7 @@ func Main() int {
 		return 1
 	}
 	<-s.turn
+	go s.keepTimers()
 	s.watch(terminated)
 	return 0
 }

@@ -151,7 +151,7 @@ func (s *supervisor) pauseOrStop(ctx context.Context) error {
 
 // finish ends a machine whose state is safe.
 func (s *supervisor) finish(how string) {
-	s.announce(problem.New(problem.Conflict, "%s was %s", s.Name, how).Next("connect again to wake it"))
+	s.announce(problem.New(problem.Conflict, "%s was %s", s.Name, how).Next("%s", s.howToWake()))
 	s.machine.Kill()
 	_ = os.Remove(s.Dir.Unclean()) // at worst, a needless notice at the next boot
 	s.log.Info(how)

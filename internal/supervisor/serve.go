@@ -42,7 +42,11 @@ func (s *supervisor) serve(c *channel) {
 	}
 	ctx := s.reporting(context.Background(), c)
 	switch req.Op {
+	case opTimers, opWatch:
+		s.usage.nudged(req.Op)
+		c.finish(nil)
 	case opReady:
+		s.usage.touch()
 		s.admit()
 		c.finish(nil)
 	case opSnapshot:
@@ -52,6 +56,7 @@ func (s *supervisor) serve(c *channel) {
 	case opStop:
 		s.operate(c.whileOpen(ctx), s.stop, c.finish)
 	case opUnpack:
+		defer s.usage.enter()()
 		s.admit()
 		c.finish(nil)
 		c.finish(s.unpack(req.Dir, c))
@@ -101,6 +106,7 @@ func (s *supervisor) unpack(dir string, archive io.Reader) error {
 func (s *supervisor) session(c *channel, serve func(client *net.UnixConn)) {
 	s.turn <- struct{}{}
 	s.sessions.Add(1)
+	defer s.usage.enter()()
 	<-s.turn
 	defer s.sessions.Done()
 	c.finish(nil)

@@ -39,6 +39,13 @@ type Workspace struct {
 	IdlePauseAt *time.Time `json:"idle_pause_at"`
 	ExpiresAt   *time.Time `json:"expires_at"`
 	OnExpire    string     `json:"on_expire"`
+	// IdleMS is the idle limit, or 0 for off. IdlePauseAt is the earliest that it can run out.
+	IdleMS int64 `json:"idle_ms"`
+	// Held says that only a start wakes it. ExpiredAt is set if its expiry is why.
+	Held      bool       `json:"held"`
+	ExpiredAt *time.Time `json:"expired_at"`
+	// Activity is null unless it is running.
+	Activity *Activity `json:"activity"`
 	// Problem says why a workspace is broken, or that it stopped by a crash.
 	Problem string `json:"problem,omitempty"`
 }
@@ -46,6 +53,7 @@ type Workspace struct {
 // CreateRequest describes a new workspace. Every field may be left out.
 type CreateRequest struct {
 	Containment
+	Timers
 	Name string `json:"name,omitempty"`
 	// Repo is a URL, or an absolute path on the daemon's host.
 	Repo     string `json:"repo,omitempty"`
@@ -94,6 +102,8 @@ type Snapshot struct {
 	MemoryBytes int64     `json:"memory_bytes"`
 	DiskBytes   int64     `json:"disk_bytes"`
 	CreatedAt   time.Time `json:"created_at"`
+	// ExpiresAt is when it is removed. Only one that an expiry kept has that.
+	ExpiresAt *time.Time `json:"expires_at"`
 	// Problem says why it cannot be used.
 	Problem string `json:"problem,omitempty"`
 }

@@ -39,6 +39,8 @@ func (c *connection) serveCall(request ssh.NewChannel) {
 		syscall.Sync()
 	case agentproto.CallStats:
 		answer, err = procfs.Stats()
+	case agentproto.CallWarn:
+		answer, err = c.warn(request)
 	case agentproto.CallShutdown:
 		a.shutdown()
 	default:

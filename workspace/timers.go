@@ -1,0 +1,142 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"sbx/internal/durable"
+	"sbx/internal/problem"
+	"sbx/internal/supervisor"
+	"sbx/internal/timers"
+	"sbx/pkg/api"
+)
+
+// SetTimers changes a workspace's timers, and leaves it asleep if it is.
+func (m *Manager) SetTimers(ctx context.Context, name string, req api.TimersRequest) (api.Workspace, error) {
+	return m.change(ctx, name, func(ctx context.Context, w *observed) error {
+		settings, err := timersToReplace(w)
+		if err != nil {
+			return err
+		}
+		if settings, err = settings.Change(req, time.Now()); err != nil {
+			return err
+		}
+		return m.saveTimers(ctx, w, settings)
+	})
+}
+
+// Hold pauses a workspace so that only [Manager.Start] or a restore wakes it.
+func (m *Manager) Hold(ctx context.Context, name string) (api.Workspace, error) {
+	return m.change(ctx, name, func(ctx context.Context, w *observed) error {
+		before, err := timersToReplace(w)
+		if err != nil {
+			return err
+		}
+		// The hold comes first: the supervisor finishes a pause even if this process dies.
+		held := before
+		held.Held = true
+		if err := m.saveTimers(ctx, w, held); err != nil {
+			return err
+		}
+		if err := m.pause(ctx, w); err != nil {
+			return errors.Join(err, m.saveTimers(ctx, w, before))
+		}
+		return nil
+	})
+}
+
+// resume is wake at the user's express wish, which lifts a hold. An expiry
+// that is late happens first, so the outcome is as if it had been on time.
+func (m *Manager) resume(ctx context.Context, w *observed) error {
+	kept, err := m.expire(ctx, w)
+	if err != nil {
+		return problem.New(problem.From(err).Code, "%s has expired, but: %w", w.name, err).Next("call that off with `sbx ttl %s --ttl off`", w.name)
+	}
+	if kept != "" {
+		return problem.New(problem.NotFound, "%s has expired and was deleted", w.name).Next("bring it back with `sbx create %s --from %s`", w.name, kept)
+	}
+	if settings, _ := timers.Read(w.dir); settings.Held {
+		if err := m.saveTimers(ctx, w, settings.Released()); err != nil {
+			return err
+		}
+	}
+	return m.wake(ctx, w)
+}
+
+// refuseHeld keeps a reconnecting editor from undoing an expiry or a hold.
+func (w *observed) refuseHeld() error {
+	settings, _ := timers.Read(w.dir)
+	if !settings.Holds(time.Now()) {
+		return nil
+	}
+	why := "has expired"
+	if settings.Held && settings.ExpiredAt.IsZero() {
+		why = "is held"
+	}
+	return problem.New(problem.Conflict, "%s %s, so connecting does not wake it", w.name, why).Next("run `sbx resume %s`", w.name)
+}
+
+// timersToReplace takes a damaged record for an empty one, so that setting the timers mends it.
+func timersToReplace(w *observed) (timers.Settings, error) {
+	settings, err := timers.Read(w.dir)
+	if errors.Is(err, durable.ErrNewer) {
+		return settings, err
+	}
+	return settings, nil
+}
+
+func (m *Manager) saveTimers(ctx context.Context, w *observed, settings timers.Settings) error {
+	if err := settings.Write(w.dir); err != nil {
+		return err
+	}
+	m.expiries.failures.Delete(w.record.ID)
+	m.expiries.workspaces.Put(w.name, settings.ExpiresAt)
+	supervisor.TimersChanged(ctx, w.dir)
+	return nil
+}
+
+// startTimers is the last step of a creation, so a slow one uses up no part of a TTL or an idle period.
+func (b *batch) startTimers() error {
+	settings, err := timers.New(b.timers, time.Now())
+	if err != nil {
+		return err
+	}
+	return b.each(func(ctx context.Context, w *observed) error { return b.m.saveTimers(ctx, w, settings) })
+}
+
+// inheritedTimers gives the defaults if the workspace has no record of its own.
+func (w *observed) inheritedTimers() api.Timers {
+	if settings, _ := timers.Read(w.dir); settings != (timers.Settings{}) {
+		return settings.Inherited()
+	}
+	return api.Timers{}
+}
+
+// withTimers completes a description from files alone.
+func (m *Manager) withTimers(w *observed, info api.Workspace) api.Workspace {
+	settings, err := timers.Read(w.dir)
+	if err != nil {
+		info.Problem = cmp.Or(info.Problem, "it has no timers until `sbx ttl` sets them, because "+err.Error())
+	} else if failure, failed := m.expiries.failures.Load(w.record.ID); failed {
+		info.Problem = cmp.Or(info.Problem, "its expiry failed, and is tried again each minute: "+failure.(string))
+	}
+	now := time.Now()
+	info.IdleMS, info.OnExpire = settings.Idle.Milliseconds(), cmp.Or(settings.OnExpire, api.ExpirePause)
+	info.ExpiresAt, info.ExpiredAt = orNull(settings.ExpiresAt), orNull(settings.ExpiredAt)
+	if w.state == api.Running {
+		status := timers.ReadStatus(w.dir)
+		info.Activity, info.IdlePauseAt = &status.Activity, orNull(settings.IdlePauseAt(status, now))
+	} else {
+		info.Held = settings.Holds(now)
+	}
+	return info
+}
+
+func orNull(t time.Time) *time.Time {
+	if t.IsZero() {
+		return nil
+	}
+	return &t
+}
