@@ -61,6 +61,9 @@ func (a *app) complain(err error) problem.Code {
 	if remote, ok := errors.AsType[*api.Error](err); ok {
 		p.Code, p.Hint = problem.Code(remote.Code), remote.Hint
 	}
+	if p.Hint == "" && p.Code == problem.Internal {
+		p.Hint = "`sbx doctor` checks this host, and daemon.log in the state directory may say more"
+	}
 	a.progress.clear()
 	fmt.Fprintf(a.stderr, "sbx: %s\n", termtext.Lines(p.Message))
 	if p.Hint != "" {

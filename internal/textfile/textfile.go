@@ -22,13 +22,13 @@ const MaxBytes = units.MiB
 // takes UTF-8, and the UTF-16 with a mark that PowerShell and Notepad write.
 func Read(path string) (string, error) {
 	f, err := os.Open(path)
-	if err != nil {
-		return "", err
+	var data []byte
+	if err == nil {
+		defer f.Close()
+		data, err = io.ReadAll(io.LimitReader(f, MaxBytes+1))
 	}
-	defer f.Close()
-	data, err := io.ReadAll(io.LimitReader(f, MaxBytes+1))
 	if err != nil {
-		return "", err
+		return "", problem.New(problem.NotFound, "%w", err).Next("check that the path names a file that you may read")
 	}
 	if int64(len(data)) > MaxBytes {
 		return "", problem.New(problem.Invalid, "%s is over the limit of %s", path, units.FormatSize(MaxBytes)).Next("check that it is the right file")
