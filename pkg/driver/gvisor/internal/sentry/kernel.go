@@ -20,8 +20,6 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/limits"
 	"gvisor.dev/gvisor/pkg/sentry/loader"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
-	"gvisor.dev/gvisor/pkg/sentry/platform"
-	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
 	"gvisor.dev/gvisor/pkg/sentry/seccheck"
 	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
@@ -36,6 +34,7 @@ import (
 	_ "gvisor.dev/gvisor/pkg/sentry/syscalls/linux"
 
 	"sbx/pkg/driver/gvisor/internal/control"
+	"sbx/pkg/driver/gvisor/internal/patch"
 )
 
 // newKernel makes a kernel to boot or to restore into. It is all that needs the host's /proc.
@@ -54,7 +53,7 @@ func newKernel(c control.Config) (*kernel.Kernel, error) {
 	gomaxprocs.SetBase(c.CPUs)
 	usage.MinimumTotalMemoryBytes, usage.MaximumTotalMemoryBytes = uint64(c.MemoryBytes), uint64(c.MemoryBytes)
 	tmpfs.SetDefaultSizeLimit(uint64(c.MemoryBytes / 2))
-	p, err := systrap.New(platform.Options{ApplicationCores: c.CPUs})
+	p, err := patch.NewPlatform(c.CPUs)
 	if err != nil {
 		return nil, err
 	}
