@@ -1,14 +1,17 @@
 package e2e
 
 import (
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"sbx/e2e/internal/rig"
+	"sbx/internal/patience"
 	"sbx/pkg/api"
 )
 
@@ -125,7 +128,9 @@ func TestSickWorkspacesHarmNoOther(t *testing.T) {
 // A guest's firewall or its routes can cut its agent off. That takes a kernel of its own.
 func TestLifecycleWithoutTheAgent(t *testing.T) {
 	t.Parallel()
-	h := rig.New(t, "SBX_DRIVER=qemu")
+	// Each step waits for the agent in vain, so only the base is made with the usual patience.
+	rig.New(t, "SBX_DRIVER=qemu").Sbx("create")
+	h := rig.New(t, "SBX_DRIVER=qemu", fmt.Sprint("SBX_TIMEOUT_SCALE=", patience.Scale(time.Second).Seconds()/3))
 	h.Sbx("create", "a")
 	h.Sh("a", "echo synced >file; sync; (sleep 1; sudo ip link set eth0 down; echo cut off | sudo tee /dev/console) >/dev/null 2>&1 &")
 	h.Eventually("the guest is cut off", func() bool { return strings.Contains(h.Sbx("logs", "a"), "cut off") })
