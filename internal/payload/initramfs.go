@@ -12,12 +12,16 @@ import (
 func Initramfs(w io.Writer) error {
 	archive := cpio{w: bufio.NewWriterSize(w, 1<<20)}
 	dir := Dir[1:]
-	for _, name := range []string{"dev", dir, dir + "/" + libraryDir} {
+	for _, name := range []string{"dev", "proc", "proc/sys", "proc/sys/vm", dir, dir + "/" + libraryDir} {
 		archive.header(name, syscall.S_IFDIR|0o755, 0, 0, 0)
 	}
 	// Go's runtime insists on standard streams, or else on /dev/null.
 	archive.header("dev/console", syscall.S_IFCHR|0o600, 0, 5, 1)
 	archive.header("dev/null", syscall.S_IFCHR|0o666, 0, 1, 3)
+	// A package of gVisor's kernel panics at initialisation without this file,
+	// before the agent can mount /proc.
+	archive.header("proc/sys/vm/mmap_min_addr", syscall.S_IFREG|0o444, 4, 0, 0)
+	_, _ = archive.w.WriteString("4096")
 	err := eachFile(func(name string, size int64, content io.Reader) error {
 		archive.header(dir+"/"+name, syscall.S_IFREG|0o755, size, 0, 0)
 		_, err := io.CopyN(archive.w, content, size)
