@@ -3,31 +3,23 @@ package workspace
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"maps"
-	"path"
 	"strings"
 
 	"sbx/gitsync"
 	"sbx/internal/drivers"
 	"sbx/internal/envvar"
-	"sbx/internal/fault"
 	"sbx/internal/machine"
 	"sbx/internal/names"
 	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/supervisor"
 	"sbx/internal/timers"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/bases"
 )
 
-// checkouts is the guest's directory for repositories.
-const checkouts = "/workspace"
-
 // Create makes a running workspace.
 func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Workspace, error) {
-	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), drivers.CheckDemand(req.Isolation)); err != nil {
+	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), drivers.CheckDemand(req.Isolation)); err != nil {
 		return api.Workspace{}, err
 	}
 	if err := timers.Check(req.Timers); err != nil {
@@ -112,19 +104,16 @@ type creation struct {
 	req     api.CreateRequest
 	scratch string
 
-	repos []repository
+	repos *repos
 	base  bases.Base
-}
-
-// A repository is a checkout and its directory in the guest.
-type repository struct {
-	*gitsync.Checkout
-	dir string
 }
 
 func (c *creation) run() error {
 	// The repositories come first: a mistyped address should not cost a template build.
-	return inOrder(c.clone, c.chooseImage, c.setUp)
+	if err := inOrder(c.clone, c.chooseImage, c.setUp); err != nil {
+		return err
+	}
+	return c.startServices(c.w, nil, c.req.OnStart)
 }
 
 func inOrder(steps ...func() error) error {
@@ -136,16 +125,9 @@ func inOrder(steps ...func() error) error {
 	return nil
 }
 
-func (c *creation) clone() error {
-	if c.req.Repo == "" {
-		return nil
-	}
-	checkout, err := gitsync.Clone(c.ctx, c.req.Repo, c.req.Ref, c.scratch)
-	if err != nil {
-		return err
-	}
-	c.repos = []repository{{checkout, path.Join(checkouts, checkout.Name)}}
-	return nil
+func (c *creation) clone() (err error) {
+	c.repos, err = c.m.fetchRepos(c.ctx, c.req, c.scratch)
+	return err
 }
 
 // chooseImage gets the image that the request names.
@@ -154,46 +136,22 @@ func (c *creation) chooseImage() (err error) {
 	return err
 }
 
-// setUp starts the workspace from its base, and fills it.
-func (c *creation) setUp() error {
-	if err := c.m.bases.Clone(c.ctx, c.base, c.w.dir.Machine()); err != nil {
-		return err
-	}
-	return inOrder(c.start, c.copyRepositories)
-}
-
-// start launches the machine that is in place, with what the request says of it.
+// start launches the machine that is in place, and gives it its repositories.
 func (c *creation) start() error {
-	if len(c.repos) > 0 {
+	if c.repos.first() != nil {
 		contents, err := machine.Read(c.w.dir.Machine())
 		if err != nil {
 			return err
 		}
-		c.describe(&contents)
+		c.repos.describe(&contents, "")
 		if err := contents.Write(c.w.dir.Machine()); err != nil {
 			return err
 		}
 	}
-	return c.launch(c.ctx, c.w)
-}
-
-// describe notes in a machine's record what its repositories make of it.
-func (c *creation) describe(contents *machine.Record) {
-	first := c.repos[0]
-	contents.Repo, contents.Ref, contents.Config.Workdir = first.Origin, first.Ref, first.dir
-}
-
-func (c *creation) copyRepositories() error {
-	for _, repo := range c.repos {
-		if err := fault.At("checkout"); err != nil {
-			return err
-		}
-		progress.Step(c.ctx, "Copying %s into %s", repo.Name, c.w.name)
-		if err := supervisor.Unpack(c.ctx, c.w.dir, repo.dir, repo.WriteTar); err != nil {
-			return fmt.Errorf("copy the repository into %s: %w", c.w.name, err)
-		}
+	if err := c.launch(c.ctx, c.w); err != nil {
+		return err
 	}
-	return nil
+	return c.putRepos(c.w, c.repos)
 }
 
 func (m *Manager) planFromSnapshot(_ context.Context, req api.CreateRequest, r *record) (builder, error) {
@@ -207,6 +165,8 @@ func (m *Manager) planFromSnapshot(_ context.Context, req api.CreateRequest, r *
 	}{
 		{"repo", req.Repo != ""},
 		{"ref", req.Ref != ""},
+		{"devcontainer", req.Devcontainer != ""},
+		{"fresh", req.Fresh},
 		{"template", req.Template != ""},
 		{"image", req.Image != ""},
 		{"driver", req.Driver != "" && req.Driver != drivers.Auto && req.Driver != contents.Driver},
@@ -228,6 +188,9 @@ func (m *Manager) planFromSnapshot(_ context.Context, req api.CreateRequest, r *
 		if err := m.snapshots.Clone(b.ctx, req.From, w.dir.Machine()); err != nil {
 			return err
 		}
-		return b.launch(b.ctx, w)
+		if err := b.launch(b.ctx, w); err != nil {
+			return err
+		}
+		return b.startServices(w, nil, req.OnStart)
 	}, envvar.Check(r.Env)
 }

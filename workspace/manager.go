@@ -20,6 +20,7 @@ import (
 	"sbx/internal/supervisor"
 	"sbx/snapshot"
 	"sbx/workspace/internal/bases"
+	"sbx/workspace/internal/setups"
 )
 
 // A Manager runs the workspaces of one state directory. Only the holder of
@@ -33,13 +34,14 @@ type Manager struct {
 	machines  *machine.Store
 	snapshots *snapshot.Store
 	bases     *bases.Store
+	setups    *setups.Store
 	turns     turns
 	expiries  *expiries
 }
 
 // Open prepares the state directory and undoes whatever the last daemon left half done.
 func Open(home layout.Home, cache layout.Cache, log *slog.Logger) (*Manager, error) {
-	for _, dir := range []string{home.Workspaces(), home.Snapshots(), home.Pending(), home.Scratch(), home.Bases()} {
+	for _, dir := range []string{home.Workspaces(), home.Snapshots(), home.Pending(), home.Scratch(), home.Bases(), home.Setups()} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
@@ -54,6 +56,7 @@ func Open(home layout.Home, cache layout.Cache, log *slog.Logger) (*Manager, err
 	m.expiries = newExpiries()
 	m.snapshots = snapshot.NewStore(home, m.machines)
 	m.bases = bases.NewStore(home, cache, m.machines)
+	m.setups = setups.NewStore(home, m.machines)
 	// What cannot be cleaned up must not keep the healthy workspaces from being served.
 	if err := errors.Join(m.undoPending(), m.machines.Sweep()); err != nil {
 		log.Error("recovery is incomplete", "error", err)

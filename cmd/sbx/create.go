@@ -72,6 +72,7 @@ type createOptions struct {
 	flags                 *pflag.FlagSet
 	repo, ref, from       string
 	env, envFiles, labels []string
+	setup                 setupOptions
 }
 
 func (o *createOptions) register(flags *pflag.FlagSet) {
@@ -90,6 +91,7 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	timerFlags(flags, " (default 30m)", " (default off)", " (default pause)")
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set `NAME=VALUE` for every command; a bare NAME takes the value here")
 	flags.StringArrayVar(&o.envFiles, "env-file", nil, "read such variables from a `file`")
+	o.setup.register(flags)
 	flags.StringArrayVarP(&o.labels, "label", "l", nil, "attach `KEY=VALUE` to the workspace")
 	registerContainment(flags)
 }
@@ -130,6 +132,7 @@ func (o *createOptions) request() (api.CreateRequest, error) {
 			return req, fmt.Errorf("--env-file: %w", err)
 		}
 	}
+	req.Setup = o.setup.request()
 	for _, entry := range o.env {
 		envvar.Set(req.Env, entry)
 	}

@@ -37,6 +37,11 @@ func (d *display) show(p api.Progress) {
 			_ = d.bar.Clear()
 		}
 		fmt.Fprintf(d.out, "sbx: note: %s\n", termtext.Line(p.Notice))
+	case p.Output != "":
+		if d.bar != nil {
+			_ = d.bar.Clear()
+		}
+		fmt.Fprint(d.out, termtext.Lines(p.Output))
 	case p.Step == d.step.Step && (p.Total == d.step.Total || d.bar == nil):
 		d.step = p
 	case p.Step == d.step.Step:

@@ -31,18 +31,23 @@ func (a *app) forward() *cobra.Command {
 		Use:   "forward NAME [LOCAL:]PORT...",
 		Short: "Forward local ports to a workspace until interrupted",
 		Long: `Forward local ports to a workspace until interrupted. A LOCAL of 0 picks a free port.
+With no PORT, it forwards the forwardPorts of the devcontainer.json.
 
 Each connection wakes the workspace. With none open, it falls asleep as usual.
 Any user of this machine can connect; "sbx url" gives an address that is guarded.`,
 		Example: "  sbx forward api 3000 15432:5432\n  sbx forward api 0:8080 --json",
-		Args:    needs(-1, "NAME", "PORT"),
+		Args:    needs(-1, "NAME"),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
 			name := args[0]
 			forwardings, err := parseForwardings(args[1:])
 			if err != nil {
 				return err
 			}
-			if _, err := c.Get(ctx, name); err != nil {
+			w, err := c.Get(ctx, name)
+			if err == nil && len(forwardings) == 0 {
+				forwardings, err = askedForwardings(w)
+			}
+			if err != nil {
 				return err
 			}
 			var rows [][]string

@@ -101,7 +101,7 @@ type stream struct {
 func (s *stream) progress(e progress.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sameStep := e.Notice == "" && e.Step == s.last.Step && (e.Total == 0 || e.Done < e.Total)
+	sameStep := e.Notice == "" && e.Output == "" && e.Step == s.last.Step && (e.Total == 0 || e.Done < e.Total)
 	if s.ended || sameStep && time.Since(s.sent) < 50*time.Millisecond {
 		return
 	}

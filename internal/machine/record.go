@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"sbx/internal/durable"
+	"sbx/internal/hook"
 	"sbx/internal/image"
 	"sbx/internal/layout"
 	"sbx/pkg/driver"
@@ -25,6 +26,9 @@ type Record struct {
 	Config    image.Config `json:"config"`
 	Repo      string       `json:"repo,omitempty"`
 	Ref       string       `json:"ref,omitempty"`
+	// OnStart runs after each boot from disk.
+	OnStart      []hook.Sequence `json:"on_start,omitempty"`
+	ForwardPorts []int           `json:"forward_ports,omitempty"`
 }
 
 func Read(dir layout.Machine) (Record, error) {

@@ -19,6 +19,8 @@ type Event struct {
 
 	// Notice is something the user must be told although the operation goes on.
 	Notice string `json:"notice,omitempty"`
+	// Output is whole lines that a command of the step has printed. It is untrusted.
+	Output string `json:"output,omitempty"`
 }
 
 type key struct{}

@@ -184,6 +184,8 @@ func (c *channel) await(ctx context.Context) error {
 			return r.Error
 		case r.Done:
 			return nil
+		case r.Progress != nil:
+			progress.Report(ctx, *r.Progress)
 		case r.Notice != "":
 			progress.Notice(ctx, "%s", r.Notice)
 		}

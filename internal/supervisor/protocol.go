@@ -14,6 +14,7 @@ import (
 
 	"sbx/internal/layout"
 	"sbx/internal/problem"
+	"sbx/internal/progress"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 )
@@ -54,6 +55,8 @@ const (
 )
 
 type request struct {
+	Hooks *hookRequest `json:"hooks,omitempty"`
+
 	Op   string           `json:"op"`
 	Dir  string           `json:"dir,omitempty"`
 	Exec *api.ExecRequest `json:"exec,omitempty"`
@@ -67,6 +70,8 @@ type reply struct {
 	Notice string         `json:"notice,omitempty"`
 	Done   bool           `json:"done,omitempty"`
 	Error  *problem.Error `json:"error,omitempty"`
+
+	Progress *progress.Event `json:"progress,omitempty"`
 }
 
 // ErrGone means that the workspace is not running, or stopped running before

@@ -53,6 +53,8 @@ func (s *supervisor) serve(c *channel) {
 		s.operate(c.whileOpen(ctx), func(ctx context.Context) error { return s.snapshot(ctx, layout.Machine(req.Dir)) }, c.finish)
 	case opPause:
 		s.operate(c.whileOpen(ctx), s.pause, c.finish)
+	case opHooks:
+		c.finish(s.serveHooks(c, req.Hooks))
 	case opStop:
 		s.operate(c.whileOpen(ctx), s.stop, c.finish)
 	case opUnpack:

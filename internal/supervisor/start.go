@@ -93,6 +93,9 @@ func (s *supervisor) start(ctx context.Context) error {
 	switch {
 	case err == nil:
 		s.log.Info("the guest "+verb, "runtime", s.Runtime.Version)
+		if !restored {
+			s.afterBoot(ctx)
+		}
 		return nil
 	case restored && !s.Fresh && problem.Is(err, problem.Timeout):
 		// Its processes are someone's work, and its own firewall may be the cause.

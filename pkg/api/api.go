@@ -24,6 +24,8 @@ type Workspace struct {
 	Template  string `json:"template"`
 	Repo      string `json:"repo"`
 	Ref       string `json:"ref"`
+	// ForwardPorts are the ports that its devcontainer.json asks to have forwarded.
+	ForwardPorts []int `json:"forward_ports,omitempty"`
 	// Parent is the workspace that this one was forked from. It may be gone.
 	Parent string `json:"parent"`
 	// Snapshot is the snapshot that this one was created from. It may be gone.
@@ -71,6 +73,8 @@ type CreateRequest struct {
 	DiskBytes   int64             `json:"disk_bytes,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
+
+	Setup
 }
 
 // ForkRequest names the children of a fork.
@@ -170,6 +174,8 @@ type Progress struct {
 	Bytes bool `json:"bytes,omitempty"`
 	// Notice is something the user must be told although the operation goes on.
 	Notice string `json:"notice,omitempty"`
+	// Output is whole lines that a command of the step has printed. It is untrusted.
+	Output string `json:"output,omitempty"`
 }
 
 // An Error is why a request failed.
