@@ -35,6 +35,7 @@ func (a *app) root() *cobra.Command {
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.RunE = a.tui
 	root.SetVersionTemplate("sbx {{.Version}}\n")
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)

@@ -1,0 +1,52 @@
+package main
+
+import (
+	"context"
+	"os"
+	"os/exec"
+	"os/signal"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+	"golang.org/x/term"
+
+	"sbx/pkg/api"
+	"sbx/pkg/client"
+	"sbx/pkg/tui"
+)
+
+// tui is what bare `sbx` does.
+func (a *app) tui(cmd *cobra.Command, args []string) error {
+	if !term.IsTerminal(int(a.stdin.Fd())) || !term.IsTerminal(int(a.stdout.Fd())) || os.Getenv("TERM") == "dumb" {
+		return cmd.Help()
+	}
+	return action(func(ctx context.Context, _ []string) error {
+		program, err := os.Executable()
+		if err != nil {
+			return err
+		}
+		// The view takes the signals, so that Ctrl-C while a shell opens ends only that.
+		signal.Stop(a.signals)
+		return tui.Run(ctx, tui.Options{
+			Client:  client.Options{Program: program},
+			Shell:   func(name string) *exec.Cmd { return exec.Command(program, "ssh", name) },
+			Request: standingRequest,
+		})
+	})(cmd, args)
+}
+
+// standingRequest is what `sbx create` would ask for with these flags alone.
+func standingRequest(repo, ref, snapshot string) (api.CreateRequest, error) {
+	var options createOptions
+	flags := pflag.NewFlagSet("create", pflag.ContinueOnError)
+	options.register(flags)
+	for name, value := range map[string]string{"repo": repo, "ref": ref, "from": snapshot} {
+		if value == "" {
+			continue
+		}
+		if err := flags.Set(name, value); err != nil {
+			return api.CreateRequest{}, err
+		}
+	}
+	return options.request()
+}
