@@ -58,6 +58,8 @@ func (c catalog) put(kind, name, stamp string, img stored.Image) error {
 	return durable.WriteRecord(c.path(kind, name), entryFormat, e)
 }
 
+func (c catalog) remove(e entry) error { return durable.Remove(c.path(e.Kind, e.Name)) }
+
 // all skips what cannot be read: the next build or pull replaces it.
 func (c catalog) all() (entries []entry) {
 	files, _ := os.ReadDir(c.dir())

@@ -4,11 +4,11 @@ package templates
 
 import (
 	"context"
+	"errors"
 	"os"
 
 	"sbx/internal/image"
 	"sbx/internal/layout"
-	"sbx/internal/problem"
 	"sbx/templates/internal/debian"
 	"sbx/templates/internal/ext4"
 	"sbx/templates/internal/kernel"
@@ -19,20 +19,34 @@ import (
 // Default is the template of a workspace that names none.
 const Default = "base"
 
-// Get gives the named template, and builds it if the cache lacks it. Builds
-// report through package progress. Once the template is built, Get reads one
-// small record and starts no process.
+// Get gives a template that needs no guest to build it: one that is in the
+// cache, or the default one on a host with mmdebstrap. See [Builder.Get].
 func Get(ctx context.Context, cache layout.Cache, name string) (*image.Image, error) {
-	if name != Default {
-		return nil, problem.New(problem.NotFound, "there is no template %q", name).
-			Next("use one of: %s", Default)
-	}
-	s := store.Store(cache.Templates())
-	root, err := s.Ensure(ctx, debian.Recipe())
+	return Builder{Cache: cache}.Get(ctx, name)
+}
+
+// Get gives the named template, and builds a built-in one if the cache lacks
+// it. Builds report through package progress. Once the template is built, Get
+// reads a few small records and starts no process.
+func (b Builder) Get(ctx context.Context, name string) (*image.Image, error) {
+	img, err := b.get(ctx, name)
 	if err != nil {
 		return nil, err
 	}
-	return newImage(s, stored.Image{ID: root.ID, Tar: root.Path(debian.TarFile), Meta: stored.Meta{Config: debian.Config()}}), nil
+	return newImage(b.store(), img), nil
+}
+
+func (b Builder) get(ctx context.Context, name string) (stored.Image, error) {
+	if name == Default {
+		return b.base(ctx)
+	}
+	if isBuiltIn(name) {
+		return b.builtIn(ctx, name)
+	}
+	if _, img, ok := (catalog{b.store()}).find(kindBuilt, name); ok {
+		return img, nil
+	}
+	return stored.Image{}, noTemplate(b.Cache, name)
 }
 
 // newImage adds the forms that only microVMs need to a root archive, wherever
@@ -83,21 +97,39 @@ func diskRecipe(id, tar string) store.Recipe {
 }
 
 // Check reports whether the default template is built. If it is not, the error
-// says what the host lacks to build it, and is nil when nothing is lacking.
+// says what keeps the host from building it, and is nil when nothing does.
 func Check(cache layout.Cache) (built bool, err error) {
-	if _, ok := store.Store(cache.Templates()).Find(debian.Recipe()); ok {
+	if _, ok := findBase(store.Store(cache.Templates())); ok {
 		return true, nil
 	}
-	return false, debian.Check(context.Background())
+	if debian.Check(context.Background()) == nil {
+		return false, nil
+	}
+	return false, debian.CheckImage()
 }
 
-// Prune deletes what interrupted builds left behind and the builds that this
-// version of sbx does not use. It leaves a build in progress alone.
+// Prune deletes the cached steps, the pulled images, what interrupted builds
+// left behind, and the builds that this version of sbx does not use. It keeps
+// every template, and leaves a build in progress alone.
 func Prune(cache layout.Cache) (freedBytes int64, err error) {
 	s := store.Store(cache.Templates())
 	keep := []store.Recipe{debian.Recipe(), kernel.Recipe()}
 	if root, ok := s.Find(debian.Recipe()); ok {
-		keep = append(keep, diskRecipe(root.ID, root.Path(debian.TarFile)))
+		keep = append(keep, diskRecipe(root.ID, ""))
 	}
-	return s.Prune(keep...)
+	names := catalog{s}
+	for _, e := range names.all() {
+		if img, ok := stored.Find(s, e.Key); ok && e.Kind != kindImage {
+			keep = append(keep, recipesOf(img)...)
+		} else {
+			err = errors.Join(err, names.remove(e))
+		}
+	}
+	freedBytes, pruneErr := s.Prune(keep...)
+	return freedBytes, errors.Join(err, pruneErr)
+}
+
+// recipesOf names all that the store may hold of an image.
+func recipesOf(img stored.Image) []store.Recipe {
+	return []store.Recipe{stored.Recipe(img.Key), diskRecipe(img.ID, "")}
 }

@@ -3,12 +3,16 @@ package workspace
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"path/filepath"
 
 	"sbx/internal/image"
 	"sbx/internal/problem"
+	"sbx/internal/supervisor"
 	"sbx/pkg/api"
 	"sbx/templates"
+	"sbx/workspace/internal/bases"
+	"sbx/workspace/internal/buildguest"
 )
 
 // requestedImage gives the image that a request names, and what to call it in the workspace's record.
@@ -16,7 +20,7 @@ func (m *Manager) requestedImage(ctx context.Context, req api.CreateRequest) (na
 	name = cmp.Or(req.Image, req.Template, templates.Default)
 	switch {
 	case req.Image == "":
-		img, err = templates.Get(ctx, m.cache, name)
+		img, err = m.template(ctx, name)
 	case req.Template != "":
 		err = problem.New(problem.Invalid, "--image and --template both name the root file system").Next("leave one out")
 	case filepath.IsAbs(name):
@@ -46,8 +50,46 @@ type imageBuild struct {
 	Images map[string]*image.Image
 	// Driver runs the RUN instructions.
 	Driver string
+	// For is the workspace that needs the image. The build reaches only what it may.
+	For *observed
 }
 
-func (m *Manager) buildImage(_ context.Context, b imageBuild) (*image.Image, error) {
-	return nil, problem.New(problem.Unavailable, "this sbx cannot build %s", b.DockerfileName).Next("name an image instead")
+func (m *Manager) buildImage(ctx context.Context, b imageBuild) (*image.Image, error) {
+	builder := m.builder(api.CreateRequest{Driver: b.Driver}, b.For)
+	// The built-in templates are everyone's, so no workspace's rules apply to their builds.
+	builder.Template = m.template
+	return builder.Build(ctx, templates.Dockerfile{
+		Context: b.Context, Text: b.Dockerfile, Name: b.DockerfileName, Target: b.Target, Args: b.Args, Images: b.Images,
+	})
+}
+
+// template gives a template, building it first if it is built in.
+func (m *Manager) template(ctx context.Context, name string) (*image.Image, error) {
+	return m.builder(api.CreateRequest{}, nil).Get(ctx, name)
+}
+
+// builder runs steps on the driver and the size of machine that req names, on behalf of w unless that is nil.
+func (m *Manager) builder(req api.CreateRequest, w *observed) templates.Builder {
+	config := supervisor.Config{Home: m.home, Cache: m.cache}
+	builder := templates.Builder{Cache: m.cache}
+	if w != nil {
+		config.Containment = m.containment(w)
+		builder.Network = fmt.Sprintf("%+v", w.record.Containment)
+	}
+	builder.Start = func(ctx context.Context, name string, img *image.Image) (templates.Guest, error) {
+		shape, err := shapeOf(req)
+		if err != nil {
+			return nil, err
+		}
+		choice, err := m.drivers.ChooseWithin(ctx, req.Driver, req.Isolation)
+		if err := cmp.Or(err, checkMemoryFree(shape), m.checkDiskFree()); err != nil {
+			return nil, err
+		}
+		guest, err := buildguest.Start(ctx, m.machines, m.bases, bases.Base{Driver: choice, Template: name, Image: img, Shape: shape}, config)
+		if err != nil {
+			return nil, err
+		}
+		return guest, nil
+	}
+	return builder
 }

@@ -45,6 +45,7 @@ func (d *daemon) routes() http.Handler {
 	}
 	d.containmentRoutes(mux)
 	d.gatewayRoutes(mux)
+	d.templateRoutes(mux)
 	// These neither hold an upgrade back nor set one off.
 	mux.HandleFunc("GET /v1/workspaces/{name}/logs", d.logs)
 	mux.HandleFunc("GET /v1/events", d.events)

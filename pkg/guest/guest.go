@@ -17,8 +17,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sbx/internal/buildproto"
 	"sbx/internal/payload"
 	"sbx/pkg/guest/internal/boot"
+	"sbx/pkg/guest/internal/layer"
 )
 
 // Main runs the agent with the arguments that follow its role, and returns
@@ -50,6 +52,9 @@ type agent struct {
 func run(args []string) error {
 	if len(args) == 1 && args[0] == payload.ModeSFTP {
 		return serveSFTP()
+	}
+	if len(args) > 0 && args[0] == buildproto.Mode {
+		return layer.Main(args[1:])
 	}
 	// A runtime may append words of its own to the kernel command line.
 	if os.Getpid() != 1 || len(args) < 2 {

@@ -5,6 +5,7 @@ package apt
 import (
 	"cmp"
 	"context"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -38,15 +39,17 @@ type Settings struct {
 	Env []string
 }
 
-// CheckHost says which packages the host lacks for any build.
-func CheckHost() error {
+// CheckHost says which of the programs, and what else, the host lacks to use the archive.
+func CheckHost(programs ...string) error {
 	if _, err := exec.LookPath("apt-get"); err != nil {
-		return problem.New(problem.Unavailable, "templates are built with apt and mmdebstrap, and this host has no apt").
-			Next("build on a Debian or Ubuntu host, and copy the templates directory of its cache into this one")
+		return problem.New(problem.Unavailable, "it is made of Debian's packages, and this host has no apt").
+			Next("use --driver gvisor, or copy the templates directory from the cache of a Debian or Ubuntu host into this one")
 	}
 	var missing []string
-	if _, err := exec.LookPath("mmdebstrap"); err != nil {
-		missing = append(missing, "mmdebstrap")
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			missing = append(missing, program)
+		}
 	}
 	if _, err := os.Stat(Keyring); err != nil {
 		missing = append(missing, "debian-archive-keyring")
@@ -57,6 +60,28 @@ func CheckHost() error {
 	}
 	_, err := namedMirrors()
 	return err
+}
+
+// GuestFiles are what the apt of a Debian guest needs to use the host's mirror:
+// sources.list, auth.conf and authorities.pem. The first is empty if the host
+// names no mirror. The host need not have apt.
+func GuestFiles() (map[string][]byte, error) {
+	mirrors, err := namedMirrors()
+	if err == nil && len(mirrors) == 0 {
+		mirrors = debianMirrors(readSources(hostEtc))
+	}
+	sources, auth := render(mirrors, false)
+	// Debian's image trusts no authority until it has reached a mirror.
+	var authorities []byte
+	for _, file := range []string{os.Getenv("SSL_CERT_FILE"), hostBundle, "/etc/pki/tls/certs/ca-bundle.crt"} {
+		data, _ := os.ReadFile(file)
+		for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+			if block.Type == "CERTIFICATE" {
+				authorities = append(authorities, pem.EncodeToMemory(block)...)
+			}
+		}
+	}
+	return map[string][]byte{"sources.list": []byte(sources), "auth.conf": []byte(auth + hostAuth()), "authorities.pem": authorities}, err
 }
 
 // FromHost works out the settings. It keeps files that they name in scratch.
@@ -149,7 +174,7 @@ func trustConfig(dump, scratch string) (string, error) {
 	}
 	var bundle []byte
 	for _, file := range slices.Compact(files) {
-		pem, err := os.ReadFile(file)
+		text, err := os.ReadFile(file)
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		}
@@ -157,7 +182,7 @@ func trustConfig(dump, scratch string) (string, error) {
 			return "", problem.New(problem.Unavailable, "cannot read the host's certificate authorities: %w", err).
 				Next("make the file readable, or set SSL_CERT_FILE to one that is")
 		}
-		bundle = append(append(bundle, pem...), '\n')
+		bundle = append(append(bundle, text...), '\n')
 	}
 	if bundle == nil {
 		return "", nil

@@ -51,7 +51,7 @@ func Recipe() store.Recipe {
 
 // Check says what the host lacks for the build.
 func Check(ctx context.Context) error {
-	if err := apt.CheckHost(); err != nil {
+	if err := apt.CheckHost("mmdebstrap"); err != nil {
 		return err
 	}
 	if _, err := store.ScratchParent(); err != nil {
@@ -62,7 +62,7 @@ func Check(ctx context.Context) error {
 }
 
 func build(ctx context.Context, job *store.Job) (err error) {
-	if err := apt.CheckHost(); err != nil {
+	if err := apt.CheckHost("mmdebstrap"); err != nil {
 		return err
 	}
 	mode, err := chooseMode(ctx)

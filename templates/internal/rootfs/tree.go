@@ -32,12 +32,13 @@ type Node struct {
 	Header   tar.Header
 	archive  *os.File
 	offset   int64
+	host     *hostFile
 	children map[string]*Node
 }
 
 func (n *Node) IsDir() bool { return n.Header.Typeflag == tar.TypeDir }
 
-// Open reads a regular file.
+// Open reads a regular file that came from an archive.
 func (n *Node) Open() *io.SectionReader {
 	return io.NewSectionReader(n.archive, n.offset, n.Header.Size)
 }

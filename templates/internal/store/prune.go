@@ -34,6 +34,15 @@ func (s Store) Prune(keep ...Recipe) (freed int64, err error) {
 	return freed, err
 }
 
+// Delete removes the recipe's build, unless it is being made.
+func (s Store) Delete(r Recipe) error {
+	if _, ok := s.Find(r); !ok {
+		return nil
+	}
+	_, err := pruneSlot(filepath.Join(string(s), r.slot()), false)
+	return err
+}
+
 func pruneSlot(dir string, wanted bool) (int64, error) {
 	held, err := lock.Try(dir + lockSuffix)
 	if errors.Is(err, lock.ErrHeld) {

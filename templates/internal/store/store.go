@@ -87,12 +87,20 @@ func (s Store) Ensure(ctx context.Context, r Recipe) (Build, error) {
 	if b, ok := s.Find(r); ok {
 		return b, nil
 	}
-	held, err := s.lock(ctx, r)
+	return s.make(ctx, r, true)
+}
+
+// Rebuild makes the recipe's build although it may be there. It is for files
+// that nothing refers to by their path alone.
+func (s Store) Rebuild(ctx context.Context, r Recipe) (Build, error) { return s.make(ctx, r, false) }
+
+func (s Store) make(ctx context.Context, r Recipe, reuse bool) (Build, error) {
+	held, err := s.Lock(ctx, r)
 	if err != nil {
 		return Build{}, err
 	}
 	defer held.Close()
-	if b, ok := s.Find(r); ok {
+	if b, ok := s.Find(r); ok && reuse {
 		return b, nil
 	}
 	b, err := build(ctx, r, filepath.Join(string(s), r.slot()), held)
@@ -108,7 +116,8 @@ func (s Store) Ensure(ctx context.Context, r Recipe) (Build, error) {
 	return b, nil
 }
 
-func (s Store) lock(ctx context.Context, r Recipe) (*os.File, error) {
+// Lock waits until nobody else builds the recipe, and keeps it so until the file is closed.
+func (s Store) Lock(ctx context.Context, r Recipe) (*os.File, error) {
 	path := filepath.Join(string(s), r.slot()+lockSuffix)
 	var held *os.File
 	err := os.MkdirAll(string(s), 0o700)

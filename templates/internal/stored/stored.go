@@ -91,3 +91,9 @@ func Of(img *image.Image) Image {
 	of.Config, of.Labels = img.Config, img.Labels
 	return of
 }
+
+// Scratch is the image that has no files.
+func Scratch(ctx context.Context, s store.Store) (Image, error) {
+	meta := Meta{Config: image.Config{User: "root"}}
+	return Ensure(ctx, s, "scratch", "an empty image", meta, func(context.Context, *store.Job, *rootfs.Tree) error { return nil })
+}

@@ -36,6 +36,7 @@ func Run() (*Machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	mountContainerStores()
 	if err := switchRoot(); err != nil {
 		return nil, err
 	}

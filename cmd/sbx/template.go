@@ -1,0 +1,192 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"sbx/internal/config"
+	"sbx/internal/envvar"
+	"sbx/internal/problem"
+	"sbx/internal/textfile"
+	"sbx/internal/units"
+	"sbx/pkg/api"
+	"sbx/pkg/client"
+)
+
+func (a *app) template() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "template",
+		Short: "List, build and remove what workspaces start from",
+		Example: `  sbx template ls
+  sbx template build tools .
+  sbx create api --template tools`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(a.templateLs(), a.templateBuild(), a.templateRm())
+	return cmd
+}
+
+func (a *app) templateLs() *cobra.Command {
+	var asJSON, quiet bool
+	cmd := &cobra.Command{
+		Use:     "ls",
+		Short:   "List the templates, and the images in the cache",
+		Example: "  sbx template ls",
+		Args:    needs(0),
+		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
+			list, err := c.Templates(ctx)
+			if err != nil {
+				return err
+			}
+			rows := [][]string{{"TEMPLATE", "KIND", "SIZE", "AGE", "DESCRIPTION"}}
+			for _, t := range list {
+				row := []string{t.Name, t.Kind, "", "", fmt.Sprintf("%.60s", t.Description)}
+				if t.CreatedAt != nil {
+					row[2], row[3] = units.FormatSize(t.SizeBytes), age(*t.CreatedAt)
+				}
+				rows = append(rows, row)
+			}
+			return a.report(asJSON, list, namesIf(quiet, rows)...)
+		}),
+	}
+	quietFlag(cmd, &quiet)
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+func (a *app) templateRm() *cobra.Command {
+	return &cobra.Command{
+		Use:   "rm TEMPLATE...",
+		Short: "Delete templates or cached images; what was made from them stays",
+		Long: `Delete templates or cached images. Workspaces and snapshots keep what they have.
+A built-in template is built again at its next use, with the newest packages.`,
+		Example: "  sbx template rm tools debian:bookworm",
+		Args:    needs(-1, "TEMPLATE"),
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			return a.forEach(ctx, args, func(name string) error { return c.RemoveTemplate(ctx, name) })
+		}),
+	}
+}
+
+func (a *app) templateBuild() *cobra.Command {
+	var options buildOptions
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "build NAME [DIR]",
+		Short: "Make a template from a Dockerfile",
+		Long: `Make a template from the Dockerfile in DIR, or in this directory, and print its name.
+The steps run in a workspace, so Docker is not needed, and each is cached. FROM takes
+an image, or a template as sbx/NAME.`,
+		Example: `  sbx template build tools
+  sbx template build ci . --file ci/Dockerfile --target test --build-arg VERSION=3`,
+		Args: needs(1, "NAME"),
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			req, err := options.request(args[0], append(args, ".")[1])
+			if err != nil {
+				return err
+			}
+			t, err := c.BuildTemplate(ctx, req)
+			if err != nil {
+				return err
+			}
+			a.say("%s is built: %s; use it with `sbx create --template %[1]s`", t.Name, units.FormatSize(t.SizeBytes))
+			return a.report(asJSON, t, []string{t.Name})
+		}),
+	}
+	options.register(cmd.Flags())
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+type buildOptions struct {
+	flags        *pflag.FlagSet
+	file, target string
+	args         []string
+	noCache      bool
+}
+
+func (o *buildOptions) register(flags *pflag.FlagSet) {
+	o.flags = flags
+	flags.SortFlags = false
+	flags.StringVarP(&o.file, "file", "f", "", "read this `Dockerfile`, or - for standard input (default DIR/Dockerfile)")
+	flags.StringVar(&o.target, "target", "", "stop at this `stage`")
+	flags.StringArrayVar(&o.args, "build-arg", nil, "give an ARG its value, as `NAME=VALUE`; a bare NAME takes the value here")
+	flags.BoolVar(&o.noCache, "no-cache", false, "run every step again")
+	flags.String("driver", "", "run the steps on this `driver` (default auto)")
+	flags.String("cpus", "", "the `number` of CPUs for the steps (default 2)")
+	flags.String("memory", "", "the `size` of their memory (default 2G)")
+	flags.String("disk", "", "the `size` of their disk (default 20G)")
+}
+
+func (o *buildOptions) request(name, dir string) (req api.BuildRequest, err error) {
+	req = api.BuildRequest{Name: name, Target: o.target, NoCache: o.noCache, Args: map[string]string{}}
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return req, problem.New(problem.Invalid, "%q is not a directory", dir).Next("name the directory that COPY reads, and a Dockerfile elsewhere with --file")
+	}
+	if req.Context, err = filepath.Abs(dir); err != nil {
+		return req, err
+	}
+	for _, arg := range o.args {
+		envvar.Set(req.Args, arg)
+	}
+	if err := o.readDockerfile(&req, dir); err != nil {
+		return req, err
+	}
+	return req, o.describeGuest(&req)
+}
+
+func (o *buildOptions) readDockerfile(req *api.BuildRequest, dir string) (err error) {
+	candidates := []string{filepath.Join(dir, "Dockerfile"), filepath.Join(dir, "Containerfile")}
+	if o.file == "-" {
+		req.DockerfileName = "stdin"
+		req.Dockerfile, err = textfile.Read("/dev/stdin")
+		return err
+	} else if o.file != "" {
+		candidates = []string{o.file}
+	}
+	for _, file := range candidates {
+		if req.Dockerfile, err = textfile.Read(file); errors.Is(err, fs.ErrNotExist) {
+			continue
+		} else if err != nil {
+			return err
+		}
+		req.DockerfileName = file
+		rules, err := textfile.Read(file + ".dockerignore")
+		if errors.Is(err, fs.ErrNotExist) {
+			return nil
+		}
+		req.Ignore = &rules
+		return err
+	}
+	return problem.New(problem.NotFound, "there is no file %s", candidates[0]).Next("name the Dockerfile with --file")
+}
+
+// describeGuest follows the settings that create does.
+func (o *buildOptions) describeGuest(req *api.BuildRequest) error {
+	settings, err := config.Load()
+	if err != nil {
+		return err
+	}
+	var guest api.CreateRequest
+	for _, key := range []string{"driver", "isolation", "cpus", "memory", "disk"} {
+		value, source := settings.Lookup(key)
+		if o.flags.Changed(key) {
+			value, source = o.flags.Lookup(key).Value.String(), "--"+key
+		} else if value == "" {
+			continue
+		}
+		if err := applySetting(&guest, key, value); err != nil {
+			return fmt.Errorf("%s: %w", source, err)
+		}
+	}
+	req.Driver, req.Isolation, req.CPUs, req.MemoryBytes, req.DiskBytes = guest.Driver, guest.Isolation, guest.CPUs, guest.MemoryBytes, guest.DiskBytes
+	return nil
+}
