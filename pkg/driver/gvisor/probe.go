@@ -54,12 +54,12 @@ func diagnose(err error, sysctl func(string) string) error {
 		{"kernel.yama.ptrace_scope", "3", "1", true},
 	} {
 		if sysctl(s.name) == s.bad && (s.rootToo || os.Geteuid() != 0) {
-			return problem.New(problem.Unavailable, "gVisor cannot start because %s is %s: %w", s.name, s.bad, err).
+			return problem.New(problem.Unavailable, "gVisor cannot start because %s is %s", s.name, s.bad).
 				Next("run: sudo sysctl %s=%s", s.name, s.good)
 		}
 	}
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EINVAL) {
-		// Wrapping would make ENOSPC, which here is a limit on namespaces, read as a full disk.
+		// Wrapping would make ENOSPC, here a limit on namespaces, read as a full disk.
 		return problem.New(problem.Unavailable, "gVisor needs a user namespace, and this host forbids one: %s", err.Error()).
 			Next("in Docker, start the container with --security-opt seccomp=unconfined")
 	}

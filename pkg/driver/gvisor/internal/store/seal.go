@@ -44,6 +44,7 @@ func (s *Store) Seal(top Layer) (Capture, error) {
 	if err := s.checkpoint(&top); err != nil {
 		return Capture{}, err
 	}
+	s.captured = true
 	return Capture{s.base.closed().encode(), layers}, nil
 }
 
@@ -118,7 +119,7 @@ func (t *tree) visit(n *node, see func(*node) bool) {
 }
 
 // Reclaim gives the host back what this disk no longer needs of the given
-// sealed layers, which are writable and belong to no other disk. Other calls go
+// sealed layers, which are writable and belonged to no other disk when it was opened. Other calls go
 // on meanwhile, except for Sync.
 func (s *Store) Reclaim(layers []uint32) error {
 	s.syncMu.Lock()
@@ -131,9 +132,9 @@ func (s *Store) Reclaim(layers []uint32) error {
 	if s.base.Open {
 		err = s.activate()
 	}
-	fds, used := maps.Clone(s.space.fds), s.space.used
+	fds, used, shared := maps.Clone(s.space.fds), s.space.used, s.captured
 	s.mu.Unlock()
-	if err != nil {
+	if err != nil || shared {
 		return err
 	}
 	ends, slack := map[uint32]addr{}, -used

@@ -57,6 +57,8 @@ type Store struct {
 	// unsynced says that something changed since the last Sync began.
 	unsynced bool
 	flusher  *time.Timer
+	// captured says that other disks may have come to share the sealed layers.
+	captured bool
 	// folded holds the layers that the tree no longer leads to.
 	folded map[uint32]bool
 	// broken refuses all further work, because memory and disk may disagree.
