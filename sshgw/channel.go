@@ -41,6 +41,8 @@ func joinStream(client, guest *end) {
 }
 
 func (r *relay) joinSession(client, guest *end) {
+	record := sessionRecord{record: r.audit.record, files: sftpWatcher{record: r.audit.record}}
+	defer record.ended()
 	inward := flow{from: client, to: guest, linger: sessionLinger, passes: func(request *ssh.Request) bool {
 		switch request.Type {
 		case "auth-agent-req@openssh.com":
@@ -49,10 +51,16 @@ func (r *relay) joinSession(client, guest *end) {
 		default:
 			return false
 		}
+		record.asked(request)
 		return true
 	}}
+	inward.copy = func() { pour(guest, io.TeeReader(client, &record.files)) }
 	outward := flow{from: guest, to: client, passes: func(request *ssh.Request) bool {
-		return !request.WantReply && (request.Type == "exit-status" || request.Type == "exit-signal")
+		if request.WantReply || request.Type != "exit-status" && request.Type != "exit-signal" {
+			return false
+		}
+		record.told(request)
+		return true
 	}}
 	outward.copy = func() {
 		var stderr sync.WaitGroup

@@ -59,10 +59,9 @@ func (r *relay) forward(request *ssh.Request) {
 	switch {
 	case request.Type != "tcpip-forward" && request.Type != "streamlocal-forward@openssh.com":
 		delete(r.asked.forwards, key)
-	case ok && r.asked.forwards == nil:
-		r.asked.forwards = map[any]bool{key: true}
 	case ok:
 		r.asked.forwards[key] = true
+		r.audit.forward("ssh, outward", ssh.Marshal(key), request.Type == "tcpip-forward")
 	}
 	_ = request.Reply(ok, reply)
 }

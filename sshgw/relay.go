@@ -11,6 +11,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"sbx/internal/termtext"
+	"sbx/pkg/api"
 )
 
 const (
@@ -25,6 +26,7 @@ type relay struct {
 	client   glider.Context
 	upstream ssh.Conn
 	asked    invitations
+	audit    recorder
 	detach   func() bool
 
 	inward, outward chan struct{} // a place for each open channel
@@ -34,9 +36,10 @@ type relay struct {
 	channels sync.WaitGroup
 }
 
-func newRelay(ctx context.Context, client glider.Context, conn io.Closer, upstream Upstream) *relay {
+func newRelay(ctx context.Context, client glider.Context, conn io.Closer, upstream Upstream, record func(api.AuditEvent)) *relay {
 	r := &relay{
 		ctx: ctx, client: client, upstream: upstream.Conn,
+		asked: invitations{forwards: map[any]bool{}}, audit: recorder{record: record, forwards: map[[2]string]bool{}},
 		inward: make(chan struct{}, maxChannels), outward: make(chan struct{}, maxChannels),
 		detach: context.AfterFunc(ctx, func() { upstream.Conn.Close() }),
 	}
@@ -104,6 +107,7 @@ func (r *relay) openInward(request ssh.NewChannel) {
 	case ok && kind == "session":
 		r.joinSession(client, guest)
 	case ok:
+		r.audit.forward("ssh, inward", request.ExtraData(), kind == "direct-tcpip")
 		joinStream(client, guest)
 	}
 }

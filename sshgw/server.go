@@ -18,6 +18,7 @@ import (
 	"sbx/internal/patience"
 	"sbx/internal/problem"
 	"sbx/internal/termtext"
+	"sbx/pkg/api"
 )
 
 const (
@@ -53,16 +54,22 @@ type Server struct {
 	Knows func(ssh.PublicKey) bool
 	// Open admits a login. The client is shown any error but [ErrDenied].
 	Open func(context.Context, Login) (Upstream, error)
+	// Record, if set, is told of commands, file transfers and forwards.
+	Record func(api.AuditEvent)
 }
 
 // Serve returns when the client or its upstream has gone. If ctx ends first,
 // open sessions are told the cause. It closes conn.
 func (s Server) Serve(ctx context.Context, conn net.Conn) {
-	unhurried := time.AfterFunc(patience.Scale(loginLimit), func() { conn.Close() })
+	deadline := time.Now().Add(patience.Scale(loginLimit))
+	unhurried := time.AfterFunc(time.Until(deadline), func() { conn.Close() })
 	defer unhurried.Stop()
 	// The pause is for the sessions' last words.
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(500*time.Millisecond, func() { conn.Close() }) })()
 
+	if s.Record == nil {
+		s.Record = func(api.AuditEvent) {}
+	}
 	var r *relay
 	supported := ssh.SupportedAlgorithms()
 	server := &glider.Server{
@@ -79,12 +86,13 @@ func (s Server) Serve(ctx context.Context, conn net.Conn) {
 					if r != nil || !unhurried.Stop() {
 						return nil, ErrDenied
 					}
+					// A wake may take longer than a stranger is given.
 					upstream, err := s.Open(ctx, Login{meta.User(), key})
 					if err != nil {
-						unhurried.Reset(patience.Scale(loginLimit))
+						unhurried.Reset(max(time.Until(deadline), time.Second))
 						return nil, explained(err)
 					}
-					r = newRelay(ctx, client, conn, upstream)
+					r = newRelay(ctx, client, conn, upstream, s.Record)
 					return granted, nil
 				},
 			}
@@ -110,7 +118,7 @@ func (s Server) Serve(ctx context.Context, conn net.Conn) {
 }
 
 func explained(err error) error {
-	if errors.Is(err, ErrDenied) {
+	if _, worded := errors.AsType[*ssh.BannerError](err); worded || errors.Is(err, ErrDenied) {
 		return err
 	}
 	return &ssh.BannerError{Err: err, Message: describe(err)}

@@ -10,10 +10,11 @@ import (
 	"sbx/internal/progress"
 	"sbx/internal/supervisor"
 	"sbx/pkg/api"
+	"sbx/sshgw"
 )
 
 // SSH gets a session that speaks SSH. The caller closes it.
-func (m *Manager) SSH(ctx context.Context, name string, remote supervisor.Remote) (*supervisor.Session, error) {
+func (m *Manager) SSH(ctx context.Context, name string, remote sshgw.Remote) (*supervisor.Session, error) {
 	return m.connect(ctx, name, func(ctx context.Context, dir layout.Workspace) (*supervisor.Session, error) {
 		return supervisor.SSH(ctx, dir, remote)
 	})

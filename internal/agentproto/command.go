@@ -6,6 +6,9 @@ import (
 	"encoding/json"
 )
 
+// ProgramCopy, as the first argument of a Command, is the agent's own end of `sbx cp`.
+const ProgramCopy = "copy@sbx"
+
 // A Command is a program to run, with no shell in between.
 type Command struct {
 	Argv    []string // empty means the user's login shell

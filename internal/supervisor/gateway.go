@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"net"
 
@@ -11,6 +12,7 @@ import (
 	"sbx/internal/layout"
 	"sbx/internal/link"
 	"sbx/internal/patience"
+	"sbx/pkg/api"
 	"sbx/sshgw"
 )
 
@@ -22,20 +24,13 @@ const (
 
 // access holds the arguments of the gateway's operations.
 type access struct {
-	Port   uint16 `json:"port,omitempty"`
-	Remote Remote `json:"remote,omitzero"`
-}
-
-// A Remote is a client that the daemon has let in over TCP.
-type Remote struct {
-	Address     string `json:"address"`
-	Fingerprint string `json:"fingerprint"`
-	KeyName     string `json:"key_name"`
+	Port   uint16       `json:"port,omitempty"`
+	Remote sshgw.Remote `json:"remote,omitzero"`
 }
 
 // SSH gets a session that speaks SSH to the holder of the owner's key. With a
 // remote, that is the daemon on the remote's behalf.
-func SSH(ctx context.Context, dir layout.Workspace, remote Remote) (*Session, error) {
+func SSH(ctx context.Context, dir layout.Workspace, remote sshgw.Remote) (*Session, error) {
 	return openAccess(ctx, dir, opSSH, access{Remote: remote})
 }
 
@@ -58,7 +53,7 @@ func (s *supervisor) serveAccess(c *channel, req request) {
 	}
 }
 
-func (s *supervisor) serveSSH(client net.Conn, remote Remote) {
+func (s *supervisor) serveSSH(client net.Conn, remote sshgw.Remote) {
 	identity, err := sshgw.LoadIdentity(s.Home)
 	if err != nil {
 		s.log.Error("could not serve ssh", "error", err)
@@ -73,6 +68,7 @@ func (s *supervisor) serveSSH(client net.Conn, remote Remote) {
 		defer close(ready)
 		upstream, err = s.agent.another(ctx)
 	}()
+	who := api.AuditEvent{Kind: api.AuditLogin, Key: cmp.Or(remote.Fingerprint, ssh.FingerprintSHA256(identity.Owner.PublicKey())), Address: remote.Address, Detail: remote.KeyName}
 	sshgw.Server{
 		HostKey: identity.Host,
 		Knows:   identity.Owns,
@@ -84,9 +80,16 @@ func (s *supervisor) serveSSH(client net.Conn, remote Remote) {
 			if login.User != agentproto.DefaultLogin {
 				// Refused, it leaves the default user: a name may come from a `Host *` that is meant for other machines.
 				defer context.AfterFunc(ctx, func() { upstream.Conn.Close() })()
-				_, _, _ = upstream.Conn.SendRequest(agentproto.RequestUser, true, []byte(login.User))
+				if ok, _, _ := upstream.Conn.SendRequest(agentproto.RequestUser, true, []byte(login.User)); ok {
+					who.User = login.User
+				}
 			}
+			s.Audit.Record(who)
 			return upstream, nil
+		},
+		Record: func(e api.AuditEvent) {
+			e.User, e.Key = who.User, who.Key
+			s.Audit.Record(e)
 		},
 	}.Serve(s.ending, client)
 	cancel()

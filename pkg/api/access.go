@@ -1,5 +1,7 @@
 package api
 
+import "time"
+
 // A Listener is a TCP socket that listens in a workspace, as the guest describes it.
 type Listener struct {
 	Port    int    `json:"port"`
@@ -11,4 +13,61 @@ type Listener struct {
 // PortRequest names a port on a workspace's loopback.
 type PortRequest struct {
 	Port int `json:"port"`
+}
+
+// A Preview is the address of a workspace's web server on the daemon's loopback.
+type Preview struct {
+	// URL holds the token. Whoever has it, on that machine, can use the server.
+	URL string `json:"url"`
+	// Token may be sent in an Sbx-Token header instead.
+	Token string `json:"token"`
+}
+
+// A Key is an SSH public key that may log in over TCP.
+type Key struct {
+	Name        string `json:"name"`
+	Fingerprint string `json:"fingerprint"`
+	PublicKey   string `json:"public_key"`
+	// Workspaces is empty for a key that is granted all of them.
+	Workspaces []string   `json:"workspaces"`
+	ExpiresAt  *time.Time `json:"expires_at"`
+	AddedAt    time.Time  `json:"added_at"`
+}
+
+// KeyRequest grants keys. It replaces what the same keys were granted before.
+type KeyRequest struct {
+	// PublicKeys has a key on each line, as an authorized_keys file does.
+	PublicKeys string `json:"public_keys"`
+	// Name is used instead of the keys' comments.
+	Name       string   `json:"name,omitempty"`
+	Workspaces []string `json:"workspaces,omitempty"`
+	// LifetimeMS is how many milliseconds the grant lasts. 0 is no limit.
+	LifetimeMS int64 `json:"lifetime_ms,omitempty"`
+}
+
+// KeyRemoval names a key by its fingerprint, or all the keys of a name.
+type KeyRemoval struct {
+	Key string `json:"key"`
+}
+
+// Gateway says how other machines reach workspaces by SSH.
+type Gateway struct {
+	// Address is empty unless the daemon listens on TCP.
+	Address string `json:"address"`
+	// HostKey is the fingerprint of the host key.
+	HostKey string `json:"host_key"`
+	// Problem says why it does not listen, although it was told to.
+	Problem string `json:"problem,omitempty"`
+}
+
+// CopyRequest describes the workspace's side of a copy. The files travel as a
+// tar archive, on the input or the output of a command.
+type CopyRequest struct {
+	// Upload is set for a copy into the workspace.
+	Upload bool `json:"upload,omitempty"`
+	// Path and Base are bytes because file names need not be UTF-8. Base names
+	// an upload whose Path turns out to be a directory.
+	Path []byte `json:"path"`
+	Base []byte `json:"base,omitempty"`
+	User string `json:"user,omitempty"`
 }

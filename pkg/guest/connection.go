@@ -33,6 +33,7 @@ type connection struct {
 	markEnded context.CancelFunc
 
 	mu          sync.Mutex
+	user        string            // if not that of the hello
 	agentSocket string            // of the client's ssh-agent, if forwarded
 	parts       map[uint32][]byte // the fronts of long requests
 }
@@ -96,7 +97,7 @@ func (c *connection) openChannel(request ssh.NewChannel) {
 	case "direct-tcpip":
 		c.serveDirect(request, dialTCP)
 	case "direct-streamlocal@openssh.com":
-		c.serveDirect(request, c.agent.dialUnix)
+		c.serveDirect(request, c.dialUnix)
 	case agentproto.ChannelExec:
 		c.serveExec(request)
 	case agentproto.ChannelUnpack:
@@ -104,4 +105,29 @@ func (c *connection) openChannel(request ssh.NewChannel) {
 	default:
 		c.serveCall(request)
 	}
+}
+
+// setUser serves [agentproto.RequestUser].
+func (c *connection) setUser(name string) bool {
+	if _, err := lookupAccount(name); err != nil || name == "" {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.user = name
+	return true
+}
+
+func (c *connection) userName() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.user
+}
+
+// account is whom the connection's sockets belong to.
+func (c *connection) account() (*account, error) {
+	if name := c.userName(); name != "" {
+		return lookupAccount(name)
+	}
+	return c.agent.defaultAccount()
 }

@@ -80,7 +80,7 @@ func joinHostPort(host string, port uint32) string {
 	return net.JoinHostPort(host, strconv.FormatUint(uint64(port), 10))
 }
 
-func (a *agent) dialUnix(ctx context.Context, extra []byte) (conn net.Conn, err error) {
+func (c *connection) dialUnix(ctx context.Context, extra []byte) (conn net.Conn, err error) {
 	var target struct {
 		Path     string
 		Reserved []byte `ssh:"rest"`
@@ -88,7 +88,7 @@ func (a *agent) dialUnix(ctx context.Context, extra []byte) (conn net.Conn, err 
 	if err := ssh.Unmarshal(extra, &target); err != nil {
 		return nil, err
 	}
-	user, err := a.defaultAccount()
+	user, err := c.account()
 	if err != nil {
 		return nil, err
 	}

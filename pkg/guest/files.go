@@ -109,6 +109,8 @@ func furnish() {
 	if os.Mkdir("/tmp", 0o777) == nil {
 		err = os.Chmod("/tmp", 0o777|fs.ModeSticky)
 	}
+	// gVisor gives the directory the mode that is meant for the terminals in it.
+	_ = os.Chmod("/dev/pts", 0o755)
 	if exists("/bin/sh") {
 		err = errors.Join(err, updateFile("/etc/profile.d/00-sbx.sh", []byte(profileScript), 0o644))
 		for _, name := range []string{"reboot", "poweroff", "halt"} {

@@ -10,6 +10,7 @@ import (
 	"log"
 	"math"
 	"os"
+	"os/signal"
 	"runtime/debug"
 	"sync"
 	"sync/atomic"
@@ -17,7 +18,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sbx/internal/agentproto"
 	"sbx/internal/buildproto"
+	"sbx/internal/filecopy"
 	"sbx/internal/payload"
 	"sbx/pkg/guest/internal/boot"
 	"sbx/pkg/guest/internal/layer"
@@ -28,6 +31,11 @@ import (
 func Main(args []string) int {
 	log.SetFlags(0)
 	log.SetPrefix("sbx agent: ")
+	if len(args) > 0 && args[0] == agentproto.ProgramCopy {
+		// It must live to see its input end, and remove the file that it was writing.
+		signal.Ignore(syscall.SIGHUP)
+		return filecopy.Serve(args[1:], os.Stdin, os.Stdout, os.Stderr)
+	}
 	if err := run(args); err != nil {
 		log.Print(err)
 		return 1

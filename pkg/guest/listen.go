@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/crypto/ssh"
+
+	"sbx/internal/agentproto"
 )
 
 type tcpForward struct {
@@ -46,6 +48,9 @@ func (c *connection) serveRequest(open forwards, request *ssh.Request) {
 		key = unix
 	}
 	switch {
+	case request.Type == agentproto.RequestUser:
+		_ = request.Reply(c.setUser(string(request.Payload)), nil)
+		return
 	case request.Type == "tcpip-forward" && key == tcp:
 		asked := tcp.Port
 		if release, accept = c.forwardTCP(&tcp); asked == 0 {
@@ -132,7 +137,7 @@ func listenTCP(ctx context.Context, host string, port uint32) (net.Listener, err
 
 // forwardUnix is forwardTCP for a socket file, which only the user may use.
 func (c *connection) forwardUnix(name string) (release, accept func()) {
-	user, err := c.agent.defaultAccount()
+	user, err := c.account()
 	if err != nil {
 		return nil, nil
 	}
@@ -193,14 +198,14 @@ func (c *connection) leadBack(listener net.Listener, kind string, describe func(
 // forwardAgent makes the socket of the client's ssh-agent. Editors count on it
 // lasting as long as the connection, not the session that asked.
 func (c *connection) forwardAgent() error {
+	user, err := c.account()
+	if err != nil {
+		return err
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.agentSocket != "" {
 		return nil
-	}
-	user, err := c.agent.defaultAccount()
-	if err != nil {
-		return err
 	}
 	const parent = "/run/sbx"
 	if err := os.MkdirAll(parent, 0o755); err != nil {

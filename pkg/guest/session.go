@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbx/internal/agentproto"
+	"sbx/internal/payload"
 )
 
 // exitPatience is how long the end of the output waits for the exit status.
@@ -56,9 +57,13 @@ func (c *connection) startExec(request ssh.NewChannel) (*process, error) {
 	if err != nil {
 		return nil, err
 	}
-	if len(asked.Argv) == 0 {
+	switch {
+	case len(asked.Argv) == 0:
 		cmd.runLoginShell()
-	} else {
+	case asked.Argv[0] == agentproto.ProgramCopy:
+		cmd.runArgv(append(payload.Reexec(agentproto.ProgramCopy), asked.Argv[1:]...))
+		cmd.env = environment{"HOME=" + cmd.user.home} // the image's LD_PRELOAD is not for our loader
+	default:
 		cmd.runArgv(asked.Argv)
 	}
 	if tty := asked.TTY; tty != nil {
@@ -92,6 +97,9 @@ func (s *session) handle(request *ssh.Request) bool {
 			s.process.resize(size)
 			return true
 		}
+	case "eow@openssh.com":
+		// The client's own output has been closed, as in `ssh HOST yes | head`.
+		return !s.process.onTerminal && s.process.stdout.Close() == nil
 	case "signal":
 		var signal agentproto.Signal
 		if ssh.Unmarshal(request.Payload, &signal) == nil {

@@ -122,7 +122,7 @@ func isTransfer(line string) bool {
 }
 
 func (c *connection) startSession(setup sessionSetup, choose func(*command)) (*process, error) {
-	cmd, err := c.agent.newCommand("", "", setup.env)
+	cmd, err := c.agent.newCommand(c.userName(), "", setup.env)
 	if err != nil {
 		return nil, err
 	}

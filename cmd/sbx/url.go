@@ -1,0 +1,35 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"sbx/pkg/client"
+)
+
+func (a *app) url() *cobra.Command {
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "url NAME PORT",
+		Short: "Print a private address for a web server in a workspace",
+		Long: `Print an address on this machine's loopback for a web server in a workspace. Each request wakes the workspace, and WebSockets work.
+
+The token in it keeps other users and web pages out. It lasts as long as the workspace, and works while the daemon runs.`,
+		Example: `  xdg-open "$(sbx url api 3000)"`,
+		Args:    needs(0, "NAME", "PORT"),
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			port, err := parsePort(args[1])
+			if err != nil {
+				return err
+			}
+			preview, err := c.Preview(ctx, args[0], port)
+			if err != nil {
+				return err
+			}
+			return a.report(asJSON, preview, []string{preview.URL})
+		}),
+	}
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}

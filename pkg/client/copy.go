@@ -1,0 +1,77 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"sbx/internal/filecopy"
+	"sbx/internal/progress"
+	"sbx/internal/wire"
+	"sbx/pkg/api"
+)
+
+// CopyOptions adjusts a copy.
+type CopyOptions struct {
+	// User reads or writes in the workspace instead of the template's user.
+	User string
+	// UnsafeLinks lets a download make symbolic links that lead out of it.
+	UnsafeLinks bool
+}
+
+// Upload copies a file or a tree into a workspace, placing it as `cp -r` would.
+// A relative path there starts in the workspace's directory, and ~ is the home.
+func (c *Client) Upload(ctx context.Context, name, hostPath, guestPath string, options CopyOptions) error {
+	if _, err := filecopy.CheckSource(hostPath); err != nil {
+		return wire.Error(err)
+	}
+	r, w := io.Pipe()
+	req := api.CopyRequest{Upload: true, Path: []byte(guestPath), Base: []byte(filecopy.Base(hostPath)), User: options.User}
+	return c.copy(ctx, name, req, Streams{Stdin: r}, r, func(ctx context.Context) error {
+		defer w.Close()
+		return filecopy.Pack(ctx, w, hostPath)
+	})
+}
+
+// Download is the reverse of Upload. Whatever the workspace sends, nothing is written outside the destination.
+func (c *Client) Download(ctx context.Context, name, guestPath, hostPath string, options CopyOptions) error {
+	r, w := io.Pipe()
+	to := filecopy.Destination{Path: cmp.Or(hostPath, "."), Base: filecopy.Base(guestPath), AnyLinks: options.UnsafeLinks}
+	return c.copy(ctx, name, api.CopyRequest{Path: []byte(guestPath), User: options.User}, Streams{Stdout: w}, w, func(ctx context.Context) error {
+		defer r.Close()
+		return filecopy.Unpack(ctx, r, to)
+	})
+}
+
+// copy runs the two ends of a copy. pipe is the guest's end of what joins them.
+func (c *Client) copy(ctx context.Context, name string, req api.CopyRequest, streams Streams, pipe io.Closer, local func(context.Context) error) error {
+	ctx = progress.With(ctx, func(e progress.Event) { c.report(api.Progress(e)) })
+	r, err := c.openSession(ctx, workspacePath(name, "/copy"), req)
+	if err != nil {
+		return err
+	}
+	finished := make(chan error, 1)
+	go func() { finished <- local(ctx) }()
+	var reports filecopy.Reports
+	streams.Stderr = &reports
+	exit, err := (&Process{name: name, ctx: ctx, reply: r, frames: wire.NewFrames(r)}).Wait(streams)
+	pipe.Close()
+	localErr, remoteErr := <-finished, reports.Outcome(ctx, name, exit.Code)
+
+	// When one end fails, the other finds the archive cut short, which is not the cause.
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case err != nil && !errors.Is(err, io.ErrClosedPipe):
+		return err
+	case errors.Is(localErr, io.ErrClosedPipe), errors.Is(localErr, io.EOF), errors.Is(localErr, io.ErrUnexpectedEOF):
+		err = cmp.Or(remoteErr, localErr)
+	default:
+		err = cmp.Or(localErr, remoteErr, err)
+	}
+	if err != nil {
+		return wire.Error(err)
+	}
+	return nil
+}

@@ -1,0 +1,111 @@
+package sshgw
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"sbx/internal/agentproto"
+)
+
+// A Remote is a client that has been let in over TCP.
+type Remote struct {
+	Address     string `json:"address"`
+	Fingerprint string `json:"fingerprint"`
+	KeyName     string `json:"key_name"`
+}
+
+// A Door serves SSH on TCP, where the login name picks the workspace.
+type Door struct {
+	Identity Identity
+	Grants   *Grants
+	Log      *slog.Logger
+	// Connect wakes a workspace and leads to its own gateway. It is called only
+	// for a client that has proved its right to that name, and ctx ends when the client has gone.
+	Connect func(ctx context.Context, workspace string, remote Remote) (net.Conn, error)
+
+	lobby lobby
+}
+
+// Serve returns when ctx has ended and the clients have been told its cause. It closes listener.
+func (d *Door) Serve(ctx context.Context, listener *net.TCPListener) {
+	defer context.AfterFunc(ctx, func() { listener.Close() })()
+	var clients sync.WaitGroup
+	defer clients.Wait()
+	for {
+		conn, err := listener.Accept()
+		switch {
+		case errors.Is(err, net.ErrClosed):
+			return
+		case err != nil:
+			time.Sleep(100 * time.Millisecond) // out of descriptors, most likely
+		default:
+			delay := d.lobby.enter(conn, time.Now())
+			clients.Go(func() { d.serve(ctx, conn, delay) })
+		}
+	}
+}
+
+func (d *Door) serve(ctx context.Context, conn net.Conn, delay time.Duration) {
+	defer d.lobby.leave(conn)
+	defer conn.Close()
+	if delay > loginLimit {
+		return
+	}
+	ctx, end := context.WithCancelCause(ctx)
+	defer end(nil)
+	select {
+	case <-time.After(delay):
+	case <-ctx.Done():
+		return
+	}
+	var offered, admitted bool
+	Server{
+		HostKey: d.Identity.Host,
+		// The workspace plays no part yet, or a public key alone would tell which ones it opens.
+		Knows: func(key ssh.PublicKey) bool {
+			offered = true
+			_, found, _ := d.Grants.find(ssh.FingerprintSHA256(key))
+			return found
+		},
+		Open: func(ctx context.Context, login Login) (Upstream, error) {
+			key, found, _ := d.Grants.find(ssh.FingerprintSHA256(login.Key))
+			if !found || !opens(key, login.User) {
+				return Upstream{}, ErrDenied
+			}
+			admitted = true
+			d.lobby.leave(conn)
+			go d.Grants.enforce(ctx, key.Fingerprint, login.User, end)
+			return d.open(ctx, login.User, Remote{conn.RemoteAddr().String(), key.Fingerprint, key.Name})
+		},
+	}.Serve(ctx, conn)
+	if offered && !admitted {
+		d.lobby.fail(conn, time.Now())
+		d.Log.Warn("refused an ssh login", "from", conn.RemoteAddr())
+	}
+}
+
+func (d *Door) open(ctx context.Context, workspace string, remote Remote) (upstream Upstream, err error) {
+	conn, err := d.Connect(ctx, workspace, remote)
+	if err != nil {
+		return upstream, err
+	}
+	defer context.AfterFunc(ctx, func() { conn.Close() })()
+	var refusal string
+	upstream.Conn, upstream.Channels, upstream.Requests, err = ssh.NewClientConn(conn, workspace, &ssh.ClientConfig{
+		Config:          ssh.Config{KeyExchanges: []string{agentproto.KeyExchange}},
+		User:            agentproto.DefaultLogin,
+		Auth:            []ssh.AuthMethod{ssh.PublicKeys(d.Identity.Owner)},
+		HostKeyCallback: ssh.FixedHostKey(d.Identity.Host.PublicKey()),
+		BannerCallback:  func(text string) error { refusal = text; return nil },
+	})
+	if err != nil && refusal != "" {
+		err = &ssh.BannerError{Err: err, Message: refusal}
+	}
+	return upstream, err
+}
