@@ -132,6 +132,7 @@ func (m *Manager) keepAndDelete(ctx context.Context, w *observed) (kept string, 
 	if err := fault.At("expiry-kept"); err != nil {
 		return "", err
 	}
+	defer m.auditRemoval(w, "it expired, and is kept as the snapshot "+kept)
 	if err := m.machines.Delete(string(w.dir)); err != nil {
 		return "", err
 	}

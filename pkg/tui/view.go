@@ -176,17 +176,20 @@ func (m *model) foot() (lines []string, cursor *tea.Position) {
 	if m.rows[m.cursor].workspace.State == api.Running {
 		power = []string{"p", "pause"}
 	}
-	return append(lines, m.hints("enter", "shell", "c", "new", "f", "fork", "s", "snap", power[0], power[1], "e", "+1h", "d", "rm", "/", "filter", "?", "help", "q", "quit")), nil
+	return append(lines, m.hints("enter", "ssh", "c", "new", "f", "fork", "s", "snap", power[0], power[1], "e", "+1h", "d", "rm", "/", "find", "?", "help", "q", "quit")), nil
 }
 
-// hints takes keys, each followed by what it does. What there is no room for is left out.
-func (m *model) hints(pairs ...string) (line string) {
+// hints takes keys, each followed by what it does. If there is no room for
+// all, the first and the last two are the ones that stay.
+func (m *model) hints(pairs ...string) string {
+	var all []string
 	for pair := range slices.Chunk(pairs, 2) {
-		if next := line + " " + m.style.paint(bold, pair[0]) + " " + m.style.paint(faint, pair[1]); ansi.StringWidth(next) <= m.width {
-			line = next + " "
-		}
+		all = append(all, m.style.paint(bold, pair[0])+" "+m.style.paint(faint, pair[1]))
 	}
-	return strings.TrimSuffix(line, " ")
+	for len(all) > 3 && ansi.StringWidth(strings.Join(all, "  ")) >= m.width {
+		all = slices.Delete(all, len(all)-3, len(all)-2)
+	}
+	return " " + strings.Join(all, "  ")
 }
 
 func (m *model) dialog(lines []string, d *dialog) (_ []string, cursor *tea.Position) {
