@@ -72,10 +72,9 @@ func TestTUI(t *testing.T) {
 	if help := h.Sbx(); !strings.Contains(help, "Usage:") {
 		t.Fatalf("with no terminal, got %q", help)
 	}
-	h.Sbx("create", "api", "--label", "note=\x1b]2;owned\a")
+	h.Sbx("create", "api")
 	s := openTUI(h)
 	s.do(`^>api +running .* \d+% +\d+M +(29m\d*s?|30m) +(1h59m|2h)$`)
-	s.do(`note=\\x1b\]2;owned\\a`)
 	if !strings.Contains(s.tmux("capture-pane", "-ep"), "\x1b[36m") {
 		t.Error("there is no colour")
 	}

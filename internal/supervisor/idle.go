@@ -16,7 +16,11 @@ import (
 )
 
 const (
+	// A watched guest is measured every watchStep, and down to every quietStep while it does nothing.
 	watchStep = 2 * time.Second
+	quietStep = 20 * time.Second
+	// quietPercent is the most CPU that counts as nothing there.
+	quietPercent = 2
 	// settleTime keeps the first reading out of the way of the first command.
 	settleTime = 250 * time.Millisecond
 	maxPorts   = 64
@@ -37,6 +41,8 @@ type timekeeper struct {
 	results   chan func()
 	measuring bool
 	askedAt   time.Duration
+	stirredAt time.Time // the last sign of life, or of nobody watching
+	traffic   uint64
 	last      reading
 }
 
@@ -90,8 +96,11 @@ func (k *timekeeper) step() time.Duration {
 	} else if !use.usedAt.Equal(k.usedAt) {
 		k.judge.Touch(use.usedAt.UTC())
 	}
-	k.usedAt = use.usedAt
 	watched := time.Since(use.watchedAt) < WatchLease
+	if !watched || use.sessions > 0 || !use.usedAt.Equal(k.usedAt) || traffic != k.traffic {
+		k.stirredAt = now.Wall
+	}
+	k.usedAt, k.traffic = use.usedAt, traffic
 	if settings == (timers.Settings{}) && !watched {
 		return timers.Heartbeat
 	}
@@ -105,7 +114,7 @@ func (k *timekeeper) step() time.Duration {
 		sleep = min(sleep, left)
 	}
 	// The first figure for the CPU takes two readings, which a watcher should not wait long for.
-	interval := watchStep
+	interval := min(max(now.Wall.Sub(k.stirredAt)/2, watchStep), quietStep)
 	if k.status.MeasuredAt == nil {
 		interval = settleTime
 	}
@@ -177,6 +186,9 @@ func (k *timekeeper) measured(now timers.Moment, stats agentproto.Stats) {
 		CPUPercent:  int(min(max(cores, 0), float64(k.record.Shape.CPUs))*100 + 0.5),
 		MemoryBytes: min(max(stats.MemoryBytes, 0), k.record.Shape.MemoryBytes),
 		Ports:       ports[:min(len(ports), maxPorts)],
+	}
+	if k.status.CPUPercent > quietPercent {
+		k.stirredAt = now.Wall
 	}
 }
 

@@ -26,6 +26,7 @@ type Event struct {
 
 // EventsRequest says what an event stream is for.
 type EventsRequest struct {
-	// Measure has running workspaces report their [Activity] every 2 seconds while the stream is open.
+	// Measure has running workspaces report their [Activity] while the stream is
+	// open: every 2 seconds, and down to every 20 while they do nothing.
 	Measure bool `json:"measure,omitempty"`
 }

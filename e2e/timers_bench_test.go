@@ -1,0 +1,77 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"sbx/e2e/internal/rig"
+	"sbx/pkg/api"
+)
+
+// BenchmarkTimers measures what idle and paused workspaces cost, on the default driver.
+func BenchmarkTimers(b *testing.B) {
+	h := rig.New(b)
+	h.Sbx("create", "idle")
+	fmt.Printf("\ntimers (%s)\n", h.Info("idle").Isolation)
+	b.Run("running", func(b *testing.B) {
+		h := h.In(b)
+		forks := strings.Fields(h.Sbx("fork", "idle", "--count", "49"))
+		time.Sleep(5 * time.Second)
+		// A minute, so that each guest is asked for its CPU time once.
+		reportHostCPU(h, "50 idle workspaces", time.Minute)
+		whileWatched(h, func() {
+			time.Sleep(30 * time.Second) // for the measuring to slow down
+			reportHostCPU(h, "50 idle workspaces, watched as by the TUI", 20*time.Second)
+		})
+		h.Sbx(append([]string{"rm"}, forks...)...)
+	})
+	b.Run("paused", func(b *testing.B) {
+		h := h.In(b)
+		h.Sbx("pause", "idle")
+		multiply(h, "idle", 999)
+		var ls rig.Samples
+		for range rig.Rounds(20) {
+			ls.Time(func() { h.Sbx("ls") })
+		}
+		rig.Report("ls of 1,000 paused workspaces", ls, nil)
+		whileWatched(h, func() { reportHostCPU(h, "1,000 paused workspaces, watched as by the TUI", 15*time.Second) })
+	})
+}
+
+func whileWatched(h *rig.Host, do func()) {
+	ctx, cancel := context.WithCancel(h.T.Context())
+	defer cancel()
+	events := h.Client().Events(ctx, api.EventsRequest{Measure: true})
+	go events(func(api.Event, error) bool { return true })
+	time.Sleep(3 * time.Second)
+	do()
+}
+
+// reportHostCPU covers the daemon, the supervisors and the runtimes.
+func reportHostCPU(h *rig.Host, what string, over time.Duration) {
+	processes := h.Processes()
+	used := func() (total time.Duration) {
+		for _, p := range processes {
+			threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", p.PID))
+			for _, thread := range threads {
+				stat, _ := os.ReadFile(thread)
+				first, _, _ := strings.Cut(string(stat), " ")
+				ns, _ := strconv.ParseInt(first, 10, 64)
+				total += time.Duration(ns)
+			}
+		}
+		return total
+	}
+	before := used()
+	if before == 0 {
+		h.T.Skip("NOT MEASURED: this kernel has no /proc/PID/schedstat")
+	}
+	time.Sleep(over)
+	rig.Figure(what, "%.1f%% of one core", 100*(used()-before).Seconds()/over.Seconds())
+}
