@@ -6,8 +6,10 @@ import (
 	"os"
 	"reflect"
 	"slices"
+	"sync/atomic"
 	"time"
 
+	"sbx/internal/layout"
 	"sbx/internal/supervisor"
 	"sbx/pkg/api"
 )
@@ -36,6 +38,8 @@ type watched struct {
 	info    api.Workspace
 	dir     freshness
 	askedAt time.Time
+	// unanswered counts the requests to be measured that have failed in a row.
+	unanswered atomic.Uint32
 }
 
 // freshness tells with one stat whether a directory must be read again.
@@ -132,10 +136,25 @@ func (w *watcher) lookAt(ctx context.Context, name string) {
 	}
 	if info.State != api.Running {
 		seen.askedAt = time.Time{}
-	} else if w.measure && time.Since(seen.askedAt) > supervisor.WatchLease/3 {
-		seen.askedAt = time.Now()
-		go supervisor.Watch(ctx, dir)
+	} else if w.measure {
+		seen.keepMeasured(ctx, dir)
 	}
+}
+
+// keepMeasured asks a stuck supervisor less and less often. Each request stays
+// in its socket's queue, and a full queue would keep it from being found and killed.
+func (seen *watched) keepMeasured(ctx context.Context, dir layout.Workspace) {
+	if time.Since(seen.askedAt) < supervisor.WatchLease/3<<min(seen.unanswered.Load(), 20) {
+		return
+	}
+	seen.askedAt = time.Now()
+	go func() {
+		if supervisor.Watch(ctx, dir) == nil {
+			seen.unanswered.Store(0)
+		} else {
+			seen.unanswered.Add(1)
+		}
+	}()
 }
 
 // differs passes over the idle deadline of a workspace in use, which moves with the clock.

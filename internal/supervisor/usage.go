@@ -18,15 +18,15 @@ const (
 )
 
 // TimersChanged tells a supervisor to read its timers now. One that misses this does so within seconds.
-func TimersChanged(ctx context.Context, dir layout.Workspace) { nudge(ctx, dir, opTimers) }
+func TimersChanged(ctx context.Context, dir layout.Workspace) { _ = nudge(ctx, dir, opTimers) }
 
 // Watch asks a supervisor to measure its guest often. That is not a use of the workspace.
-func Watch(ctx context.Context, dir layout.Workspace) { nudge(ctx, dir, opWatch) }
+func Watch(ctx context.Context, dir layout.Workspace) error { return nudge(ctx, dir, opWatch) }
 
-func nudge(ctx context.Context, dir layout.Workspace, op string) {
+func nudge(ctx context.Context, dir layout.Workspace, op string) error {
 	ctx, cancel := context.WithTimeout(ctx, nudgeLimit)
 	defer cancel()
-	_ = do(ctx, dir, request{Op: op}) // one that is gone or stuck has no use for it
+	return do(ctx, dir, request{Op: op})
 }
 
 // usage is what the supervisor's clients tell its timers.
