@@ -23,6 +23,7 @@ func (m *Manager) auditCreation(w *observed) {
 		e.Detail = "from the snapshot " + w.record.Snapshot
 	}
 	m.audit(w.name).Record(e)
+	m.auditPolicy(w)
 }
 
 // auditRemoval does nothing if the workspace is still there. The caller has its turn.
@@ -30,6 +31,7 @@ func (m *Manager) auditRemoval(w *observed, why string) {
 	if m.exists(w.name) {
 		return
 	}
+	m.sweepSecrets()
 	log := m.audit(w.name)
 	log.Record(api.AuditEvent{Kind: api.AuditRemoved, Detail: why})
 	if err := log.Keep(time.Duration(w.record.Containment.AuditKeepMS) * time.Millisecond); err != nil {
@@ -57,13 +59,15 @@ func (t *turns) busy(name string) bool {
 	return len(t.queues[name]) > 0
 }
 
-// ExpireAudits deletes the logs of removed workspaces when they are due, until ctx ends.
+// ExpireAudits deletes the logs of removed workspaces when they are due, and
+// the values of secrets that nothing needs any more, until ctx ends.
 func (m *Manager) ExpireAudits(ctx context.Context) {
 	for ctx.Err() == nil {
 		logs, _ := os.ReadDir(m.home.Audits()) // there may be none yet
 		for _, log := range logs {
 			m.expireAudit(ctx, log.Name())
 		}
+		m.sweepSecrets()
 		select {
 		case <-ctx.Done():
 		case <-time.After(10 * time.Minute):

@@ -57,7 +57,7 @@ func (m *Manager) snapshot(ctx context.Context, w *observed, name string) (api.S
 }
 
 func (w *observed) origin() snapshot.Origin {
-	return snapshot.Origin{Workspace: w.name, Env: w.record.Env, Containment: w.record.lastingContainment()}
+	return snapshot.Origin{Workspace: w.name, Env: w.record.Env, Containment: w.record.Containment}
 }
 
 func (m *Manager) snapshotName(stem string) string {

@@ -7,10 +7,24 @@ import (
 	"time"
 
 	"sbx/internal/problem"
+	"sbx/internal/secrets"
 	"sbx/pkg/api"
 )
 
 func (d *daemon) containmentRoutes(mux *http.ServeMux) {
+	m, store := d.workspaces, secrets.Store(d.info.Home)
+	for pattern, handle := range map[string]http.HandlerFunc{
+		"GET /v1/workspaces/{name}/egress":   named(d, func(_ context.Context, name string) (api.EgressReport, error) { return m.Egress(name) }),
+		"PATCH /v1/workspaces/{name}/egress": operation(d, m.ChangeEgress),
+
+		"GET /v1/secrets": get(d, store.List),
+		"PUT /v1/secrets/{name}": operation(d, func(_ context.Context, name string, req api.SecretValue) (api.StoredSecret, error) {
+			return store.Set(name, req.Value)
+		}),
+		"DELETE /v1/secrets/{name}": named(d, func(_ context.Context, name string) (none, error) { return none{}, store.Remove(name) }),
+	} {
+		mux.Handle(pattern, d.counted(handle))
+	}
 	// Like the console's log, it does not hold an upgrade back.
 	mux.HandleFunc("GET /v1/workspaces/{name}/audit", d.audit)
 }

@@ -15,3 +15,16 @@ func (a Audit) GuestEvents() string { return in(a, "guest.jsonl") }
 
 // Keep says how long the log of a removed workspace stays, if not as long as usual.
 func (a Audit) Keep() string { return in(a, "keep.json") }
+
+// Secrets holds the values of `sbx secret set`, by name.
+func (h Home) Secrets() string { return in(h, "secrets", "stored") }
+
+// HeldSecrets holds the values that came with a request, under random names.
+// Workspaces and snapshots hold only those names.
+func (h Home) HeldSecrets() string { return in(h, "secrets", "held") }
+
+// Authority is the certificate authority that guests trust for the hosts of their secrets.
+func (h Home) Authority() string { return in(h, "secrets", "authority.json") }
+
+// NextRecord is a record that the supervisor is to publish as it changes the policy.
+func (w Workspace) NextRecord() string { return in(w, "workspace.next.json") }

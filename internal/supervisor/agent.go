@@ -33,7 +33,7 @@ type agent struct {
 }
 
 func (s *supervisor) newAgent() (*agent, error) {
-	setup, err := network.GuestSetup()
+	setup, err := s.policy.GuestSetup()
 	if err != nil {
 		return nil, err
 	}

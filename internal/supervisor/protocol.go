@@ -62,6 +62,8 @@ type request struct {
 	Exec *api.ExecRequest `json:"exec,omitempty"`
 
 	Access access `json:"access,omitzero"`
+
+	Contain *Containment `json:"contain,omitempty"`
 }
 
 // A reply with no field set is sent as soon as a request is read. It tells a

@@ -49,6 +49,8 @@ func (s *supervisor) serve(c *channel) {
 		s.usage.touch()
 		s.admit()
 		c.finish(nil)
+	case opContain:
+		s.operate(c.whileOpen(ctx), func(ctx context.Context) error { return s.contain(ctx, *req.Contain) }, c.finish)
 	case opSnapshot:
 		s.operate(c.whileOpen(ctx), func(ctx context.Context) error { return s.snapshot(ctx, layout.Machine(req.Dir)) }, c.finish)
 	case opPause:

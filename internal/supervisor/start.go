@@ -17,7 +17,6 @@ import (
 	"sbx/internal/problem"
 	"sbx/internal/progress"
 	"sbx/pkg/driver"
-	"sbx/pkg/network"
 )
 
 const (
@@ -65,7 +64,7 @@ func (s *supervisor) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if s.network, err = network.New(s.machine.Link(), network.Config{Logger: s.log}); err != nil {
+	if err := s.startNetwork(ctx); err != nil {
 		return err
 	}
 	if s.agent, err = s.newAgent(); err != nil {

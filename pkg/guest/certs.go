@@ -82,6 +82,12 @@ func mergeCerts(root string, wanted []byte) error {
 	if err := updateFile(bundlePath, append(bundle, added...), 0o644); err != nil {
 		return err
 	}
+	// The variables that the host sets name Debian's path, whatever the image.
+	if debian := filepath.Join(root, debianBundle); !exists(debian) {
+		if err := errors.Join(os.MkdirAll(filepath.Dir(debian), 0o755), os.RemoveAll(debian), os.Symlink("/"+redHatBundle, debian)); err != nil {
+			return err
+		}
+	}
 	return updateFile(filepath.Join(root, certsDigestFile), []byte(agentproto.CertsDigest(wanted)), 0o644)
 }
 

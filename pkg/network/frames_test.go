@@ -94,7 +94,7 @@ func TestOnlyTheGatewayAnswers(t *testing.T) {
 		"ping from a forged address": {ping("203.0.113.1", gatewayIP, "x"), 0},
 		"ARP for the gateway":        {whoHas(gatewayIP), 1},
 		"ARP for the guest itself":   {whoHas(guestIP), 0},
-		"ARP for a neighbour":        {whoHas("198.19.255.3"), 0},
+		"ARP for a neighbour":        {whoHas("198.19.255.4"), 0},
 	} {
 		if got := replies(t, guest, c.frame); len(got) != c.want {
 			t.Errorf("%s: %d replies, want %d", name, len(got), c.want)

@@ -21,6 +21,7 @@ import (
 
 	"sbx/internal/hostnet"
 	"sbx/internal/link"
+	"sbx/pkg/api"
 	"sbx/pkg/network/internal/egress"
 	"sbx/pkg/network/internal/wire"
 )
@@ -45,6 +46,7 @@ type world struct {
 	servers map[string]string // "tcp 203.0.113.1:80" to an address on loopback
 	names   map[string][]netip.Addr
 	dialled []string
+	events  []api.AuditEvent
 }
 
 // newWorld takes the host's variables, and its files by path.
@@ -87,7 +89,7 @@ func (w *world) replaceStack() {
 		check(w, w.stack.Close())
 	}
 	var err error
-	w.stack, err = start(near, Config{}, w.settings, w.host())
+	w.stack, err = start(near, Config{Audit: w.record}, w.settings, w.host())
 	check(w, err)
 }
 
@@ -109,7 +111,7 @@ func (w *world) host() egress.Host {
 			return w.names[name], nil
 		},
 		Owns:    func(addr netip.Addr) (bool, error) { return addr.String() == hostAddr, nil },
-		Listens: func(port uint16) (bool, error) { return port == 5432, nil },
+		Listens: func(port uint16, _ bool) (bool, error) { return port == 5432, nil },
 	}
 }
 
@@ -123,6 +125,19 @@ func (w *world) name(name, addr string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.names[name] = append(w.names[name], netip.MustParseAddr(addr))
+}
+
+func (w *world) record(e api.AuditEvent) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.events = append(w.events, e)
+}
+
+func (w *world) enforce(egress api.Egress) {
+	w.Helper()
+	policy, err := NewPolicy(egress, nil, nil)
+	check(w, err)
+	w.stack.SetPolicy(policy)
 }
 
 func (w *world) dials() string {

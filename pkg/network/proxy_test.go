@@ -112,7 +112,7 @@ func TestProxyChains(t *testing.T) {
 	if w.stack.Traffic() == 0 {
 		t.Error("the proxy's bytes do not count as traffic")
 	}
-	eventually(t, "all connections are released", func() bool { return len(w.stack.connections) == 0 })
+	eventually(t, "all connections are released", func() bool { return w.stack.connections.Load() == 0 })
 }
 
 func TestProxyIsNoWayToTheHost(t *testing.T) {

@@ -1,6 +1,7 @@
 package network
 
 import (
+	"encoding/pem"
 	"fmt"
 	"strings"
 
@@ -33,9 +34,10 @@ type Setup struct {
 
 // GuestSetup reads the host's present settings. The result is to be applied at
 // each boot, resume and fork, since the host may have moved to another network.
-func GuestSetup() (Setup, error) { return guestSetup(hostnet.Host{}) }
+// It has the placeholders of the policy's secrets, and the authority for their hosts.
+func (p *Policy) GuestSetup() (Setup, error) { return p.guestSetup(hostnet.Host{}) }
 
-func guestSetup(host hostnet.Host) (Setup, error) {
+func (p *Policy) guestSetup(host hostnet.Host) (Setup, error) {
 	proxies := host.Proxies()
 	setup := Setup{
 		Env: proxyEnv(proxies),
@@ -48,6 +50,12 @@ func guestSetup(host hostnet.Host) (Setup, error) {
 	if len(setup.CACerts) > maxCACerts {
 		return Setup{}, problem.New(problem.Invalid, "the host's private certificate authorities take %d bytes, and the limit is %d", len(setup.CACerts), maxCACerts).
 			Next("remove what is not needed from the files that SSL_CERT_FILE and its like name")
+	}
+	for _, secret := range p.secrets.List {
+		setup.Env = append(setup.Env, secret.Name+"="+secret.Placeholder)
+	}
+	if len(p.secrets.List) > 0 {
+		setup.CACerts = append(setup.CACerts, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: p.secrets.Authority.Leaf.Raw})...)
 	}
 	if len(setup.CACerts) > 0 {
 		// These serve programs that bring their own roots and ignore the system's.

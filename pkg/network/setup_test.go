@@ -19,7 +19,7 @@ func setupFor(t *testing.T, settings map[string]string) Setup {
 			host.Env[name] = host.Root + value
 		}
 	}
-	setup, err := guestSetup(host)
+	setup, err := new(Policy).guestSetup(host)
 	check(t, err)
 	return setup
 }
@@ -94,7 +94,7 @@ func TestSetupHoldsPrivateCertificatesOnly(t *testing.T) {
 
 func BenchmarkGuestSetup(b *testing.B) {
 	for b.Loop() {
-		setup, err := GuestSetup()
+		setup, err := new(Policy).GuestSetup()
 		check(b, err)
 		b.ReportMetric(float64(len(setup.CACerts)), "CA-bytes")
 	}

@@ -6,10 +6,12 @@ package network
 
 import (
 	"context"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
@@ -21,8 +23,10 @@ import (
 
 	"sbx/internal/hostnet"
 	"sbx/internal/link"
+	"sbx/pkg/api"
 	"sbx/pkg/network/internal/dns"
 	"sbx/pkg/network/internal/egress"
+	"sbx/pkg/network/internal/intercept"
 	"sbx/pkg/network/internal/proxy"
 	"sbx/pkg/network/internal/wire"
 )
@@ -38,9 +42,13 @@ const (
 
 // Config adjusts a [Stack]. The zero value works.
 type Config struct {
-	// Logger is told of denied connections and of limits that were reached.
-	// Nil means no log.
+	// Logger is told of trouble on the link. Nil means no log.
 	Logger *slog.Logger
+	// Policy holds from the guest's first packet on. Nil means open, with no secrets.
+	Policy *Policy
+	// Audit is told of each connection that is allowed or denied, and of each
+	// use of a secret, as often as the guest likes. It may be nil.
+	Audit func(api.AuditEvent)
 }
 
 // A Stack is one workspace's network. Its methods may be called at the same time.
@@ -48,13 +56,13 @@ type Stack struct {
 	wire *wire.Wire
 	net  *stack.Stack
 	gate *egress.Gate
-	log  *slog.Logger
+	// joiner carries the connections that the gate has let through.
+	joiner *intercept.Joiner
 
 	// services are the gateway's TCP servers, by port.
 	services    map[uint16]func(context.Context, *guestConn)
-	connections chan struct{} // one element for each of the guest's TCP connections
+	connections atomic.Int64 // the guest's, over TCP
 	flows       flowTable
-	warnFull    func()
 
 	ctx    context.Context // ends when Close starts
 	cancel context.CancelFunc
@@ -74,20 +82,27 @@ func start(l link.Link, cfg Config, settings hostnet.Host, host egress.Host) (*S
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
-	s := &Stack{
-		wire:        wire.New(l, link.GatewayMAC, log),
-		gate:        egress.New(host, log),
-		log:         log,
-		connections: make(chan struct{}, maxConnections),
-		warnFull:    sync.OnceFunc(func() { log.Warn("the guest has reached its limit of TCP connections", "limit", maxConnections) }),
+	if cfg.Audit == nil {
+		cfg.Audit = func(api.AuditEvent) {}
 	}
 	var err error
+	if cfg.Policy == nil {
+		if cfg.Policy, err = NewPolicy(api.Egress{}, nil, nil); err != nil {
+			return nil, errors.Join(err, l.Close())
+		}
+	}
+	roots := sync.OnceValue(settings.Roots)
+	s := &Stack{
+		wire:   wire.New(l, link.GatewayMAC, log),
+		gate:   egress.New(host, cfg.Policy.egress, cfg.Audit),
+		joiner: intercept.New(cfg.Policy.secrets, roots, cfg.Audit),
+	}
 	if s.net, err = s.wire.NewStack(link.GatewayIP, link.GuestIP, link.GuestMAC); err != nil {
 		return nil, errors.Join(err, l.Close())
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.close = sync.OnceValue(s.shutDown)
-	if err := s.serve(settings, host); err != nil {
+	if err := s.serve(settings, host, roots); err != nil {
 		s.net.Destroy()
 		return nil, errors.Join(err, l.Close())
 	}
@@ -95,7 +110,7 @@ func start(l link.Link, cfg Config, settings hostnet.Host, host egress.Host) (*S
 	return s, nil
 }
 
-func (s *Stack) serve(settings hostnet.Host, host egress.Host) error {
+func (s *Stack) serve(settings hostnet.Host, host egress.Host, roots func() *x509.CertPool) error {
 	// The stack stands in for every address outside.
 	if err := s.net.SetPromiscuousMode(wire.NIC, true); err != nil {
 		return fmt.Errorf("accept packets for any address: %s", err)
@@ -106,10 +121,10 @@ func (s *Stack) serve(settings hostnet.Host, host egress.Host) error {
 	s.net.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(s.net, 0, maxHandshakes, s.handleTCP).HandlePacket)
 	s.net.SetTransportProtocolHandler(udp.ProtocolNumber, s.handleUDP)
 
-	names := dns.New(settings, host.Dial)
+	names := dns.New(settings, s.gate, host.Dial)
 	route := settings.Proxies().Route
-	general := proxy.New(s.gate, settings, route)
-	apt := proxy.New(s.gate, settings, settings.AptProxies().Route(route))
+	general := proxy.New(s.gate, s.joiner, roots, route)
+	apt := proxy.New(s.gate, s.joiner, roots, settings.AptProxies().Route(route))
 	s.services = map[uint16]func(context.Context, *guestConn){
 		dnsPort:      func(ctx context.Context, c *guestConn) { names.ServeStream(ctx, c) },
 		proxyPort:    func(ctx context.Context, c *guestConn) { general.Serve(ctx, c) },
@@ -169,7 +184,7 @@ func (s *Stack) enter() bool {
 }
 
 // admit lets in IPv4 from the guest's own address to a single other, and ARP
-// for the gateway. The stack would answer ARP for any address, the guest's included.
+// for the gateway and the host. The stack would answer ARP for any address, the guest's included.
 func admit(frame []byte) bool {
 	if len(frame) < header.EthernetMinimumSize {
 		return false
@@ -179,7 +194,7 @@ func admit(frame []byte) bool {
 	case header.ARPProtocolNumber:
 		arp := header.ARP(payload)
 		return arp.IsValid() &&
-			[4]byte(arp.ProtocolAddressTarget()) == link.GatewayIP.As4() &&
+			([4]byte(arp.ProtocolAddressTarget()) == link.GatewayIP.As4() || [4]byte(arp.ProtocolAddressTarget()) == egress.HostAddr().As4()) &&
 			[4]byte(arp.ProtocolAddressSender()) == link.GuestIP.As4()
 	case header.IPv4ProtocolNumber:
 		ip := header.IPv4(payload)

@@ -2,6 +2,7 @@ package network
 
 import (
 	"context"
+	"net"
 	"sync/atomic"
 	"time"
 
@@ -13,15 +14,11 @@ import (
 
 	"sbx/internal/link"
 	"sbx/pkg/network/internal/egress"
-	"sbx/pkg/network/internal/relay"
 	"sbx/pkg/network/internal/wire"
 )
 
 const (
-	// maxConnections counts all that the guest opens, to the gateway too.
-	// Further ones are reset.
-	maxConnections = 1024
-	// maxHandshakes counts those still being opened. Further SYNs are dropped,
+	// maxHandshakes counts the connections still being opened. Further SYNs are dropped,
 	// and the guest sends them again.
 	maxHandshakes = 256
 	// keepalive finds connections that the guest has forgotten without a word.
@@ -35,16 +32,15 @@ func (s *Stack) handleTCP(request *tcp.ForwarderRequest) {
 		return
 	}
 	defer s.tasks.Done()
-	select {
-	case s.connections <- struct{}{}:
-		defer func() { <-s.connections }()
-	default:
-		s.warnFull()
+	id := request.ID()
+	// The limit counts all that the guest opens, to the gateway too.
+	defer s.connections.Add(-1)
+	if s.connections.Add(1) > int64(s.gate.MaxConnections()) {
+		_ = s.gate.Deny(target("tcp", id), egress.OverLimit)
 		request.Complete(true)
 		return
 	}
 
-	id := request.ID()
 	serve := s.service(id.LocalPort)
 	if serve == nil || id.LocalAddress != wire.Address(link.GatewayIP) {
 		// Dialling first lets the guest's connect fail as it would on the host.
@@ -55,11 +51,19 @@ func (s *Stack) handleTCP(request *tcp.ForwarderRequest) {
 		}
 		defer upstream.Close()
 		serve = func(ctx context.Context, guest *guestConn) {
-			relay.Join(ctx, guest, upstream)
+			s.joiner.Join(ctx, guest, upstream, upstream.Visit(), s.dialDirectly)
 			upstream.Close()
 		}
 	}
 	s.accept(request, serve)
+}
+
+func (s *Stack) dialDirectly(ctx context.Context, t egress.Target) (net.Conn, error) {
+	conn, err := s.gate.Dial(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
 }
 
 // accept returns when the connection holds no more memory, which is not before

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"sbx/pkg/api"
 )
 
 const server = "203.0.113.1:80"
@@ -36,7 +38,7 @@ func TestBytesCrossIntactAndAreCounted(t *testing.T) {
 	if got := w.stack.Traffic(); got != 2*uint64(len(sent)) {
 		t.Errorf("Traffic() = %d, want %d", got, 2*len(sent))
 	}
-	eventually(t, "the connection is released", func() bool { return len(w.stack.connections) == 0 })
+	eventually(t, "the connection is released", func() bool { return w.stack.connections.Load() == 0 })
 }
 
 func TestGuestMayWriteAfterServerHalfCloses(t *testing.T) {
@@ -56,7 +58,7 @@ func TestGuestMayWriteAfterServerHalfCloses(t *testing.T) {
 	if got := <-received; !bytes.Equal(got, sent) {
 		t.Fatalf("the server got %d of %d bytes", len(got), len(sent))
 	}
-	eventually(t, "the connection is released", func() bool { return len(w.stack.connections) == 0 })
+	eventually(t, "the connection is released", func() bool { return w.stack.connections.Load() == 0 })
 }
 
 func TestServerResetIsNotAnEndOfFile(t *testing.T) {
@@ -87,7 +89,7 @@ func TestGuestResetReachesServer(t *testing.T) {
 	if err := <-ended; !errors.Is(err, syscall.ECONNRESET) {
 		t.Fatalf("the server got %v, want a reset", err)
 	}
-	eventually(t, "the connection is released", func() bool { return len(w.stack.connections) == 0 })
+	eventually(t, "the connection is released", func() bool { return w.stack.connections.Load() == 0 })
 }
 
 func TestRefusedAndDeniedConnectionsAreReset(t *testing.T) {
@@ -106,9 +108,7 @@ func TestConnectionLimit(t *testing.T) {
 	w := newWorld(t, nil)
 	w.serveTCP(server, echo)
 	w.serveInGuest(80, echo)
-	for range maxConnections - 1 {
-		w.stack.connections <- struct{}{}
-	}
+	w.enforce(api.Egress{MaxConnections: 1})
 	last := w.mustDial("tcp", server)
 	if _, err := w.dial(bounded(t), "tcp", server); err == nil || !strings.Contains(err.Error(), "refused") {
 		t.Fatalf("beyond the limit: got %v, want a refusal", err)
@@ -118,7 +118,7 @@ func TestConnectionLimit(t *testing.T) {
 	roundTrip(t, agent, "the limit does not keep the supervisor out")
 
 	last.Close()
-	eventually(t, "there is room again", func() bool { return len(w.stack.connections) < maxConnections })
+	eventually(t, "there is room again", func() bool { return w.stack.connections.Load() == 0 })
 	roundTrip(t, w.mustDial("tcp", server), "again")
 }
 

@@ -94,10 +94,10 @@ func TestCloseEndsEverything(t *testing.T) {
 
 	w.deaf.Store(true)
 	go func() { _, _ = w.dial(t.Context(), "tcp", "198.19.255.1:3142") }() // a handshake that stays open
-	eventually(t, "four connections count", func() bool { return len(w.stack.connections) == 4 })
+	eventually(t, "four connections count", func() bool { return w.stack.connections.Load() == 4 })
 	check(t, w.stack.Close())
-	if len(w.stack.connections) != 0 || w.flowCount() != 0 {
-		t.Errorf("%d connections and %d flows are left", len(w.stack.connections), w.flowCount())
+	if w.stack.connections.Load() != 0 || w.flowCount() != 0 {
+		t.Errorf("%d connections and %d flows are left", w.stack.connections.Load(), w.flowCount())
 	}
 	select {
 	case <-ended:

@@ -11,6 +11,8 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"sbx/internal/hostnet"
+	"sbx/internal/netpolicy"
+	"sbx/pkg/network/internal/egress"
 )
 
 const (
@@ -31,13 +33,15 @@ const (
 type Server struct {
 	host  hostnet.Host
 	hosts *hostnet.Hosts
+	gate  *egress.Gate
 	dial  func(ctx context.Context, network, address string) (net.Conn, error)
 	slots chan struct{}
 }
 
-// New returns a server that reaches the host's resolvers with dial.
-func New(host hostnet.Host, dial func(ctx context.Context, network, address string) (net.Conn, error)) *Server {
-	return &Server{host: host, hosts: host.Hosts(), dial: dial, slots: make(chan struct{}, maxQueries)}
+// New returns a server that reaches the host's resolvers with dial, for the
+// names that the gate allows.
+func New(host hostnet.Host, gate *egress.Gate, dial func(ctx context.Context, network, address string) (net.Conn, error)) *Server {
+	return &Server{host: host, hosts: host.Hosts(), gate: gate, dial: dial, slots: make(chan struct{}, maxQueries)}
 }
 
 // A query is all that is kept of a guest's message. Nothing else in it reaches
@@ -79,6 +83,13 @@ func (s *Server) answerLocally(q query) (reply []byte, answered bool) {
 		return q.reply(dnsmessage.Header{RCode: dnsmessage.RCodeNotImplemented}), true
 	case q.question.Class != dnsmessage.ClassINET, kind == dnsmessage.TypeAXFR, kind == typeIXFR:
 		return q.reply(dnsmessage.Header{RCode: dnsmessage.RCodeRefused}), true
+	case netpolicy.Fold(name) == netpolicy.HostName && kind == dnsmessage.TypeA:
+		return q.reply(dnsmessage.Header{}, &dnsmessage.AResource{A: egress.HostAddr().As4()}), true
+	case netpolicy.Fold(name) == netpolicy.HostName:
+		return q.reply(dnsmessage.Header{}), true
+	case !s.mayResolve(q):
+		// Unlike REFUSED, this lets a C library go on to its next search domain.
+		return q.reply(dnsmessage.Header{RCode: dnsmessage.RCodeNameError}), true
 	case kind == dnsmessage.TypeAAAA: // the link carries no IPv6
 		return q.reply(dnsmessage.Header{}), true
 	case kind == dnsmessage.TypeA:
@@ -105,6 +116,9 @@ func (s *Server) answer(ctx context.Context, message []byte, stream bool, spawn 
 		return
 	}
 	finish := func(reply []byte) {
+		if !s.learn(q, reply) {
+			reply = q.reply(dnsmessage.Header{RCode: dnsmessage.RCodeNameError})
+		}
 		if len(reply) > q.size {
 			reply = q.reply(dnsmessage.Header{Truncated: true})
 		}

@@ -9,12 +9,19 @@ import (
 	"golang.org/x/net/dns/dnsmessage"
 
 	"sbx/internal/hostnet"
+	"sbx/internal/netpolicy"
+	"sbx/pkg/api"
+	"sbx/pkg/network/internal/egress"
 )
 
 const seed = "\x12\x34\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00\x03app\x04test\x00\x00\x01\x00\x01"
 
 func offline(t testing.TB) *Server {
-	return New(hostnet.Host{Root: t.TempDir()}, func(context.Context, string, string) (net.Conn, error) {
+	policy, err := netpolicy.Parse(api.Egress{Deny: []string{"*.denied.test"}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return New(hostnet.Host{Root: t.TempDir()}, egress.New(egress.Host{}, policy, func(api.AuditEvent) {}), func(context.Context, string, string) (net.Conn, error) {
 		return nil, errors.New("offline")
 	})
 }

@@ -5,14 +5,19 @@ package egress
 import (
 	"context"
 	"fmt"
-	"log/slog"
+	"maps"
 	"net"
+	"net/http"
 	"net/netip"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/time/rate"
+	"golang.org/x/sync/errgroup"
+
+	"sbx/internal/netpolicy"
+	"sbx/pkg/api"
 )
 
 // dialTimeout bounds the wait for a server that does not answer.
@@ -24,18 +29,24 @@ type Host struct {
 	Lookup func(ctx context.Context, name string) ([]netip.Addr, error)
 	// Owns reports whether a packet for addr would be delivered to the host.
 	Owns func(addr netip.Addr) (bool, error)
-	// Listens reports whether the host has a TCP server on port, at any address.
-	Listens func(port uint16) (bool, error)
+	// Listens reports whether the host has a TCP server on port. One that is
+	// bound to loopback counts only if that is asked for.
+	Listens func(port uint16, loopback bool) (bool, error)
 }
 
 // A Target is where a guest wants to go.
 type Target struct {
-	Network string // "tcp" or "udp"
+	Network string // "tcp", "udp", or "dns" with no port
 	Host    string // a name or an address
 	Port    uint16
 }
 
-func (t Target) String() string { return net.JoinHostPort(t.Host, fmt.Sprint(t.Port)) }
+func (t Target) String() string {
+	if t.Port == 0 {
+		return t.Host
+	}
+	return net.JoinHostPort(t.Host, fmt.Sprint(t.Port))
+}
 
 // A DeniedError is the gate's refusal.
 type DeniedError struct {
@@ -48,19 +59,45 @@ func (e *DeniedError) Error() string {
 	return fmt.Sprintf("a workspace may not reach %q: it is %s", e.Target, e.Reason)
 }
 
+func (*DeniedError) HTTPStatus() int { return http.StatusForbidden }
+
 // A Gate judges and opens one workspace's connections.
 type Gate struct {
 	host    Host
-	log     *slog.Logger
-	logRate *rate.Limiter // a guest must not be able to fill the log
+	audit   func(api.AuditEvent)
+	rules   atomic.Pointer[rules]
 	traffic atomic.Uint64
 	silent  silentNames
+	learned learnedNames
+
+	mu     sync.Mutex
+	visits map[*Visit]struct{}
 }
 
-// New returns a gate to the outside of host.
-func New(host Host, log *slog.Logger) *Gate {
-	return &Gate{host: host, log: log, logRate: rate.NewLimiter(rate.Every(10*time.Second), 20)}
+// New returns a gate to the outside of host, which tells audit of each verdict.
+func New(host Host, policy netpolicy.Policy, audit func(api.AuditEvent)) *Gate {
+	g := &Gate{host: host, audit: audit, visits: map[*Visit]struct{}{}}
+	g.rules.Store(newRules(policy, host))
+	return g
 }
+
+// SetPolicy replaces the policy, and has ended what that does not allow when it returns.
+func (g *Gate) SetPolicy(ctx context.Context, policy netpolicy.Policy) {
+	// A visit is listed before it is first judged, so none can miss both the policy and this.
+	g.rules.Store(newRules(policy, g.host))
+	g.mu.Lock()
+	open := slices.Collect(maps.Keys(g.visits))
+	g.mu.Unlock()
+	var group errgroup.Group
+	group.SetLimit(64)
+	for _, v := range open {
+		group.Go(func() error { return v.review(ctx, func(*facts) {}) })
+	}
+	_ = group.Wait() // a visit that is denied has ended itself
+}
+
+// MaxConnections is the policy's limit on the guest's TCP connections.
+func (g *Gate) MaxConnections() int { return g.rules.Load().MaxConnections }
 
 // Traffic is the number of bytes that have crossed the gate, either way.
 func (g *Gate) Traffic() uint64 { return g.traffic.Load() }
@@ -70,81 +107,65 @@ func (g *Gate) Traffic() uint64 { return g.traffic.Load() }
 func (g *Gate) Dial(ctx context.Context, t Target) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	addrs, err := g.admit(ctx, t, g.host.Lookup)
+	v, err := g.admit(ctx, t, false)
 	if err != nil {
 		return nil, err
 	}
+	v.record()
+	addrs := v.addresses()
 	for i, addr := range addrs {
 		// Each address gets its share of the time that is left.
 		deadline, _ := ctx.Deadline()
 		attempt, cancel := context.WithTimeout(ctx, time.Until(deadline)/time.Duration(len(addrs)-i))
-		var conn *Conn
-		conn, err = g.open(attempt, t.Network, netip.AddrPortFrom(addr, t.Port).String())
+		conn, dialErr := g.host.Dial(attempt, t.Network, netip.AddrPortFrom(addr, t.Port).String())
 		cancel()
-		if err == nil {
-			return conn, nil
+		if dialErr == nil {
+			c := g.newConn(conn)
+			v.Adopt(c)
+			return c, nil
+		}
+		if i == 0 {
+			err = dialErr
 		}
 	}
+	v.End()
 	return nil, err
 }
 
-// admit resolves t and gives its addresses, IPv4 first, if all may be reached.
-// Every rule is applied from here.
-func (g *Gate) admit(ctx context.Context, t Target, lookup func(context.Context, string) ([]netip.Addr, error)) ([]netip.Addr, error) {
-	var addrs []netip.Addr
-	if addr, err := netip.ParseAddr(t.Host); err == nil {
-		addrs = []netip.Addr{addr}
-	} else if reason := forbiddenName(t.Host); reason != "" {
-		return nil, g.deny(t, reason)
-	} else if addrs, err = lookup(ctx, t.Host); err != nil || len(addrs) == 0 {
-		return nil, &unresolvedError{t.Host}
+// admit begins a visit to t, if the policy allows it. A name is judged before
+// it is looked up, and its addresses after.
+func (g *Gate) admit(ctx context.Context, t Target, proxied bool) (*Visit, error) {
+	f := facts{Target: t}
+	addr, notAddr := netip.ParseAddr(t.Host)
+	if notAddr != nil {
+		f.Host, f.byName = netpolicy.Fold(t.Host), true
+		f.names = []string{f.Host}
+	} else {
+		f.addrs, f.names = []netip.Addr{addr}, g.learned.at(addr)
+	}
+	v, err := g.begin(ctx, f)
+	if err != nil || notAddr == nil || f.toHost() {
+		return v, err
 	}
 
-	var v4, v6 []netip.Addr
-	for _, addr := range addrs {
-		if reason := g.forbidden(addr); reason != "" {
-			return nil, g.deny(t, reason)
-		}
-		if addr = addr.Unmap(); addr.Is4() {
-			v4 = append(v4, addr)
-		} else {
-			v6 = append(v6, addr)
-		}
+	lookup := g.host.Lookup
+	if proxied {
+		lookup = g.lookupBriefly
 	}
-	return slices.Concat(v4, v6), nil
+	addrs, _ := lookup(ctx, t.Host)
+	if len(addrs) == 0 && !proxied {
+		v.End()
+		return nil, fmt.Errorf("the host cannot resolve %q", t.Host)
+	}
+	return v, v.review(ctx, func(f *facts) { f.addrs, f.unresolved = addrs, len(addrs) == 0 })
 }
 
-func (g *Gate) forbidden(addr netip.Addr) string {
-	if addr.Zone() == "" {
-		addr = plain(addr)
-	}
-	if reason := forbiddenAddr(addr); reason != "" {
-		return reason
-	}
-	switch own, err := g.host.Owns(addr); {
-	case err != nil:
-		return fmt.Sprintf("not known to be outside the host (%v)", err)
-	case own:
-		return "the host itself"
-	}
-	return ""
+// Deny records a refusal, and gives it as an error.
+func (g *Gate) Deny(t Target, reason string) error {
+	return g.deny(t, "", reason)
 }
 
-func (g *Gate) deny(t Target, reason string) error {
-	if g.logRate.Allow() {
-		g.log.Info("connection denied", "network", t.Network, "to", fmt.Sprintf("%.300s", t), "reason", reason)
-	}
+func (g *Gate) deny(t Target, address, reason string) error {
+	g.audit(api.AuditEvent{Kind: api.AuditDenied, Protocol: t.Network, Target: t.String(), Address: address, Detail: reason})
 	return &DeniedError{t, reason}
 }
-
-func (g *Gate) open(ctx context.Context, network, address string) (*Conn, error) {
-	conn, err := g.host.Dial(ctx, network, address)
-	if err != nil {
-		return nil, err
-	}
-	return &Conn{Conn: conn, traffic: &g.traffic}, nil
-}
-
-type unresolvedError struct{ name string }
-
-func (e *unresolvedError) Error() string { return fmt.Sprintf("the host cannot resolve %q", e.name) }

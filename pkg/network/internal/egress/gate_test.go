@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net"
 	"net/netip"
 	"os"
@@ -15,7 +14,12 @@ import (
 
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
+
+	"sbx/internal/netpolicy"
+	"sbx/pkg/api"
 )
+
+const farProxy = "203.0.113.80"
 
 // fakeGate opens no socket: it only notes what it was asked to dial.
 func fakeGate(names map[string][]string) (*Gate, *[]string) {
@@ -26,7 +30,7 @@ func fakeGate(names map[string][]string) (*Gate, *[]string) {
 			return nil, syscall.ECONNREFUSED
 		},
 		Lookup: func(_ context.Context, name string) (addrs []netip.Addr, _ error) {
-			for _, addr := range names[name] {
+			for _, addr := range names[netpolicy.Fold(name)] {
 				addrs = append(addrs, netip.MustParseAddr(addr))
 			}
 			return addrs, nil
@@ -37,8 +41,8 @@ func fakeGate(names map[string][]string) (*Gate, *[]string) {
 			}
 			return addr.String() == "10.0.0.5" || addr.String() == "2001:db8::5", nil
 		},
-		Listens: func(port uint16) (bool, error) { return port == 443 || port == 5432, nil },
-	}, slog.New(slog.DiscardHandler)), &dialled
+		Listens: func(port uint16, loopback bool) (bool, error) { return port == 443 && loopback || port == 5432, nil },
+	}, netpolicy.Policy{Mode: api.EgressOpen, MaxConnections: 1024}, func(api.AuditEvent) {}), &dialled
 }
 
 func isDenied(err error) bool {
@@ -61,7 +65,7 @@ func TestDenied(t *testing.T) {
 		if _, err := g.Dial(t.Context(), target); !isDenied(err) {
 			t.Errorf("Dial %q: got %v", host, err)
 		}
-		if _, err := g.Entrust(t.Context(), target); !isDenied(err) {
+		if _, _, err := g.Entrust(t.Context(), target, farProxy); !isDenied(err) {
 			t.Errorf("Entrust %q: got %v", host, err)
 		}
 	}
@@ -91,15 +95,29 @@ func TestAllowed(t *testing.T) {
 
 func TestProxyIsNotGivenANameThatCouldLeadHome(t *testing.T) {
 	g, _ := fakeGate(map[string][]string{"known.test": {"203.0.113.1"}})
-	for target, want := range map[Target]string{
-		{"tcp", "known.test", 443}:    "known.test",
-		{"tcp", "unknown.test", 443}:  "unknown.test",
-		{"tcp", "unknown.test", 8443}: "unknown.test",
-		{"tcp", "known.test", 5432}:   "203.0.113.1",
-		{"tcp", "unknown.test", 5432}: "",
+	// The host has a server on port 5432, and one on loopback alone on port 443.
+	for _, c := range []struct {
+		egress      api.Egress
+		proxy, host string
+		port        uint16
+		want        string
+	}{
+		{proxy: farProxy, host: "known.test", port: 443, want: "known.test"},
+		{proxy: farProxy, host: "unknown.test", port: 443, want: "unknown.test"},
+		{proxy: farProxy, host: "known.test", port: 5432, want: "203.0.113.1"},
+		{proxy: farProxy, host: "unknown.test", port: 5432},
+		{proxy: "127.0.0.1", host: "unknown.test", port: 8443, want: "unknown.test"},
+		{proxy: "127.0.0.1", host: "known.test", port: 443, want: "203.0.113.1"},
+		{proxy: "10.0.0.5", host: "unknown.test", port: 443},
+		{api.Egress{Allow: []string{"*.test"}}, "127.0.0.1", "unknown.test", 443, ""},
+		{api.Egress{Allow: []string{"unknown.test"}}, "127.0.0.1", "unknown.test", 443, "unknown.test"},
+		{api.Egress{HostPorts: []uint16{443}}, "127.0.0.1", "unknown.test", 443, "unknown.test"},
+		{api.Egress{Mode: api.EgressPublic}, farProxy, "unknown.test", 443, ""},
+		{api.Egress{Allow: []string{"known.test"}}, farProxy, "unknown.test", 443, ""},
 	} {
-		if got, err := g.Entrust(t.Context(), target); got.Host != want || isDenied(err) != (want == "") {
-			t.Errorf("%s: got %q, %v; want %q", target, got.Host, err, want)
+		enforce(t, g, c.egress)
+		if _, got, err := g.Entrust(t.Context(), Target{"tcp", c.host, c.port}, c.proxy); got.Host != c.want || isDenied(err) != (c.want == "") {
+			t.Errorf("%+v: got %q, %v", c, got.Host, err)
 		}
 	}
 }
@@ -114,7 +132,7 @@ func TestSilentResolverIsWaitedForOnce(t *testing.T) {
 			return nil, ctx.Err()
 		}
 		for range 3 {
-			if _, err := g.Entrust(t.Context(), Target{"tcp", "outside.test", 443}); err != nil {
+			if _, _, err := g.Entrust(t.Context(), Target{"tcp", "outside.test", 443}, farProxy); err != nil {
 				t.Fatal(err)
 			}
 		}
@@ -174,8 +192,14 @@ func TestThisHost(t *testing.T) {
 	listener, err := net.Listen("tcp", ":5432")
 	must(err)
 	defer listener.Close()
-	for port, want := range map[uint16]bool{5432: true, 5433: false} {
-		if got, err := ThisHost().Listens(port); got != want || err != nil {
+	private, err := net.Listen("tcp", "127.0.0.1:5434")
+	must(err)
+	defer private.Close()
+	if found, err := ThisHost().Listens(5434, true); !found {
+		t.Errorf("a server on loopback was not found: %v", err)
+	}
+	for port, want := range map[uint16]bool{5432: true, 5433: false, 5434: false} {
+		if got, err := ThisHost().Listens(port, false); got != want || err != nil {
 			t.Errorf("Listens(%d) = %v, %v", port, got, err)
 		}
 	}

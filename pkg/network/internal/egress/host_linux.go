@@ -2,6 +2,8 @@ package egress
 
 import (
 	"context"
+	"encoding/binary"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -57,7 +59,7 @@ func owns(addr netip.Addr) (bool, error) {
 	return false, nil
 }
 
-func listens(port uint16) (bool, error) {
+func listens(port uint16, loopback bool) (bool, error) {
 	const listening = "0A"
 	suffix := fmt.Sprintf(":%04X", port)
 	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
@@ -66,10 +68,20 @@ func listens(port uint16) (bool, error) {
 			return false, err
 		}
 		for line := range strings.Lines(string(data)) {
-			if f := strings.Fields(line); len(f) > 3 && f[3] == listening && strings.HasSuffix(f[1], suffix) {
+			if f := strings.Fields(line); len(f) > 3 && f[3] == listening && strings.HasSuffix(f[1], suffix) && (loopback || !isLoopback(f[1])) {
 				return true, nil
 			}
 		}
 	}
 	return false, nil
+}
+
+// isLoopback reads ADDRESS:PORT of those tables, which print 32 bits at a time in the machine's order.
+func isLoopback(field string) bool {
+	digits, _, _ := strings.Cut(field, ":")
+	words, _ := hex.DecodeString(digits)
+	for i := 0; i+4 <= len(words); i += 4 {
+		binary.NativeEndian.PutUint32(words[i:], binary.BigEndian.Uint32(words[i:]))
+	}
+	return net.IP(words).IsLoopback()
 }

@@ -2,10 +2,13 @@ package egress
 
 import (
 	"context"
-	"errors"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
+
+	"sbx/internal/netpolicy"
+	"sbx/pkg/api"
 )
 
 const (
@@ -16,31 +19,58 @@ const (
 	maxSilentNames = 256
 )
 
-// Entrust judges a target that the host's proxy is to reach, and gives the
-// target to ask the proxy for.
+// Entrust judges a target that the host's proxy, at the named host, is to reach.
+// It gives the visit, which the caller ends, and the target to ask the proxy for.
 //
 // Proxies filter by name and may be alone in resolving it, so the name is
 // passed on. But the proxy could then get an answer that the gate did not see,
-// one that leads back to the host. Where the host has a server on that port,
-// the proxy is therefore given the judged address, and without one the target
-// is denied. The web's two ports are exempt, or a web server on the host would
-// cut off its workspaces altogether.
-func (g *Gate) Entrust(ctx context.Context, t Target) (Target, error) {
-	addrs, err := g.admit(ctx, t, g.lookupBriefly)
-	if _, unresolved := errors.AsType[*unresolvedError](err); err != nil && !unresolved {
-		return Target{}, err
+// one that leads back to the host. Where the proxy could reach a server of the
+// host on that port, it is therefore given the judged address, and without one
+// the target is denied.
+func (g *Gate) Entrust(ctx context.Context, t Target, proxy string) (*Visit, Target, error) {
+	v, err := g.admit(ctx, t, true)
+	if err != nil {
+		return nil, Target{}, err
 	}
-	if t.Port == 80 || t.Port == 443 {
-		return t, nil
+	if g.mayLeadHome(ctx, t, proxy) {
+		addrs := v.addresses()
+		if len(addrs) == 0 {
+			v.End()
+			return nil, Target{}, g.Deny(t, "a name that only the proxy resolves, with a port on which the host itself listens")
+		}
+		t.Host = addrs[0].String()
 	}
-	if listens, err := g.host.Listens(t.Port); err == nil && !listens {
-		return t, nil
+	v.record()
+	return v, t, nil
+}
+
+func (g *Gate) mayLeadHome(ctx context.Context, t Target, proxy string) bool {
+	r := g.rules.Load()
+	// The user has opened that very port, or chose the name, whose answers are then not the guest's to give.
+	chosen := func(rule netpolicy.Rule) bool { return !rule.Wildcard && rule.Names(netpolicy.Fold(t.Host)) }
+	if slices.Contains(r.HostPorts, t.Port) || r.Mode == api.EgressAllow && slices.ContainsFunc(r.Allow, chosen) {
+		return false
 	}
-	if len(addrs) == 0 {
-		return Target{}, g.deny(t, "a name that only the proxy resolves, with a port on which the host itself listens")
+	listens := func(loopback bool) bool {
+		found, err := g.host.Listens(t.Port, loopback)
+		return found || err != nil
 	}
-	t.Host = addrs[0].String()
-	return t, nil
+	return listens(true) && (listens(false) || g.mayBeHere(ctx, proxy))
+}
+
+func (g *Gate) mayBeHere(ctx context.Context, host string) bool {
+	addr, err := netip.ParseAddr(host)
+	addrs := []netip.Addr{addr}
+	if err != nil {
+		addrs, _ = g.lookupBriefly(ctx, host)
+	}
+	return len(addrs) == 0 || slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return g.rules.Load().forbidden(addr) != "" })
+}
+
+// IsHost reports whether t is an opened port of the host, which no proxy could reach.
+func IsHost(t Target) bool {
+	t.Host = netpolicy.Fold(t.Host)
+	return (&facts{Target: t}).toHost()
 }
 
 // DialProxy connects to a proxy that the host's settings name. That is not the
@@ -48,7 +78,11 @@ func (g *Gate) Entrust(ctx context.Context, t Target) (Target, error) {
 func (g *Gate) DialProxy(ctx context.Context, address string) (*Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
-	return g.open(ctx, "tcp", address)
+	conn, err := g.host.Dial(ctx, "tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	return g.newConn(conn), nil
 }
 
 func (g *Gate) lookupBriefly(ctx context.Context, name string) ([]netip.Addr, error) {

@@ -9,6 +9,8 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
+
+	"sbx/pkg/network/internal/oneconn"
 )
 
 type viaKey struct{}
@@ -17,7 +19,7 @@ type viaKey struct{}
 // taken for a direct one to that same address.
 func (s *Server) transports() (direct, chained *http.Transport) {
 	base := func() *http.Transport {
-		return &http.Transport{MaxIdleConns: 2, DisableCompression: true, MaxResponseHeaderBytes: 1 << 20, TLSHandshakeTimeout: headerTimeout}
+		return &http.Transport{MaxIdleConns: 2, DisableCompression: true, MaxResponseHeaderBytes: 1 << 20, TLSHandshakeTimeout: oneconn.HeaderTimeout}
 	}
 	direct, chained = base(), base()
 	direct.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
@@ -36,7 +38,7 @@ func (s *Server) transports() (direct, chained *http.Transport) {
 		return &via, nil
 	}
 	chained.DialContext = func(ctx context.Context, _, _ string) (net.Conn, error) {
-		return asNetConn(s.dialProxy(ctx, ctx.Value(viaKey{}).(*url.URL)))
+		return asNetConn(s.dialProxy(ctx, ctx.Value(viaKey{}).(*url.URL), nil))
 	}
 	return direct, chained
 }
@@ -55,26 +57,30 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "sbx: the proxy does not pass on "+r.Method, http.StatusMethodNotAllowed)
 		return
 	}
-	t, via, err := s.plan(r.Context(), r.URL)
+	way, err := s.plan(r.Context(), r.URL)
 	if err != nil {
-		fail(w, err)
+		oneconn.Fail(w, err)
 		return
 	}
-	transport := s.direct
+	ctx, cancel := context.WithCancel(r.Context())
+	defer cancel()
+	t, via, transport := way.target, way.via, s.direct
 	if via != nil {
 		transport = s.chained
+		defer way.visit.End()
+		way.visit.OnDeny(cancel)
 	}
 	if r.URL.Scheme == "https" {
 		// Few clients ask this way, so the roots are not loaded for the rest.
 		transport = transport.Clone()
-		transport.TLSClientConfig, transport.DisableKeepAlives = s.tls().Clone(), true
+		transport.TLSClientConfig, transport.DisableKeepAlives = s.tls(), true
 		transport.TLSClientConfig.ServerName = r.URL.Hostname()
 	}
 	forwarder := httputil.ReverseProxy{
 		Transport:     transport,
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0),
-		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { fail(w, err) },
+		ErrorHandler:  func(w http.ResponseWriter, _ *http.Request, err error) { oneconn.Fail(w, err) },
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.RawQuery = r.URL.RawQuery // as written, even where Go could not parse it
 			if t.Host != r.URL.Hostname() {
@@ -92,5 +98,5 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request) {
 		},
 	}
 	w.Header()["Content-Type"] = nil // or the server would guess one
-	forwarder.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), viaKey{}, via)))
+	forwarder.ServeHTTP(w, r.WithContext(context.WithValue(ctx, viaKey{}, via)))
 }

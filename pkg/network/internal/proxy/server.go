@@ -6,48 +6,30 @@ package proxy
 import (
 	"context"
 	"crypto/tls"
-	"errors"
+	"crypto/x509"
 	"fmt"
-	"io"
-	"log"
-	"net"
 	"net/http"
 	"net/url"
 	"strconv"
-	"sync"
-	"time"
 
 	"sbx/internal/hostnet"
-	"sbx/internal/problem"
 	"sbx/pkg/network/internal/egress"
+	"sbx/pkg/network/internal/intercept"
+	"sbx/pkg/network/internal/oneconn"
 	"sbx/pkg/network/internal/relay"
 )
 
-const (
-	maxHeaderBytes = 64 << 10
-	headerTimeout  = time.Minute
-	idleTimeout    = 90 * time.Second
-)
-
-// A Conn is a guest's connection to the proxy.
-type Conn interface {
-	net.Conn
-	relay.Conn
-}
-
 // A Server is the proxy.
 type Server struct {
-	gate  *egress.Gate
-	route hostnet.Route
-	// tls is read from the host only when first needed.
-	tls func() *tls.Config
+	gate   *egress.Gate
+	joiner *intercept.Joiner
+	route  hostnet.Route
+	tls    func() *tls.Config
 }
 
-// New returns a proxy that takes the way that route names.
-func New(gate *egress.Gate, host hostnet.Host, route hostnet.Route) *Server {
-	return &Server{gate: gate, route: route, tls: sync.OnceValue(func() *tls.Config {
-		return &tls.Config{RootCAs: host.Roots()}
-	})}
+// New returns a proxy that takes the way that route names. It calls roots only when it needs them.
+func New(gate *egress.Gate, joiner *intercept.Joiner, roots func() *x509.CertPool, route hostnet.Route) *Server {
+	return &Server{gate: gate, joiner: joiner, route: route, tls: func() *tls.Config { return &tls.Config{RootCAs: roots()} }}
 }
 
 // A session is one connection from the guest. Its upstream connections end
@@ -55,47 +37,18 @@ func New(gate *egress.Gate, host hostnet.Host, route hostnet.Route) *Server {
 type session struct {
 	*Server
 	ctx   context.Context
-	guest Conn
+	guest relay.NetConn
 
 	direct, chained *http.Transport
 }
 
 // Serve handles the requests on conn and closes it.
-func (s *Server) Serve(ctx context.Context, conn Conn) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+func (s *Server) Serve(ctx context.Context, conn relay.NetConn) {
 	session := &session{Server: s, ctx: ctx, guest: conn}
 	session.direct, session.chained = s.transports()
 	defer session.direct.CloseIdleConnections()
 	defer session.chained.CloseIdleConnections()
-
-	listener := &singleListener{conn: conn, done: ctx.Done()}
-	hijacked := false // only the connection's own goroutine uses it
-	server := &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			defer func() {
-				if hijacked {
-					cancel()
-				}
-			}()
-			session.handle(w, r)
-		}),
-		ConnState: func(_ net.Conn, state http.ConnState) {
-			switch state {
-			case http.StateHijacked:
-				hijacked = true
-			case http.StateClosed:
-				cancel()
-			}
-		},
-		BaseContext:       func(net.Listener) context.Context { return ctx },
-		MaxHeaderBytes:    maxHeaderBytes,
-		ReadHeaderTimeout: headerTimeout,
-		IdleTimeout:       idleTimeout,
-		ErrorLog:          log.New(io.Discard, "", 0),
-	}
-	_ = server.Serve(listener) // ends with the listener's error
-	conn.Close()
+	oneconn.Serve(ctx, conn, session.handle)
 }
 
 func (s *session) handle(w http.ResponseWriter, r *http.Request) {
@@ -109,26 +62,35 @@ func (s *session) handle(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-// plan gives the target and the proxy to reach it by. With a proxy the target
-// has been judged; without one the gate judges it when it dials.
-func (s *Server) plan(ctx context.Context, u *url.URL) (t egress.Target, via *url.URL, err error) {
-	if t, err = targetOf(u); err != nil {
-		return t, nil, err
-	}
-	if via, err = s.route(&url.URL{Scheme: u.Scheme, Host: t.String()}); via != nil {
-		t, err = s.gate.Entrust(ctx, t)
-	}
-	return t, via, err
+// A plan is the way to a target. With a proxy the target has been judged, and
+// the visit is to be ended; without one the gate judges it when it dials.
+type plan struct {
+	target egress.Target
+	via    *url.URL
+	visit  *egress.Visit
 }
 
-var errPort = errors.New("the port is not a number from 1 to 65535")
+func (s *Server) plan(ctx context.Context, u *url.URL) (p plan, err error) {
+	if p.target, err = targetOf(u); err != nil || egress.IsHost(p.target) {
+		return p, err
+	}
+	if p.via, err = s.route(&url.URL{Scheme: u.Scheme, Host: p.target.String()}); p.via != nil {
+		p.visit, p.target, err = s.gate.Entrust(ctx, p.target, p.via.Hostname())
+	}
+	return p, err
+}
+
+type portError struct{}
+
+func (portError) Error() string   { return "the port is not a number from 1 to 65535" }
+func (portError) HTTPStatus() int { return http.StatusBadRequest }
 
 func targetOf(u *url.URL) (egress.Target, error) {
 	t := egress.Target{Network: "tcp", Host: u.Hostname(), Port: 80}
 	if u.Port() != "" {
 		port, err := strconv.ParseUint(u.Port(), 10, 16)
 		if err != nil || port == 0 {
-			return t, errPort
+			return t, portError{}
 		}
 		t.Port = uint16(port)
 	} else if u.Scheme == "https" {
@@ -148,37 +110,9 @@ func (r refusal) Error() string {
 	return fmt.Sprintf("the host's proxy answered %d %s", int(r), http.StatusText(int(r)))
 }
 
-func fail(w http.ResponseWriter, err error) {
-	status := http.StatusBadGateway
-	if _, denied := errors.AsType[*egress.DeniedError](err); denied {
-		status = http.StatusForbidden
-	} else if r, ok := errors.AsType[refusal](err); ok && r >= 400 && r < 600 && r != http.StatusProxyAuthRequired {
-		status = int(r)
-	} else if errors.Is(err, errPort) {
-		status = http.StatusBadRequest
+func (r refusal) HTTPStatus() int {
+	if r < 400 || r >= 600 || r == http.StatusProxyAuthRequired {
+		return http.StatusBadGateway
 	}
-	text := "sbx: " + err.Error()
-	if p, ok := errors.AsType[*problem.Error](err); ok && p.Hint != "" {
-		text += "\n" + p.Hint
-	}
-	http.Error(w, text, status)
+	return int(r)
 }
-
-// A singleListener gives one connection to an [http.Server].
-type singleListener struct {
-	conn  net.Conn
-	done  <-chan struct{}
-	given bool
-}
-
-func (l *singleListener) Accept() (net.Conn, error) {
-	if !l.given {
-		l.given = true
-		return l.conn, nil
-	}
-	<-l.done
-	return nil, net.ErrClosed
-}
-
-func (l *singleListener) Close() error   { return nil }
-func (l *singleListener) Addr() net.Addr { return l.conn.LocalAddr() }

@@ -15,44 +15,63 @@ import (
 	socks "golang.org/x/net/proxy"
 
 	"sbx/pkg/network/internal/egress"
+	"sbx/pkg/network/internal/oneconn"
 	"sbx/pkg/network/internal/relay"
 )
 
 // tunnel serves CONNECT. It does not use the request's context, which ends
 // when the guest half-closes.
 func (s *session) tunnel(w http.ResponseWriter, r *http.Request) {
-	upstream, err := s.connect(s.ctx, r.URL.Host)
+	upstream, visit, err := s.connect(s.ctx, r.URL.Host)
 	if err != nil {
 		w.Header().Set("Connection", "close") // what follows was meant for the tunnel
-		fail(w, err)
+		oneconn.Fail(w, err)
 		return
 	}
 	defer upstream.Close()
 	_, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		fail(w, err)
+		oneconn.Fail(w, err)
 		return
 	}
 	if _, err := io.WriteString(s.guest, "HTTP/1.1 200 Connection established\r\n\r\n"); err == nil {
-		relay.Join(s.ctx, withUnread(s.guest, buffered.Reader), upstream)
+		s.joiner.Join(s.ctx, withUnread(s.guest, buffered.Reader), upstream, visit, func(ctx context.Context, t egress.Target) (net.Conn, error) {
+			conn, _, err := s.connect(ctx, t.String())
+			return conn, err
+		})
 	}
 }
 
-func (s *Server) connect(ctx context.Context, address string) (Conn, error) {
+func (s *Server) connect(ctx context.Context, address string) (relay.NetConn, *egress.Visit, error) {
 	target := &url.URL{Scheme: "https", Host: address}
 	if target.Port() == "80" { // Node tunnels plain HTTP too
 		target.Scheme = "http"
 	}
-	t, via, err := s.plan(ctx, target)
+	way, err := s.plan(ctx, target)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	if via == nil {
-		return s.gate.Dial(ctx, t)
+	if way.via == nil {
+		conn, err := s.gate.Dial(ctx, way.target)
+		if err != nil {
+			return nil, nil, err
+		}
+		return conn, conn.Visit(), nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, headerTimeout)
+	conn, err := s.chain(ctx, way)
+	if err != nil {
+		way.visit.End()
+		return nil, nil, err
+	}
+	return conn, way.visit, nil
+}
+
+// chain opens a tunnel through the host's proxy.
+func (s *Server) chain(ctx context.Context, way plan) (relay.NetConn, error) {
+	t, via := way.target, way.via
+	ctx, cancel := context.WithTimeout(ctx, oneconn.HeaderTimeout)
 	defer cancel()
-	conn, err := s.dialProxy(ctx, via)
+	conn, err := s.dialProxy(ctx, via, way.visit)
 	if err != nil {
 		return nil, err
 	}
@@ -68,18 +87,22 @@ func (s *Server) connect(ctx context.Context, address string) (Conn, error) {
 	return tunnel, err
 }
 
-func (s *Server) dialProxy(ctx context.Context, via *url.URL) (Conn, error) {
+// dialProxy takes the visit that the connection is to serve alone, if there is one.
+func (s *Server) dialProxy(ctx context.Context, via *url.URL, visit *egress.Visit) (relay.NetConn, error) {
 	conn, err := s.gate.DialProxy(ctx, via.Host)
 	if err != nil {
 		return nil, fmt.Errorf("reach the host's proxy: %w", err)
 	}
+	if visit != nil {
+		visit.Adopt(conn)
+	}
 	if via.Scheme != "https" {
 		return conn, nil
 	}
-	config := s.tls().Clone()
+	config := s.tls()
 	config.ServerName = via.Hostname()
 	secure := tls.Client(conn, config)
-	ctx, cancel := context.WithTimeout(ctx, headerTimeout)
+	ctx, cancel := context.WithTimeout(ctx, oneconn.HeaderTimeout)
 	defer cancel()
 	if err := secure.HandshakeContext(ctx); err != nil {
 		conn.Close()
@@ -88,7 +111,7 @@ func (s *Server) dialProxy(ctx context.Context, via *url.URL) (Conn, error) {
 	return tlsConn{secure, conn}, nil
 }
 
-func connectHTTP(conn Conn, via *url.URL, t egress.Target) (Conn, error) {
+func connectHTTP(conn relay.NetConn, via *url.URL, t egress.Target) (relay.NetConn, error) {
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: t.String()}, Host: t.String(), Header: http.Header{}}
 	if via.User != nil {
 		password, _ := via.User.Password()
@@ -97,7 +120,7 @@ func connectHTTP(conn Conn, via *url.URL, t egress.Target) (Conn, error) {
 	if err := request.Write(conn); err != nil {
 		return nil, fmt.Errorf("write to the host's proxy: %w", err)
 	}
-	reader := bufio.NewReader(io.LimitReader(conn, maxHeaderBytes))
+	reader := bufio.NewReader(io.LimitReader(conn, oneconn.MaxHeaderBytes))
 	response, err := http.ReadResponse(reader, request) //nolint:bodyclose // closing it would read from the tunnel
 	if err != nil {
 		return nil, fmt.Errorf("read from the host's proxy: %w", err)
@@ -108,7 +131,7 @@ func connectHTTP(conn Conn, via *url.URL, t egress.Target) (Conn, error) {
 	return withUnread(conn, reader), nil
 }
 
-func connectSOCKS(conn Conn, via *url.URL, t egress.Target) (Conn, error) {
+func connectSOCKS(conn relay.NetConn, via *url.URL, t egress.Target) (relay.NetConn, error) {
 	var auth *socks.Auth
 	if via.User != nil {
 		password, _ := via.User.Password()
@@ -134,14 +157,7 @@ type tlsConn struct {
 func (c tlsConn) Reset() { c.raw.Reset() }
 
 // withUnread puts back what was read from conn beyond an HTTP header.
-func withUnread(conn Conn, reader *bufio.Reader) Conn {
+func withUnread(conn relay.NetConn, reader *bufio.Reader) relay.NetConn {
 	unread, _ := reader.Peek(reader.Buffered())
-	return unreadConn{conn, io.MultiReader(bytes.NewReader(unread), conn)}
+	return relay.ReadingFrom(conn, io.MultiReader(bytes.NewReader(unread), conn))
 }
-
-type unreadConn struct {
-	Conn
-	reader io.Reader
-}
-
-func (c unreadConn) Read(p []byte) (int, error) { return c.reader.Read(p) }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 	"sync"
 	"time"
 )
@@ -20,6 +21,22 @@ type Conn interface {
 	// Reset ends the connection so that the peer cannot take it for complete.
 	Reset()
 }
+
+// A NetConn is a [Conn] with addresses and deadlines.
+type NetConn interface {
+	net.Conn
+	Conn
+}
+
+// ReadingFrom gives conn with reader in place of its own reading side.
+func ReadingFrom(conn NetConn, reader io.Reader) NetConn { return rereadConn{conn, reader} }
+
+type rereadConn struct {
+	NetConn
+	reader io.Reader
+}
+
+func (c rereadConn) Read(p []byte) (int, error) { return c.reader.Read(p) }
 
 // Join copies both ways until both have ended. An end of file is passed on as
 // a half-close. A failure, or the end of ctx, resets both. The caller closes them.
