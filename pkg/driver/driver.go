@@ -61,6 +61,12 @@ type Driver interface {
 	Start(ctx context.Context, spec Spec) (Machine, error)
 }
 
+// A Fetcher is a [Driver] whose runtime may have to be downloaded. Probe
+// downloads nothing, and Start does if Fetch has not.
+type Fetcher interface {
+	Fetch(ctx context.Context) error
+}
+
 // Spec says what to start.
 type Spec struct {
 	Shape Shape

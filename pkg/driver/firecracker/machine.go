@@ -1,0 +1,108 @@
+package firecracker
+
+import (
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"sbx/internal/link"
+	"sbx/internal/patience"
+	"sbx/pkg/driver/firecracker/internal/api"
+	"sbx/pkg/driver/firecracker/internal/program"
+)
+
+// freezeLimit bounds a request that the caller cannot cancel. It allows for
+// writing a large guest's memory to a slow disk.
+const freezeLimit = 15 * time.Minute
+
+type machine struct {
+	vmm     vmm
+	api     api.Client
+	version program.Version
+	disk    string
+	// outbox is the one directory of the host in which Firecracker can write.
+	outbox string
+
+	// mu keeps release from closing the files below under a running method.
+	mu sync.Mutex
+	// initrd is set until a guest that is to boot has done so.
+	initrd *os.File
+	// saved is the memory as of the last capture or the restore, or nil for all
+	// zeros. Firecracker knows which pages differ from it, unless lostTrack.
+	// It stays readable when its directory is deleted.
+	saved     *os.File
+	lostTrack bool
+}
+
+func (m *machine) Link() link.Link       { return m.vmm.Link() }
+func (m *machine) Kill()                 { m.vmm.Kill() }
+func (m *machine) Done() <-chan struct{} { return m.vmm.Done() }
+
+func (m *machine) release() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, f := range []*os.File{m.initrd, m.saved} {
+		if f != nil {
+			f.Close()
+		}
+	}
+}
+
+func (m *machine) Run(ctx context.Context) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	ctx, cancel := uncancelable(ctx)
+	defer cancel()
+	if m.initrd == nil {
+		return m.api.Resume(ctx)
+	}
+	if err := m.api.Boot(ctx); err != nil {
+		return err
+	}
+	// Firecracker keeps the file open, and it is in the host's memory.
+	err := errors.Join(m.initrd.Truncate(0), m.initrd.Close())
+	m.initrd = nil
+	return err
+}
+
+// uncancelable is for requests whose outcome must be known. Firecracker
+// finishes one whether or not anyone waits for it.
+func uncancelable(ctx context.Context) (context.Context, context.CancelFunc) {
+	return patience.Within(context.WithoutCancel(ctx), freezeLimit)
+}
+
+func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := shareImages(m.disk, disk); err != nil {
+		return err
+	}
+	err := m.capture(ctx, memory, func() error { return copyWritable(m.disk, disk) })
+	if err = m.thaw(ctx, err); err != nil {
+		return err
+	}
+	return errors.Join(syncDisk(disk), m.seal(memory))
+}
+
+func (m *machine) Suspend(ctx context.Context, memory string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	// Firecracker flushes the disk too, but only logs a failure.
+	err := m.capture(ctx, memory, func() error { return syncDisk(m.disk) })
+	if err == nil {
+		err = m.seal(memory)
+	}
+	if err != nil {
+		return m.thaw(ctx, err)
+	}
+	return nil
+}
+
+// thaw lets the guest go on after a capture that ended with the given result.
+func (m *machine) thaw(ctx context.Context, result error) error {
+	ctx, cancel := uncancelable(ctx)
+	defer cancel()
+	return errors.Join(result, m.api.Resume(ctx))
+}
