@@ -9,7 +9,7 @@ LINKS_GVISOR = {{range .Deps}}{{if eq . "gvisor.dev/gvisor/pkg/sentry/kernel"}}{
 PLAIN = $(shell go list -f '$(LINKS_GVISOR)' ./...) sbx/pkg/driver/qemu sbx/e2e
 RACED = $(filter-out $(PLAIN),$(shell go list ./...))
 
-.PHONY: build lint test test-long bench
+.PHONY: build lint test test-long test-firecracker bench
 
 build:
 	go build -o bin/sbx ./cmd/sbx
@@ -27,6 +27,12 @@ test:
 test-long:
 	go build -race -o bin/sbx-race ./cmd/sbx
 	SBX_TEST_LONG=1 SBX_TEST_BINARY=$(CURDIR)/bin/sbx-race go test -race -timeout 3h ./...
+
+# The Firecracker in $SBX_FIRECRACKER, and QEMU, on KVM: the host's, or else
+# that of an emulated machine. RUN picks tests by name.
+RUN ?= ^TestReal|^TestConformance
+test-firecracker:
+	go run ./pkg/driver/internal/nested -run '$(RUN)' ./pkg/driver/firecracker ./pkg/driver/qemu ./e2e
 
 # BENCH picks benchmarks by name, as in: make bench BENCH=Lifecycle/qemu
 BENCH ?= .

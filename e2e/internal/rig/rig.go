@@ -104,7 +104,7 @@ func NewAt(t testing.TB, home string, env ...string) *Host {
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
 		personal := strings.HasPrefix(name, "SBX_") || strings.HasPrefix(name, "XDG_") || name == "SSH_AUTH_SOCK"
-		if !personal || name == "SBX_TIMEOUT_SCALE" || name == "SBX_FIRECRACKER" || strings.HasSuffix(name, "_MIRROR") {
+		if !personal || name == "SBX_TIMEOUT_SCALE" || name == "SBX_FIRECRACKER" || name == "SBX_TEST_KERNEL_ARGS" || strings.HasSuffix(name, "_MIRROR") {
 			h.Env = append(h.Env, entry)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"sync"
 	"testing"
@@ -51,7 +52,7 @@ func NewBench(t *testing.T, config Config) *Bench {
 	cache := testcache.Dir(t)
 	b := &Bench{Driver: config.New(home, cache), Shape: config.Shape, Home: home, config: config}
 	if b.Shape == (driver.Shape{}) {
-		b.Shape = driver.Shape{CPUs: 2, MemoryBytes: 512 << 20, DiskBytes: 2 << 30}
+		b.Shape = driver.Shape{CPUs: min(2, runtime.NumCPU()), MemoryBytes: 512 << 20, DiskBytes: 2 << 30}
 	}
 	t.Cleanup(func() { b.Remove(t, layout.Machine(home)) })
 	runtime, err := b.Driver.Probe(t.Context())

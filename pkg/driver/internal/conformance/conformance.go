@@ -21,7 +21,7 @@ import (
 // Config describes the driver under test.
 type Config struct {
 	New func(layout.Home, layout.Cache) driver.Driver
-	// Shape, if it is zero, is 2 CPUs, 512 MiB of memory and a 2 GiB disk.
+	// Shape, if it is zero, is 2 CPUs if the host has them, 512 MiB of memory and a 2 GiB disk.
 	Shape driver.Shape
 	// Remove, if set, replaces [os.RemoveAll] for a directory that holds disks.
 	Remove func(d driver.Driver, home layout.Home, path string) error

@@ -41,6 +41,10 @@ func KernelArgs(own string, agentKey []byte) (string, error) {
 	if err != nil {
 		return "", err
 	}
+	// For tests in an emulated machine, whose processor a guest cannot wholly trust.
+	if extra := os.Getenv("SBX_TEST_KERNEL_ARGS"); extra != "" {
+		own += " " + extra
+	}
 	// A panic ends the runtime, so that the workspace shows as stopped instead of hanging.
 	return "console=ttyS0 quiet panic=-1 cryptomgr.notests random.trust_cpu=on " + own + " " + agent, nil
 }
