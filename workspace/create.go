@@ -82,7 +82,7 @@ func (m *Manager) planFromTemplate(ctx context.Context, req api.CreateRequest, _
 	if err != nil {
 		return nil, err
 	}
-	choice, err := m.drivers.ChooseWithin(ctx, req.Driver, req.Isolation)
+	choice, err := m.drivers.Ready(ctx, req.Driver, req.Isolation)
 	if err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 
 	"sbx/internal/payload"
 	"sbx/internal/supervisor"
+	"sbx/pkg/driver/firecracker"
 	"sbx/pkg/driver/gvisor"
 	"sbx/pkg/guest"
 )
@@ -17,6 +18,8 @@ func main() {
 		switch os.Args[1] {
 		case payload.Role:
 			os.Exit(guest.Main(os.Args[2:]))
+		case firecracker.Role:
+			os.Exit(firecracker.Main(os.Args[2:]))
 		case supervisor.Role:
 			os.Exit(supervisor.Main())
 		}

@@ -2,6 +2,7 @@
 package drivers
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 	"sbx/internal/problem"
 	"sbx/internal/progress"
 	"sbx/pkg/driver"
+	"sbx/pkg/driver/firecracker"
 	"sbx/pkg/driver/gvisor"
 	"sbx/pkg/driver/qemu"
 )
@@ -30,6 +32,7 @@ type Set []Named
 // New lists the drivers of a state directory.
 func New(home layout.Home, cache layout.Cache) Set {
 	return Set{
+		{"firecracker", firecracker.New(home, cache)},
 		{"qemu", qemu.New()},
 		{"gvisor", gvisor.New(home, cache)},
 	}
@@ -71,29 +74,53 @@ func (s Set) Choose(ctx context.Context, name string) (Choice, error) {
 
 // ChooseWithin is Choose among the drivers that meet a demand for isolation.
 func (s Set) ChooseWithin(ctx context.Context, name, demand string) (Choice, error) {
+	return s.choose(ctx, name, func(d Named) (Choice, error) { return probe(ctx, d, demand) }, demand)
+}
+
+// Ready is ChooseWithin for a new workspace. It also downloads the runtime if
+// need be, so that [Auto] passes over a driver whose download fails.
+func (s Set) Ready(ctx context.Context, name, demand string) (Choice, error) {
+	return s.choose(ctx, name, func(d Named) (Choice, error) {
+		choice, err := probe(ctx, d, demand)
+		if f, ok := d.Driver.(driver.Fetcher); ok && err == nil {
+			err = f.Fetch(ctx)
+		}
+		return choice, err
+	}, demand)
+}
+
+func probe(ctx context.Context, d Named, demand string) (Choice, error) {
+	runtime, err := d.Probe(ctx)
+	if err == nil {
+		err = CheckIsolation(demand, runtime.Isolation)
+	}
+	return Choice{d, runtime}, err
+}
+
+func (s Set) choose(ctx context.Context, name string, try func(Named) (Choice, error), demand string) (Choice, error) {
 	if name != Auto && name != "" {
 		d, err := s.Get(name)
 		if err != nil {
 			return Choice{}, err
 		}
-		runtime, err := d.Probe(ctx)
-		if err == nil {
-			err = CheckIsolation(demand, runtime.Isolation)
-		}
-		return Choice{d, runtime}, err
+		return try(d)
 	}
 	var slow *Choice
 	var last error
-	for _, d := range s {
-		runtime, err := d.Probe(ctx)
-		if err == nil {
-			err = CheckIsolation(demand, runtime.Isolation)
+	for i, d := range s {
+		choice, err := try(d)
+		if ctx.Err() != nil {
+			return Choice{}, context.Cause(ctx)
+		}
+		if i == 0 && err != nil {
+			p := problem.From(err)
+			progress.Notice(ctx, "passing over %s, because %s; to use it, %s", d.Name, p.Message, cmp.Or(p.Hint, "see `sbx doctor`"))
 		}
 		switch {
-		case err == nil && runtime.Isolation != emulated:
-			return Choice{d, runtime}, nil
+		case err == nil && choice.Runtime.Isolation != emulated:
+			return choice, nil
 		case err == nil:
-			slow = &Choice{d, runtime}
+			slow = &choice
 		case last == nil || !problem.Is(err, problem.Conflict):
 			last = err
 		}

@@ -35,10 +35,11 @@ type Base struct {
 	Shape    driver.Shape
 }
 
-// key covers this build of sbx too, because its agent is in the saved memory.
+// key covers this build of sbx too, because its agent is in the saved memory,
+// and the runtime's version, so that new workspaces get an upgraded one.
 func (b Base) key() (string, error) {
 	build, err := payload.ID()
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %v", build, b.Driver.Runtime.Fingerprint, b.Template, b.Image.ID, b.Shape))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %v", build, b.Driver.Runtime, b.Template, b.Image.ID, b.Shape))
 	return fmt.Sprintf("%s-%x", b.Driver.Name, sum[:8]), err
 }
 
