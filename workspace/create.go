@@ -9,11 +9,13 @@ import (
 	"sbx/gitsync"
 	"sbx/internal/drivers"
 	"sbx/internal/envvar"
+	"sbx/internal/hook"
 	"sbx/internal/machine"
 	"sbx/internal/names"
 	"sbx/internal/problem"
 	"sbx/internal/timers"
 	"sbx/pkg/api"
+	"sbx/templates"
 	"sbx/workspace/internal/bases"
 )
 
@@ -106,14 +108,13 @@ type creation struct {
 
 	repos *repos
 	base  bases.Base
+	// plan is nil unless a devcontainer.json applies.
+	plan *templates.DevContainerPlan
 }
 
 func (c *creation) run() error {
 	// The repositories come first: a mistyped address should not cost a template build.
-	if err := inOrder(c.clone, c.chooseImage, c.setUp); err != nil {
-		return err
-	}
-	return c.startServices(c.w, nil, c.req.OnStart)
+	return inOrder(c.clone, c.chooseImage, c.setUp, c.finish)
 }
 
 func inOrder(steps ...func() error) error {
@@ -130,12 +131,6 @@ func (c *creation) clone() (err error) {
 	return err
 }
 
-// chooseImage gets the image that the request names.
-func (c *creation) chooseImage() (err error) {
-	c.base.Template, c.base.Image, err = c.m.requestedImage(c.ctx, c.req)
-	return err
-}
-
 // start launches the machine that is in place, and gives it its repositories.
 func (c *creation) start() error {
 	if c.repos.first() != nil {
@@ -143,7 +138,7 @@ func (c *creation) start() error {
 		if err != nil {
 			return err
 		}
-		c.repos.describe(&contents, "")
+		c.describe(&contents)
 		if err := contents.Write(c.w.dir.Machine()); err != nil {
 			return err
 		}
@@ -152,6 +147,16 @@ func (c *creation) start() error {
 		return err
 	}
 	return c.putRepos(c.w, c.repos)
+}
+
+// describe enters in a machine's record what the repositories make of it.
+func (c *creation) describe(contents *machine.Record) {
+	if c.plan == nil {
+		c.repos.describe(contents, "")
+		return
+	}
+	c.repos.describe(contents, c.plan.Checkout)
+	contents.Config, contents.ForwardPorts = c.plan.Config, c.plan.Ports
 }
 
 func (m *Manager) planFromSnapshot(_ context.Context, req api.CreateRequest, r *record) (builder, error) {
@@ -191,6 +196,6 @@ func (m *Manager) planFromSnapshot(_ context.Context, req api.CreateRequest, r *
 		if err := b.launch(b.ctx, w); err != nil {
 			return err
 		}
-		return b.startServices(w, nil, req.OnStart)
+		return b.startServices(w, hook.Sequence{}, req.OnStart)
 	}, envvar.Check(r.Env)
 }

@@ -3,7 +3,9 @@ package workspace
 import (
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -41,7 +43,7 @@ func (c *creation) setUp() error {
 			return c.restoreSetup(key)
 		}
 	}
-	return inOrder(c.cloneBase, c.start, func() error { return c.captureSetup(key) })
+	return inOrder(c.cloneBase, c.start, c.followPlan, func() error { return c.captureSetup(key) })
 }
 
 func (c *creation) cloneBase() error { return c.m.bases.Clone(c.ctx, c.base, c.w.dir.Machine()) }
@@ -90,13 +92,16 @@ func (c *creation) setupKey() (string, error) {
 	}
 	sum := sha256.New()
 	err = json.NewEncoder(sum).Encode([]any{
-		req, r, c.repos.key(), build,
+		req, r, c.repos.key(), c.plan, build,
 		c.base.Driver.Name, c.base.Driver.Runtime, c.base.Shape, c.base.Image.ID, c.base.Image.Config,
 	})
 	return fmt.Sprintf("%s-%x", names.Slug(c.repos.first().Name), sum.Sum(nil)[:16]), err
 }
 
-func (m *Manager) pruneSetups() error { return m.setups.Prune() }
+// pruneSetups deletes the captured set-ups and the downloaded features.
+func (m *Manager) pruneSetups() error {
+	return errors.Join(m.setups.Prune(), os.RemoveAll(m.cache.Features()))
+}
 
 func checkOnStart(commands []string) error {
 	if len(commands) > maxOnStart {
@@ -112,14 +117,18 @@ func checkOnStart(commands []string) error {
 }
 
 // startServices runs first and then the commands of --on-start, now and after each boot from disk.
-func (b *batch) startServices(w *observed, first []hook.Sequence, onStart []string) error {
+func (b *batch) startServices(w *observed, first hook.Sequence, onStart []string) error {
+	var all []hook.Sequence
+	if len(first.Hooks) > 0 {
+		all = append(all, first)
+	}
 	// Each is a sequence of its own, so that one that never ends holds no other back.
 	for _, command := range onStart {
-		first = append(first, hook.Sequence{Hooks: []hook.Hook{{
+		all = append(all, hook.Sequence{Hooks: []hook.Hook{{
 			Name: fmt.Sprintf("--on-start %.60q", command), Commands: []hook.Command{{Argv: hook.Shell(command)}},
 		}}})
 	}
-	return b.keepLog(w, supervisor.OnStart(b.ctx, w.dir, first))
+	return b.keepLog(w, supervisor.OnStart(b.ctx, w.dir, all))
 }
 
 // keepLog saves the output of hooks that failed, as their workspace is about to be deleted.

@@ -30,7 +30,7 @@ func (a *app) template() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.templateLs(), a.templateBuild(), a.templateRm())
+	cmd.AddCommand(a.templateLs(), a.templateBuild(), a.templateInspect(), a.templateRm())
 	return cmd
 }
 

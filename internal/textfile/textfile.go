@@ -30,6 +30,11 @@ func Read(path string) (string, error) {
 	if err != nil {
 		return "", problem.New(problem.NotFound, "%w", err).Next("check that the path names a file that you may read")
 	}
+	return Decode(data, path)
+}
+
+// Decode is [Read] for the contents of a file. Errors call it path.
+func Decode(data []byte, path string) (_ string, err error) {
 	if int64(len(data)) > MaxBytes {
 		return "", problem.New(problem.Invalid, "%s is over the limit of %s", path, units.FormatSize(MaxBytes)).Next("check that it is the right file")
 	}

@@ -1,0 +1,255 @@
+// Package devcontainer reads a repository's devcontainer.json, and turns it
+// into an image and a plan for setting a workspace up. The repository is
+// untrusted: the file reaches nothing on the host unless [Source.Trust] is set.
+package devcontainer
+
+import (
+	"cmp"
+	"fmt"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sbx/internal/hook"
+	"sbx/internal/problem"
+)
+
+// workspaces is where the specification's tools put a checkout.
+const workspaces = "/workspaces"
+
+const useTemplate = "pass --template base or --image REF to do without the file"
+
+// A Config is a devcontainer.json as it was understood.
+type Config struct {
+	source Source
+	path   string
+	doc    *document
+	notes  notes
+	// told is how many of the warnings have been reported.
+	told     int
+	expanded int64
+
+	image string
+	build *build
+	// checkout is the repository's directory in the guest, and workdir where commands start.
+	checkout, workdir string
+	features          []request
+	featureOrder      *node
+	initialize        hook.Hook
+}
+
+// A build is a Dockerfile and what it is run with.
+type build struct {
+	dockerfile, context place
+	target              string
+	args                map[string]string
+}
+
+// Read gives the source's configuration, or nil if it has none.
+func Read(source Source) (*Config, error) {
+	c := &Config{source: source, path: path.Clean(source.Path)}
+	if source.Path == "" {
+		found := Find(source.FS)
+		if len(found) == 0 {
+			return nil, nil
+		}
+		if c.path = found[0]; len(found) > 1 {
+			c.notes.warn(fmt.Sprintf("%s is used, and not %.400s; --devcontainer PATH chooses", c.path, strings.Join(found[1:], " or ")))
+		}
+	} else if !filepath.IsLocal(c.path) {
+		return nil, problem.New(problem.Invalid, "%.200q is not a path within the repository", source.Path).Next("write it like .devcontainer/go/devcontainer.json")
+	}
+	text, err := readText(source.FS, c.path, c.path)
+	if err != nil {
+		return nil, err
+	}
+	// Other values may refer to the folders, so a first reading is for those alone.
+	c.checkout = path.Join(workspaces, source.Name)
+	c.workdir = c.checkout
+	if c.doc, err = parse(c.path, text, &notes{}, c.expand); err != nil {
+		return nil, err
+	}
+	c.readFolders()
+	if c.doc, err = parse(c.path, text, &c.notes, c.expand); err != nil {
+		return nil, err
+	}
+	c.read()
+	return c, c.doc.err
+}
+
+func (c *Config) read() {
+	root := c.doc.root
+	if !is[object](root) {
+		root.fail("must be an object")
+		return
+	}
+	c.readFolders()
+	c.readImage()
+	c.features = c.readRequests(root.get("features"))
+	c.featureOrder = root.get("overrideFeatureInstallOrder")
+	c.featureOrder.texts()
+	if n := root.get("initializeCommand"); !n.empty() {
+		if h := readHook(n, n.key); c.source.Trust {
+			c.initialize = h
+		} else {
+			n.warn("is not run: a command on the host needs --trust")
+		}
+	}
+	c.newSettings().readFile()
+	warnOfRest(root, true)
+}
+
+func (c *Config) readImage() {
+	root := c.doc.root
+	c.image = strings.TrimSpace(root.get("image").text())
+	section := root.get("build")
+	// The two at the top are the older spelling.
+	dockerfile := cmp.Or(section.get("dockerfile"), section.get("dockerFile"), root.get("dockerFile"))
+	context := cmp.Or(section.get("context"), root.get("context"))
+	switch compose := root.get("dockerComposeFile"); {
+	case !compose.empty():
+		compose.refuse(useTemplate, "cannot be honoured: a workspace is one machine, and sbx does not run Docker Compose")
+	case dockerfile.text() != "":
+		c.build = &build{
+			dockerfile: c.locate(dockerfile, dockerfile.text()), context: c.locate(cmp.Or(context, dockerfile), context.text()),
+			target: section.get("target").text(), args: section.get("args").textMap(),
+		}
+		if c.image != "" {
+			root.get("image").warn("is not used, as there is a Dockerfile")
+		}
+	case !section.empty():
+		section.fail("names no dockerfile")
+	case c.image == "" && !root.get("image").absent():
+		root.get("image").refuse("name an image, or pass --trust if it comes from a variable", "is empty")
+	case c.image == "":
+		c.notes.warn(c.path + " names no image and no Dockerfile, so the base template is used")
+	}
+	for _, n := range section.members() {
+		if !n.empty() && !slices.Contains([]string{"dockerfile", "dockerFile", "context", "target", "args"}, n.key) {
+			n.warn("is not honoured")
+		}
+	}
+}
+
+// readFolders settles where the repository goes and where commands start.
+func (c *Config) readFolders() {
+	root, mounted := c.doc.root, false
+	if n := root.get("workspaceMount"); !n.empty() {
+		m := readMount(n)
+		within, err := filepath.Rel(m.source, c.localFolder())
+		if m.kind != "bind" {
+			c.checkout, mounted = m.target, true
+		} else if err == nil && filepath.IsLocal(within) {
+			c.checkout, mounted = path.Join(m.target, within), true
+			if within != "." {
+				n.warn("is honoured for the repository alone, at %s", c.checkout)
+			}
+		} else {
+			n.warn("is not honoured: its source is not the repository")
+		}
+	}
+	n := root.get("workspaceFolder")
+	switch folder := path.Clean(n.text()); {
+	case n.text() == "":
+		c.workdir = c.checkout
+	case !path.IsAbs(folder):
+		n.fail("must be an absolute path")
+	case mounted || holds(c.checkout, folder) || holds(folder, c.checkout):
+		c.workdir = folder
+	default:
+		c.checkout, c.workdir = folder, folder
+	}
+}
+
+// holds reports whether name is dir or is under it. Both are clean.
+func holds(dir, name string) bool {
+	return dir == name || strings.HasPrefix(name, strings.TrimSuffix(dir, "/")+"/")
+}
+
+// Path is that of the file within its repository.
+func (c *Config) Path() string { return c.path }
+
+// Refusal says why no workspace can be made from the configuration, if that is so.
+func (c *Config) Refusal() error {
+	if len(c.notes.refusals) > 0 {
+		return c.notes.refusals[0]
+	}
+	return nil
+}
+
+// Warnings names all that is not honoured, refusals first.
+func (c *Config) Warnings() []string {
+	all := []string{}
+	for _, refusal := range c.notes.refusals {
+		all = append(all, fmt.Sprintf("%s (create refuses it; %s)", refusal.Message, refusal.Hint))
+	}
+	return append(all, c.notes.warnings...)
+}
+
+// Properties gives the file under the specification's names, with variables resolved.
+func (c *Config) Properties() map[string]any {
+	properties := c.doc.root.plain().(map[string]any)
+	properties["workspaceFolder"] = c.workdir
+	if c.build == nil {
+		return properties
+	}
+	section, _ := properties["build"].(map[string]any)
+	if section == nil {
+		section = map[string]any{}
+	}
+	for older, name := range map[string]string{"dockerFile": "dockerfile", "context": "context"} {
+		if value, set := properties[older]; set && section[name] == nil {
+			section[name] = value
+		}
+		delete(properties, older)
+	}
+	properties["build"] = section
+	return properties
+}
+
+// warnOfRest names the properties that nothing reads. Those that are unknown
+// are worth a warning only in the user's own file.
+func warnOfRest(root *node, own bool) {
+	known := append(lifecycle(),
+		"$schema", "name", "image", "build", "dockerFile", "context", "dockerComposeFile", "service", "runServices",
+		"features", "overrideFeatureInstallOrder", "workspaceFolder", "workspaceMount", "initializeCommand",
+		"containerEnv", "remoteEnv", "containerUser", "remoteUser", "userEnvProbe", "forwardPorts", "appPort",
+		"hostRequirements", "mounts", "runArgs",
+		// These hold whatever their value: the agent is an init, create waits for
+		// every hook, and no file is shared with a user of the host.
+		"init", "waitFor", "updateRemoteUserUID")
+	for _, n := range root.members() {
+		switch why := unhonoured(n, own); {
+		case why != "":
+			n.warn("is not honoured: %s", why)
+		case !own || n.empty() || slices.Contains(known, n.key) || n.key == "overrideCommand" || n.key == "shutdownAction":
+		default:
+			if at := slices.IndexFunc(known, func(key string) bool { return strings.EqualFold(key, strings.TrimSpace(n.key)) }); at >= 0 {
+				n.warn("is not a known property; did you mean %s?", known[at])
+			} else {
+				n.warn("is not a known property")
+			}
+		}
+	}
+}
+
+func unhonoured(n *node, own bool) (why string) {
+	switch key := n.key; {
+	case key == "overrideCommand" && n.value == false:
+		return "the image's own command is never started; use postStartCommand"
+	case n.empty():
+	case key == "privileged", key == "capAdd", key == "securityOpt":
+		return "root in a workspace already has all that its driver allows"
+	case !own:
+	case key == "customizations", key == "extensions", key == "settings", key == "devPort":
+		return "it is for editors"
+	case key == "portsAttributes", key == "otherPortsAttributes":
+		return "`sbx forward` forwards plain TCP"
+	case key == "shutdownAction" && n.value != "none":
+		return "a workspace pauses when it is idle"
+	case key == "secrets":
+		return "pass them with --secret or --env"
+	}
+	return ""
+}

@@ -1,0 +1,97 @@
+package devcontainer
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"path"
+	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/parser"
+)
+
+const ignoreFile = ".dockerignore"
+
+// writeContext puts into dir as much of a build's context as its Dockerfile can
+// read. The context is often the whole repository for the sake of one file, and
+// writing all of it would cost more than a create that finds everything cached.
+func (b *build) writeContext(ctx context.Context, dir, dockerfile string) error {
+	from := b.context
+	to, err := newDirectory(dir, maxTreeBytes)
+	if err != nil {
+		return err
+	}
+	defer to.Close()
+	want := namedSources(dockerfile)
+	if hasLinks(from, want) {
+		want = everything
+	}
+	if err := to.copyTree(ctx, from.tree, from.name, want); err != nil {
+		return err
+	}
+	// A Dockerfile's own list takes the place of the context's.
+	if own, err := readText(b.dockerfile.tree, b.dockerfile.name+ignoreFile, ignoreFile); err == nil {
+		return errors.Join(to.RemoveAll(ignoreFile), to.WriteFile(ignoreFile, []byte(own), 0o644))
+	}
+	return nil
+}
+
+// namedSources reports which entries at the top of a context a Dockerfile may read.
+func namedSources(dockerfile string) func(name string) bool {
+	parsed, err := parser.Parse(strings.NewReader(dockerfile))
+	if err != nil {
+		// The build tells of it.
+		return func(string) bool { return false }
+	}
+	patterns := []string{ignoreFile}
+	for _, instruction := range parsed.AST.Children {
+		flags := strings.Join(instruction.Flags, " ")
+		switch verb := strings.ToUpper(instruction.Value); {
+		case verb == "ONBUILD", verb == "RUN" && strings.Count(flags, "--mount") > strings.Count(flags, "type=cache")+strings.Count(flags, "type=tmpfs"):
+			return everything
+		case verb != "COPY" && verb != "ADD", strings.Contains(flags, "--from="):
+			continue
+		}
+		// The last argument is the destination.
+		for arg := instruction.Next; arg != nil && arg.Next != nil; arg = arg.Next {
+			top, _, _ := strings.Cut(path.Clean("/" + arg.Value)[1:], "/")
+			if top == "" || strings.ContainsAny(arg.Value, `$"'\`) || strings.Contains(top, "**") {
+				return everything
+			}
+			patterns = append(patterns, top)
+		}
+	}
+	return func(name string) bool {
+		for _, pattern := range patterns {
+			if matches, err := path.Match(pattern, name); matches || err != nil || pattern == name {
+				return true
+			}
+		}
+		return false
+	}
+}
+
+// hasLinks reports whether a wanted part of the context could lead to another.
+func hasLinks(from place, want func(string) bool) (found bool) {
+	entries, _ := fs.ReadDir(from.tree, from.name) // the copy tells of errors
+	for _, top := range entries {
+		if !want(top.Name()) {
+			continue
+		}
+		if top.Type() == fs.ModeSymlink {
+			return true
+		}
+		files := 0
+		_ = fs.WalkDir(from.tree, path.Join(from.name, top.Name()), func(_ string, e fs.DirEntry, err error) error {
+			if files++; err != nil || e.Type() == fs.ModeSymlink || files > maxFiles {
+				found = true
+				return fs.SkipAll
+			}
+			return nil
+		})
+		if found {
+			break
+		}
+	}
+	return found
+}

@@ -1,0 +1,50 @@
+package devcontainer
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+
+	"sbx/internal/envvar"
+	"sbx/internal/hook"
+	"sbx/internal/problem"
+	"sbx/internal/progress"
+)
+
+// Initialize runs initializeCommand on the host, if there is one and the source
+// is trusted. A repository with no folder gets a copy of its tree in scratch.
+func (c *Config) Initialize(ctx context.Context, scratch string) (ran bool, err error) {
+	if err := c.Refusal(); err != nil || len(c.initialize.Commands) == 0 {
+		return false, err
+	}
+	if c.source.Folder == "" {
+		if c, err = c.inFolder(ctx, filepath.Join(scratch, "initialize", c.source.Name)); err != nil {
+			return false, fmt.Errorf("write the repository on the host, for initializeCommand: %w", err)
+		}
+	}
+	progress.Step(ctx, "Running initializeCommand on the host")
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	err = c.initialize.Run(ctx, hook.OnHost(c.source.Folder, envvar.List(c.source.Env)), func(lines string) {
+		progress.Report(ctx, progress.Event{Output: lines})
+	})
+	if err != nil {
+		return true, problem.From(err).Next("mend it in %s, or leave out --trust to skip it", c.path)
+	}
+	return true, nil
+}
+
+// inFolder gives the configuration of a copy of the repository in folder.
+func (c *Config) inFolder(ctx context.Context, folder string) (*Config, error) {
+	dir, err := newDirectory(folder, maxTreeBytes)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	if err := dir.copyTree(ctx, c.source.FS, ".", everything); err != nil {
+		return nil, err
+	}
+	source := c.source
+	source.Folder, source.Path = folder, c.path
+	return Read(source)
+}
