@@ -95,9 +95,6 @@ func hostNode(root *os.Root, name string) (*Node, error) {
 	return nil, nil
 }
 
-// ErrChanged means that a host file is no longer what it was earlier in the build.
-var ErrChanged = errors.New("it was changed during the build")
-
 // CopyTo writes the contents of a regular file. A host file must be the same
 // each time, or a layer could be stored under the key of other contents.
 func (n *Node) CopyTo(w io.Writer) error {
@@ -113,7 +110,7 @@ func (n *Node) CopyTo(w io.Writer) error {
 	digest := sha256.New()
 	_, err = io.CopyN(io.MultiWriter(w, digest), f, n.Header.Size)
 	if errors.Is(err, io.EOF) || err == nil && n.host.digest != nil && !bytes.Equal(n.host.digest, digest.Sum(nil)) {
-		return ErrChanged
+		return errors.New("it was changed during the build")
 	}
 	if err == nil {
 		n.host.digest = digest.Sum(nil)

@@ -22,8 +22,12 @@ import (
 	"sbx/internal/payload"
 )
 
-// notesFile is in memory, and so in no layer.
-const notesFile = "/run/.sbx-build"
+const (
+	// notesFile is in memory, and so in no layer.
+	notesFile = "/run/.sbx-build"
+	// clockTick is the longest step of the clock that files take their times from.
+	clockTick = 10 * time.Millisecond
+)
 
 // notes are what one run of the helper leaves for the next.
 type notes struct {
@@ -126,8 +130,8 @@ func (n notes) save() error {
 	if err := gob.NewEncoder(&data).Encode(n); err != nil {
 		return err
 	}
-	// Files take their times from a coarse clock. A write in its present tick would go unseen.
-	time.Sleep(10 * time.Millisecond)
+	// A write in the tick of a file's last change would go unseen.
+	time.Sleep(clockTick)
 	return os.WriteFile(notesFile, data.Bytes(), 0o600)
 }
 
