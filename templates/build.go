@@ -27,11 +27,14 @@ type Guest interface {
 	Close()
 }
 
-// A Builder runs Dockerfiles.
+// A Builder gets images into the cache: from registries, from files, and by running Dockerfiles.
 type Builder struct {
 	Cache layout.Cache
 	// Start boots an image, which goes by name. Without it no RUN can be carried out.
 	Start func(ctx context.Context, name string, img *image.Image) (Guest, error)
+	// StartWithoutKernel is Start on a driver that needs no guest kernel. A
+	// host that has no apt gets that kernel in such a guest.
+	StartWithoutKernel func(ctx context.Context, name string, img *image.Image) (Guest, error)
 	// Network is equal for builders whose guests can reach the same things. Only those share steps.
 	Network string
 	// Template gives a template that FROM names. Nil means this builder's Get.
@@ -63,7 +66,7 @@ func (b Builder) Build(ctx context.Context, d Dockerfile) (*image.Image, error) 
 	if err != nil {
 		return nil, err
 	}
-	return newImage(b.store(), img), nil
+	return b.newImage(img), nil
 }
 
 // BuildTemplate builds the user's own Dockerfile, and gives the result a name.
@@ -110,7 +113,7 @@ func (b Builder) spec(d Dockerfile, title string, trusted bool) build.Spec {
 				return nil, problem.New(problem.Unavailable, "%s needs a workspace to be built in", title).Next("create a workspace from it once")
 			}
 			// Under its own name, a template shares the booted guest that workspaces are restored from.
-			return b.Start(ctx, strings.TrimPrefix(name, namespace), newImage(b.store(), img))
+			return b.Start(ctx, strings.TrimPrefix(name, namespace), b.newImage(img))
 		},
 	}
 }

@@ -34,7 +34,7 @@ func newProject(t *testing.T, files map[string]string) *project {
 	system := ti.New(t, v1.Config{Env: []string{"PATH=/bin"}}, ti.Tar(
 		ti.File("etc/passwd", 0o644, "app:x:7:8::/:/bin/sh\n"), ti.File("etc/group", 0o644, "staff:x:50:\n"),
 		ti.Dir("usr/bin", 0o755), ti.Symlink("bin", "usr/bin"), ti.File("owned", 0o4755, "x").OwnedBy(3, 4)))
-	images := map[string]*image.Image{"system": must(Pull(t.Context(), cache, ti.NewRegistry(t).Push(t, "system", system)))}
+	images := map[string]*image.Image{"system": must(builder(cache).Pull(t.Context(), ti.NewRegistry(t).Push(t, "system", system)))}
 	p := &project{t: t, cache: cache, Dockerfile: Dockerfile{Name: "Dockerfile", Context: filepath.Join(t.TempDir(), "context"), Images: images}}
 	check(t, os.Mkdir(p.Context, 0o755))
 	for name, text := range files {

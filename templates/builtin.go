@@ -111,7 +111,7 @@ func (b Builder) buildBuiltIn(ctx context.Context, name, stamp string, files map
 		return img, nil
 	}
 	// Whoever removed the template wants newer packages, and not the step that installed the old.
-	spec.Files, spec.NoCache = files, true
+	spec.Files, spec.NoCache, spec.Quiet = files, true, true
 	img, err := build.Run(ctx, spec)
 	if err != nil {
 		return img, fmt.Errorf("build %s: %w", spec.Title, err)

@@ -17,7 +17,6 @@ import (
 
 	"sbx/internal/layout"
 	"sbx/internal/problem"
-	"sbx/templates/internal/store"
 	"sbx/templates/internal/stored"
 )
 
@@ -76,7 +75,7 @@ func expectFailure(t *testing.T, hint string) {
 	for name, build := range map[string]func(context.Context) error{
 		"base": func(ctx context.Context) error { _, err := Get(ctx, cache, Default); return err },
 		"kernel": func(ctx context.Context) error {
-			_, err := newImage(store.Store(cache.Templates()), stored.Image{}).Kernel(ctx)
+			_, err := Builder{Cache: cache}.newImage(stored.Image{}).Kernel(ctx)
 			return err
 		},
 	} {

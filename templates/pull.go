@@ -10,7 +10,6 @@ import (
 
 	"sbx/internal/image"
 	"sbx/internal/imageref"
-	"sbx/internal/layout"
 	"sbx/internal/patience"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
@@ -25,13 +24,12 @@ const checkLimit = 5 * time.Second
 
 // Pull gives an image from a registry. It never reads a file that ref names,
 // so ref may come from an untrusted repository.
-func Pull(ctx context.Context, cache layout.Cache, ref string) (*image.Image, error) {
-	s := store.Store(cache.Templates())
-	img, err := pull(ctx, s, ref)
+func (b Builder) Pull(ctx context.Context, ref string) (*image.Image, error) {
+	img, err := pull(ctx, b.store(), ref)
 	if err != nil {
 		return nil, err
 	}
-	return newImage(s, img), nil
+	return b.newImage(img), nil
 }
 
 func pull(ctx context.Context, s store.Store, text string) (stored.Image, error) {
@@ -69,8 +67,8 @@ func pull(ctx context.Context, s store.Store, text string) (stored.Image, error)
 
 // Load gives an image from an OCI layout or an archive on the host. ref is an
 // absolute PATH, or PATH:NAME to choose among several.
-func Load(ctx context.Context, cache layout.Cache, ref string) (*image.Image, error) {
-	s := store.Store(cache.Templates())
+func (b Builder) Load(ctx context.Context, ref string) (*image.Image, error) {
+	s := b.store()
 	file, tag := imageref.Split(ref)
 	info, err := os.Stat(file)
 	if err != nil {
@@ -84,7 +82,7 @@ func Load(ctx context.Context, cache layout.Cache, ref string) (*image.Image, er
 	stamp := fmt.Sprint(st.Ino, st.Size, st.Mtim, st.Ctim)
 	known, img, ok := catalog{s}.find(kindImage, ref)
 	if ok && known.Stamp == stamp && !info.IsDir() {
-		return newImage(s, img), nil
+		return b.newImage(img), nil
 	}
 	if img, err = oci.Load(ctx, s, file, tag); err != nil {
 		return nil, err
@@ -92,5 +90,5 @@ func Load(ctx context.Context, cache layout.Cache, ref string) (*image.Image, er
 	if known.Key != img.Key || known.Stamp != stamp {
 		err = catalog{s}.put(kindImage, ref, stamp, img)
 	}
-	return newImage(s, img), err
+	return b.newImage(img), err
 }

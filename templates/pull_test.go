@@ -84,6 +84,8 @@ func small(t *testing.T, text string) v1.Image {
 	return ti.New(t, config, ti.Tar(ti.File("gone", 0o644, "")), ti.Tar(ti.File("v", 0o644, text), ti.File(".wh.gone", 0, "")))
 }
 
+func builder(cache layout.Cache) Builder { return Builder{Cache: cache} }
+
 func isolate(t *testing.T) (cache layout.Cache, dockerConfig string) {
 	dockerConfig = t.TempDir()
 	t.Setenv("HOME", t.TempDir())
@@ -95,7 +97,7 @@ func TestPullFollowsATagAndWorksOffline(t *testing.T) {
 	cache, _ := isolate(t)
 	registry := ti.NewRegistry(t)
 	ref := registry.Push(t, "app:v1", small(t, "one"))
-	first := must(Pull(t.Context(), cache, ref))
+	first := must(builder(cache).Pull(t.Context(), ref))
 	files := contents(t, first)
 	if files["v"] != "644 0:0 one" || files["gone"] != "" || files["srv/"] == "" || first.Labels["l"] != "one" ||
 		first.Config.User != "app" || first.Config.Workdir != "/srv" || !slices.Equal(first.Config.Env, []string{"A=1"}) {
@@ -109,12 +111,12 @@ func TestPullFollowsATagAndWorksOffline(t *testing.T) {
 		}
 		return false
 	})
-	if again := must(Pull(t.Context(), cache, ref)); again.ID != first.ID || downloads.Load() > 0 {
+	if again := must(builder(cache).Pull(t.Context(), ref)); again.ID != first.ID || downloads.Load() > 0 {
 		t.Errorf("the second pull made %d downloads", downloads.Load())
 	}
 
 	registry.Push(t, "app:v1", small(t, "two"))
-	second := must(Pull(t.Context(), cache, ref))
+	second := must(builder(cache).Pull(t.Context(), ref))
 	if contents(t, second)["v"] != "644 0:0 two" || contents(t, first)["v"] != "644 0:0 one" || second.ID == first.ID {
 		t.Error("a tag that has moved must give a new image, and leave the old one as it was")
 	}
@@ -122,11 +124,11 @@ func TestPullFollowsATagAndWorksOffline(t *testing.T) {
 	registry.Close()
 	var notice string
 	ctx := progress.With(t.Context(), func(e progress.Event) { notice += e.Notice })
-	if must(Pull(ctx, cache, ref)).ID != second.ID || !strings.Contains(notice, "using the copy") {
+	if must(builder(cache).Pull(ctx, ref)).ID != second.ID || !strings.Contains(notice, "using the copy") {
 		t.Errorf("offline, the notice is %q", notice)
 	}
 	check(t, Remove(cache, ref))
-	_, err := Pull(ctx, cache, ref)
+	_, err := builder(cache).Pull(ctx, ref)
 	refused(t, err, "connection refused")
 }
 
@@ -151,7 +153,7 @@ func TestPullUsesDockersCredentials(t *testing.T) {
 		{login("wrong-password"), "denies access"}, // although it is in the cache now
 	} {
 		check(t, os.WriteFile(config, []byte(c.config), 0o600))
-		_, err := Pull(t.Context(), cache, ref)
+		_, err := builder(cache).Pull(t.Context(), ref)
 		if c.refusal == "" {
 			check(t, err)
 		} else if refused(t, err, c.refusal); err != nil && strings.Contains(err.Error(), "-password") {
@@ -171,11 +173,11 @@ func TestPullChoosesThePlatformAndReadsZstd(t *testing.T) {
 	cache, _ := isolate(t)
 	registry := ti.NewRegistry(t)
 	both := registry.Push(t, "both", mutate.AppendManifests(empty.Index, forPlatform(t, "s390x"), forPlatform(t, runtime.GOARCH)))
-	if got := must(Pull(t.Context(), cache, both)).Labels["l"]; got != runtime.GOARCH {
+	if got := must(builder(cache).Pull(t.Context(), both)).Labels["l"]; got != runtime.GOARCH {
 		t.Errorf("got the image for %s", got)
 	}
 	packed := must(zstd.NewWriter(nil)).EncodeAll(ti.Tar(ti.File("z", 0o600, "std")), nil)
-	if got := contents(t, must(Pull(t.Context(), cache, registry.Push(t, "zstd", ti.New(t, v1.Config{}, packed)))))["z"]; got != "600 0:0 std" {
+	if got := contents(t, must(builder(cache).Pull(t.Context(), registry.Push(t, "zstd", ti.New(t, v1.Config{}, packed)))))["z"]; got != "600 0:0 std" {
 		t.Errorf("got %q", got)
 	}
 }
@@ -196,7 +198,7 @@ func TestBadImagesLeaveNothing(t *testing.T) {
 		registry.Push(t, "bomb", ti.New(t, v1.Config{}, bomb)):                                  "expand to more than the limit",
 		registry.Push(t, "text", ti.New(t, v1.Config{}, bytes.Repeat([]byte("text"), 999))):     "layer 1 of " + registry.Host + "/text is corrupt",
 	} {
-		_, err := Pull(t.Context(), cache, ref)
+		_, err := builder(cache).Pull(t.Context(), ref)
 		refused(t, err, want)
 	}
 
@@ -219,7 +221,7 @@ func TestBadImagesLeaveNothing(t *testing.T) {
 			}
 			return spoil
 		})
-		if _, err := Pull(ctx, cache, ref); c.want != "" {
+		if _, err := builder(cache).Pull(ctx, ref); c.want != "" {
 			refused(t, err, c.want)
 		} else if !errors.Is(err, context.Canceled) {
 			t.Errorf("a canceled pull gave %v", err)
@@ -249,14 +251,14 @@ func TestLoad(t *testing.T) {
 		"layout": "holds 2 images", "layout:v3": "does not name one image", "missing": "there is no image at",
 		"export.tar": "neither an index.json nor a manifest.json", "short.tgz": "cannot be read as a tar archive", "layout/index.json": "cannot be read as a tar archive",
 	} {
-		_, err := Load(t.Context(), cache, filepath.Join(dir, ref))
+		_, err := builder(cache).Load(t.Context(), filepath.Join(dir, ref))
 		refused(t, err, want)
 	}
 	// Another layer under this one's name must not pass for it.
 	blob := func(img v1.Image) string { return "layout/blobs/sha256/" + must(must(img.Layers())[1].Digest()).Hex }
 	run(t, "cp", "-r", "layout", "swapped")
 	run(t, "cp", blob(two), strings.Replace(blob(one), "layout", "swapped", 1))
-	_, err := Load(t.Context(), cache, filepath.Join(dir, "swapped:v1"))
+	_, err := builder(cache).Load(t.Context(), filepath.Join(dir, "swapped:v1"))
 	refused(t, err, "do not match its digest")
 	expectNothingBuilt(t, cache)
 
@@ -264,13 +266,13 @@ func TestLoad(t *testing.T) {
 		"layout:v1": "one", "layout:v2": "two", "oci.tar:v2": "two", "nested": runtime.GOARCH,
 		"both.tar:team/app:v1": "one", "both.tar:other": "two", "one.tgz": "one",
 	} {
-		img, err := Load(t.Context(), cache, filepath.Join(dir, ref))
+		img, err := builder(cache).Load(t.Context(), filepath.Join(dir, ref))
 		if err != nil || contents(t, img)["v"] != "644 0:0 "+want {
 			t.Errorf("%s: %v", ref, err)
 		}
 	}
 	check(t, tarball.WriteToFile("one.tgz", name.MustParseReference("app"), two))
-	if got := must(Load(t.Context(), cache, filepath.Join(dir, "one.tgz"))).Labels["l"]; got != "two" {
+	if got := must(builder(cache).Load(t.Context(), filepath.Join(dir, "one.tgz"))).Labels["l"]; got != "two" {
 		t.Errorf("a replaced archive gave %s", got)
 	}
 }

@@ -16,7 +16,7 @@ type progressReader struct {
 	reported int64
 }
 
-func withProgress(ctx context.Context, step string, f *os.File) (io.Reader, error) {
+func withProgress(ctx context.Context, step string, f *os.File) (*progressReader, error) {
 	info, err := f.Stat()
 	if err != nil {
 		return nil, err

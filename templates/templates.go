@@ -33,7 +33,7 @@ func (b Builder) Get(ctx context.Context, name string) (*image.Image, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newImage(b.store(), img), nil
+	return b.newImage(img), nil
 }
 
 func (b Builder) get(ctx context.Context, name string) (stored.Image, error) {
@@ -51,21 +51,21 @@ func (b Builder) get(ctx context.Context, name string) (stored.Image, error) {
 
 // newImage adds the forms that only microVMs need to a root archive, wherever
 // that came from. Neither is made until a driver asks for it.
-func newImage(s store.Store, img stored.Image) *image.Image {
+func (b Builder) newImage(img stored.Image) *image.Image {
 	return &image.Image{
 		ID:     img.ID,
 		Tar:    img.Tar,
 		Config: img.Config,
 		Labels: img.Labels,
 		RootDisk: func(ctx context.Context) (string, error) {
-			disk, err := s.Ensure(ctx, diskRecipe(img.ID, img.Tar))
+			disk, err := b.store().Ensure(ctx, diskRecipe(img.ID, img.Tar))
 			if err != nil {
 				return "", err
 			}
 			return disk.Path(diskFile), nil
 		},
 		Kernel: func(ctx context.Context) (image.Kernel, error) {
-			built, err := s.Ensure(ctx, kernel.Recipe())
+			built, err := b.store().Ensure(ctx, kernel.Recipe(b.kernelFetcher()))
 			if err != nil {
 				return image.Kernel{}, err
 			}
@@ -91,7 +91,7 @@ func diskRecipe(id, tar string) store.Recipe {
 			if err != nil {
 				return err
 			}
-			return ext4.FromTar(archive, job.Path(diskFile))
+			return ext4.FromTar(archive, job.Path(diskFile), ext4.RoomFor(archive.event.Total))
 		},
 	}
 }
@@ -113,7 +113,7 @@ func Check(cache layout.Cache) (built bool, err error) {
 // every template, and leaves a build in progress alone.
 func Prune(cache layout.Cache) (freedBytes int64, err error) {
 	s := store.Store(cache.Templates())
-	keep := []store.Recipe{debian.Recipe(), kernel.Recipe()}
+	keep := []store.Recipe{debian.Recipe(), kernel.Recipe(nil)}
 	if root, ok := s.Find(debian.Recipe()); ok {
 		keep = append(keep, diskRecipe(root.ID, ""))
 	}

@@ -67,13 +67,13 @@ func TestCheckNamesTheRemedy(t *testing.T) {
 	}
 	t.Setenv("SBX_DEBIAN_MIRROR", "mirror.test/debian")
 	expect("https://mirror.example.com/debian")
-	bin := t.TempDir()
-	t.Setenv("PATH", bin)
-	expect("Debian or Ubuntu host")
-	if err := os.Symlink("/usr/bin/apt-get", filepath.Join(bin, "apt-get")); err != nil {
-		t.Fatal(err)
+	t.Setenv("SBX_DEBIAN_MIRROR", "")
+	t.Setenv("PATH", t.TempDir())
+	if built, err := Check(cache); built || err != nil {
+		t.Errorf("on a host that has to use Debian's image: %v, %v", built, err)
 	}
-	expect("sudo apt-get install mmdebstrap")
+	t.Setenv("SBX_DEBIAN_IMAGE", "https://registry.test/debian")
+	expect("NAME[:TAG]")
 }
 
 func TestBuiltTemplateNeedsNoProgram(t *testing.T) {

@@ -24,7 +24,7 @@ func (m *Manager) requestedImage(ctx context.Context, req api.CreateRequest) (na
 	case req.Template != "":
 		err = problem.New(problem.Invalid, "--image and --template both name the root file system").Next("leave one out")
 	case filepath.IsAbs(name):
-		img, err = templates.Load(ctx, m.cache, name)
+		img, err = m.builder(api.CreateRequest{}, nil).Load(ctx, name)
 	default:
 		img, err = m.pullImage(ctx, name)
 	}
@@ -34,7 +34,7 @@ func (m *Manager) requestedImage(ctx context.Context, req api.CreateRequest) (na
 // pullImage gives an image from a registry, and never one from the host's
 // files, so ref may come from an untrusted repository.
 func (m *Manager) pullImage(ctx context.Context, ref string) (*image.Image, error) {
-	return templates.Pull(ctx, m.cache, ref)
+	return m.builder(api.CreateRequest{}, nil).Pull(ctx, ref)
 }
 
 // imageBuild describes the build of a Dockerfile, which may be untrusted.
@@ -70,13 +70,18 @@ func (m *Manager) template(ctx context.Context, name string) (*image.Image, erro
 
 // builder runs steps on the driver and the size of machine that req names, on behalf of w unless that is nil.
 func (m *Manager) builder(req api.CreateRequest, w *observed) templates.Builder {
-	config := supervisor.Config{Home: m.home, Cache: m.cache}
-	builder := templates.Builder{Cache: m.cache}
+	builder := templates.Builder{Cache: m.cache, StartWithoutKernel: m.starter(api.CreateRequest{Driver: "gvisor"}, supervisor.Containment{})}
+	var containment supervisor.Containment
 	if w != nil {
-		config.Containment = m.containment(w)
+		containment = m.containment(w)
 		builder.Network = fmt.Sprintf("%+v", w.record.Containment)
 	}
-	builder.Start = func(ctx context.Context, name string, img *image.Image) (templates.Guest, error) {
+	builder.Start = m.starter(req, containment)
+	return builder
+}
+
+func (m *Manager) starter(req api.CreateRequest, containment supervisor.Containment) func(context.Context, string, *image.Image) (templates.Guest, error) {
+	return func(ctx context.Context, name string, img *image.Image) (templates.Guest, error) {
 		shape, err := shapeOf(req)
 		if err != nil {
 			return nil, err
@@ -85,11 +90,11 @@ func (m *Manager) builder(req api.CreateRequest, w *observed) templates.Builder 
 		if err := cmp.Or(err, checkMemoryFree(shape), m.checkDiskFree()); err != nil {
 			return nil, err
 		}
-		guest, err := buildguest.Start(ctx, m.machines, m.bases, bases.Base{Driver: choice, Template: name, Image: img, Shape: shape}, config)
+		base := bases.Base{Driver: choice, Template: name, Image: img, Shape: shape}
+		guest, err := buildguest.Start(ctx, m.machines, m.bases, base, supervisor.Config{Containment: containment, Home: m.home, Cache: m.cache})
 		if err != nil {
 			return nil, err
 		}
 		return guest, nil
 	}
-	return builder
 }

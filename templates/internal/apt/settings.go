@@ -42,8 +42,15 @@ type Settings struct {
 // CheckHost says which of the programs, and what else, the host lacks to use the archive.
 func CheckHost(programs ...string) error {
 	if _, err := exec.LookPath("apt-get"); err != nil {
-		return problem.New(problem.Unavailable, "it is made of Debian's packages, and this host has no apt").
-			Next("use --driver gvisor, or copy the templates directory from the cache of a Debian or Ubuntu host into this one")
+		return problem.New(problem.Unavailable, "this host has no apt").
+			Next("run `sbx create` once, which then builds in a workspace")
+	}
+	mirrors, err := hostMirrors()
+	if err != nil {
+		return err
+	}
+	if len(mirrors) == 0 {
+		programs = slices.Compact(append(programs, "mmdebstrap")) // for its default mirror
 	}
 	var missing []string
 	for _, program := range programs {
@@ -58,18 +65,22 @@ func CheckHost(programs ...string) error {
 		return problem.New(problem.Unavailable, "this host lacks %s", strings.Join(missing, " and ")).
 			Next("run `sudo apt-get install %s`", strings.Join(missing, " "))
 	}
-	_, err := namedMirrors()
-	return err
+	return nil
+}
+
+func hostMirrors() ([]mirror, error) {
+	mirrors, err := namedMirrors()
+	if err == nil && len(mirrors) == 0 {
+		mirrors = debianMirrors(readSources(hostEtc))
+	}
+	return mirrors, err
 }
 
 // GuestFiles are what the apt of a Debian guest needs to use the host's mirror:
 // sources.list, auth.conf and authorities.pem. The first is empty if the host
 // names no mirror. The host need not have apt.
 func GuestFiles() (map[string][]byte, error) {
-	mirrors, err := namedMirrors()
-	if err == nil && len(mirrors) == 0 {
-		mirrors = debianMirrors(readSources(hostEtc))
-	}
+	mirrors, err := hostMirrors()
 	sources, auth := render(mirrors, false)
 	// Debian's image trusts no authority until it has reached a mirror.
 	var authorities []byte
@@ -87,11 +98,9 @@ func GuestFiles() (map[string][]byte, error) {
 // FromHost works out the settings. It keeps files that they name in scratch.
 func FromHost(ctx context.Context, job *store.Job, scratch string) (Settings, error) {
 	env := environment(scratch)
-	mirrors, err := namedMirrors()
+	mirrors, err := hostMirrors()
 	if err == nil && len(mirrors) == 0 {
-		if mirrors = debianMirrors(readSources(hostEtc)); len(mirrors) == 0 {
-			mirrors, err = defaultMirrors(ctx, job, scratch, env)
-		}
+		mirrors, err = defaultMirrors(ctx, job, scratch, env)
 	}
 	if err != nil {
 		return Settings{}, err

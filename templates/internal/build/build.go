@@ -44,6 +44,8 @@ type Spec struct {
 	Args   map[string]string
 	// NoCache makes every step again.
 	NoCache bool
+	// Quiet keeps what the steps print to their logs.
+	Quiet bool
 
 	// Resolve gives the image that FROM or COPY --from names.
 	Resolve func(ctx context.Context, name string) (stored.Image, error)

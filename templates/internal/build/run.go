@@ -8,22 +8,26 @@ import (
 	"os"
 	"slices"
 	"strings"
-
-	"golang.org/x/sync/errgroup"
+	"syscall"
 
 	"sbx/internal/buildproto"
 	"sbx/internal/envvar"
-	"sbx/internal/payload"
+	"sbx/internal/hook"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
+	"sbx/internal/termtext"
 	"sbx/pkg/api"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
 )
 
-// maxArgument is the longest that Linux passes to a program.
-const maxArgument = 128<<10 - 1
+const (
+	// maxArgument is the longest that Linux passes to a program.
+	maxArgument = 128<<10 - 1
+	// maxOutput is how much of what a step prints is shown and logged. An error has the very end.
+	maxOutput = 16 << 20
+)
 
 func (s *stage) run(ctx context.Context, in dockerfile.Instruction) error {
 	mounts, err := s.mounts(ctx, in)
@@ -75,22 +79,8 @@ func (s *stage) execute(ctx context.Context, in dockerfile.Instruction, job *sto
 		return err
 	}
 	progress.Step(ctx, "%s", stepName(in))
-	log, err := os.OpenFile(job.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
+	if err := s.runCommand(ctx, in, job, command); err != nil {
 		return err
-	}
-	defer log.Close()
-	out := &output{log: log}
-	code, err := s.guest.Run(ctx, command, nil, out, out)
-	if err != nil {
-		return err
-	}
-	if code != 0 {
-		next := "correct that line; the steps before it are cached"
-		if code == 137 {
-			next = "it may have run out of memory, so try a larger --memory"
-		}
-		return problem.New(problem.Invalid, "%s failed with exit code %d%s", stepName(in), code, out.ending()).Next("%s; its whole output is in %s", next, job.LogPath())
 	}
 	budget, err := newBudget(job)
 	if err != nil {
@@ -102,81 +92,31 @@ func (s *stage) execute(ctx context.Context, in dockerfile.Instruction, job *sto
 		func(r io.Reader) error { return rootfs.Clean(layer, r, budget) })
 }
 
-// pipe joins two functions, and gives the first error of either.
-func pipe(produce func(io.Writer) error, consume func(io.Reader) error) error {
-	r, w := io.Pipe()
-	var group errgroup.Group
-	group.Go(func() error {
-		err := produce(w)
-		w.CloseWithError(err)
+func (s *stage) runCommand(ctx context.Context, in dockerfile.Instruction, job *store.Job, command api.ExecRequest) error {
+	log, err := os.OpenFile(job.LogPath(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
 		return err
-	})
-	err := consume(r)
-	r.CloseWithError(err)
-	return cmp.Or(err, group.Wait())
-}
-
-// prepare has a guest running with the stage's files as they are now.
-func (s *stage) prepare(ctx context.Context, mounts []mount) (err error) {
-	if s.guest == nil {
-		if s.guest, err = s.Start(ctx, s.baseName, s.base); err != nil {
-			return err
+	}
+	defer log.Close()
+	var logged, code int
+	var runErr error
+	failure := hook.Hook{Name: stepName(in), Commands: []hook.Command{{}}}.Run(ctx, func(ctx context.Context, _ []string, output io.Writer) (int, error) {
+		code, runErr = s.guest.Run(ctx, command, nil, output, output)
+		return code, runErr
+	}, func(lines string) {
+		if logged += len(lines); logged > maxOutput {
+			return
 		}
-		s.inGuest = 1
-	}
-	missing := s.archives[s.inGuest:]
-	if s.noted && len(missing)+len(mounts) == 0 {
-		return nil
-	}
-	args := []string{buildproto.Prepare}
-	for _, m := range mounts {
-		args = append(args, m.target)
-	}
-	s.inGuest, s.noted = len(s.archives), true
-	return pipe(
-		func(w io.Writer) error {
-			for _, archive := range missing {
-				if err := copyFile(w, archive); err != nil {
-					return err
-				}
-			}
-			return writeMounts(w, mounts)
-		},
-		func(r io.Reader) error { return s.help(ctx, r, io.Discard, args...) })
-}
-
-func copyFile(w io.Writer, name string) error {
-	f, err := os.Open(name)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	_, err = io.Copy(w, f)
-	return err
-}
-
-// help runs sbx's own helper in the guest.
-func (s *stage) help(ctx context.Context, stdin io.Reader, stdout io.Writer, args ...string) error {
-	argv, err := payload.HelperArgv(append([]string{buildproto.Mode}, args...)...)
-	if err != nil {
-		return err
-	}
-	// An image's settings for its own programs must not be applied to this one.
-	command := api.ExecRequest{Argv: argv, User: "0:0", Workdir: "/", Env: map[string]string{"LD_PRELOAD": "", "LD_AUDIT": ""}}
-	complaint := &output{log: io.Discard}
-	code, err := s.guest.Run(ctx, command, stdin, stdout, complaint)
+		_, _ = log.WriteString(termtext.Lines(lines)) // a step does not fail for its log
+		if !s.Quiet {
+			progress.Report(ctx, progress.Event{Output: lines})
+		}
+	})
 	switch {
-	case err != nil || code == 0:
-		return err
-	case args[0] == buildproto.Fetch:
-		return problem.New(problem.Unavailable, "the download failed%s", complaint.ending()).Next("check the address, and that a workspace can reach it")
+	case runErr != nil || failure == nil:
+		return runErr
+	case code == 128+int(syscall.SIGKILL):
+		return problem.From(failure).Next("if it ran out of memory, try a larger --memory; its output is in %s", job.LogPath())
 	}
-	return problem.New(problem.Unavailable, "the files of the step could not be moved%s", complaint.ending()).Next("if the guest's disk is full, try a larger --disk")
-}
-
-func (s *stage) stopGuest() {
-	if s.guest != nil {
-		s.guest.Close()
-		s.guest = nil
-	}
+	return problem.From(failure).Next("the steps before it are cached, so mend it and build again; its output is in %s", job.LogPath())
 }

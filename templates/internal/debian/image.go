@@ -2,8 +2,9 @@ package debian
 
 import (
 	"cmp"
-	_ "embed"
+	"embed"
 	"fmt"
+	"maps"
 	"os"
 	"strings"
 
@@ -13,8 +14,10 @@ import (
 
 const imageVariable = "SBX_DEBIAN_IMAGE"
 
-//go:embed from-image.sh
-var fromImage []byte
+// scripts run in Debian's image.
+//
+//go:embed scripts
+var scripts embed.FS
 
 // Image names Debian's own image, from which a host that cannot run mmdebstrap makes the template.
 func Image() string {
@@ -34,21 +37,35 @@ func CheckImage() error {
 // That is only mounted, since it may hold a mirror's password.
 func Dockerfile() string {
 	config := Config()
-	return fmt.Sprintf("FROM %s\nRUN --mount=target=/run/recipe sh /run/recipe/from-image.sh %s\nENV %s\nUSER %s\nWORKDIR %s\n",
+	return fmt.Sprintf("FROM %s\nRUN --mount=target=/run/recipe sh /run/recipe/base.sh %s\nENV %s\nUSER %s\nWORKDIR %s\n",
 		Image(), strings.ReplaceAll(packages, ",", " "), strings.Join(config.Env, " "), config.User, config.Workdir)
 }
 
-// Stamp changes when [Dockerfile] would make something else.
-func Stamp() []string { return append(Recipe().Inputs, Dockerfile(), string(fromImage)) }
+// KernelDockerfile makes an image that holds only the files of the kernel that
+// metapackage stands for, with its modules indexed. It too needs [Files].
+func KernelDockerfile(metapackage string) string {
+	return fmt.Sprintf("FROM %s\nRUN --mount=target=/run/recipe sh /run/recipe/kernel.sh %s\nFROM scratch\nCOPY --from=0 /kernel /\n", Image(), metapackage)
+}
 
-// Files is the context of [Dockerfile].
+// Stamp changes when [Dockerfile] would make something else.
+func Stamp() []string {
+	return append(Recipe().Inputs, Dockerfile(), fmt.Sprintf("%q", embedded(scripts, "scripts")))
+}
+
+// Files is the context of the Dockerfiles.
 func Files() (map[string][]byte, error) {
 	files, err := apt.GuestFiles()
-	files["from-image.sh"] = fromImage
-	// Reading what is embedded cannot fail.
-	entries, _ := recipe.ReadDir("recipe")
-	for _, e := range entries {
-		files[e.Name()], _ = recipe.ReadFile("recipe/" + e.Name())
-	}
+	maps.Copy(files, embedded(recipe, "recipe"))
+	maps.Copy(files, embedded(scripts, "scripts"))
 	return files, err
+}
+
+// embedded reads a directory, which cannot fail.
+func embedded(from embed.FS, dir string) map[string][]byte {
+	files := map[string][]byte{}
+	entries, _ := from.ReadDir(dir)
+	for _, e := range entries {
+		files[e.Name()], _ = from.ReadFile(dir + "/" + e.Name())
+	}
+	return files
 }

@@ -31,15 +31,21 @@ const (
 	uuidAt           = superblockAt + 0x68
 )
 
+// RoomFor allows for an archive that may not fit in the converter's own limit of 16 GiB.
+func RoomFor(archiveBytes int64) tar2ext4.Option {
+	// Each small file takes a whole block, a quarter of which is its size in the archive.
+	return tar2ext4.MaximumDiskSize(max(16<<30, 5*archiveBytes))
+}
+
 // FromTar writes the archive's tree to the new file path. Owners, modes, hard
 // links, device nodes and extended attributes are kept.
-func FromTar(archive io.Reader, path string) (err error) {
+func FromTar(archive io.Reader, path string, options ...tar2ext4.Option) (err error) {
 	f, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o644)
 	if err != nil {
 		return err
 	}
 	defer func() { err = errors.Join(err, f.Close()) }()
-	if err := tar2ext4.Convert(bufio.NewReaderSize(archive, 1<<20), f); err != nil {
+	if err := tar2ext4.Convert(bufio.NewReaderSize(archive, 1<<20), f, options...); err != nil {
 		return fmt.Errorf("make an ext4 image: %w", err)
 	}
 	// The converter leaves the UUID zero. Overlayfs with index=on relies on it

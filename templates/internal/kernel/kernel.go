@@ -21,7 +21,8 @@ const (
 	// revision changes whenever this package would make different files.
 	revision = "1"
 
-	metapackage = "linux-image-cloud-amd64"
+	// Metapackage depends on the newest kernel.
+	Metapackage = "linux-image-cloud-amd64"
 	bootModules = "virtio_mmio virtio_blk virtio_net crc32c_generic ext4 overlay virtio_balloon virtio_rng"
 
 	elfFile         = "vmlinux"
@@ -29,13 +30,16 @@ const (
 	modulesDiskFile = "modules.ext4"
 )
 
-// Recipe describes the build.
-func Recipe() store.Recipe {
+// A Fetcher unpacks the newest kernel package under a directory, with its modules indexed.
+type Fetcher func(context.Context, *store.Job) (root, release string, err error)
+
+// Recipe describes the build. Any fetcher gives the same files.
+func Recipe(fetch Fetcher) store.Recipe {
 	return store.Recipe{
 		Kind:   "kernel",
 		Inputs: []string{revision, ext4.Revision, apt.Release, runtime.GOARCH, bootModules},
 		Title:  "the guest kernel",
-		Build:  build,
+		Build:  func(ctx context.Context, job *store.Job) error { return build(ctx, job, fetch) },
 	}
 }
 
@@ -44,7 +48,7 @@ func Describe(b store.Build) image.Kernel {
 	return image.Kernel{ID: b.ID, ELF: b.Path(elfFile), BootModules: b.Path(bootModulesFile), ModulesDisk: b.Path(modulesDiskFile)}
 }
 
-func build(ctx context.Context, job *store.Job) error {
+func build(ctx context.Context, job *store.Job, fetch Fetcher) error {
 	if runtime.GOARCH != "amd64" {
 		return problem.New(problem.Unavailable, "there is no guest kernel for %s", runtime.GOARCH).
 			Next("use an amd64 host for microVMs")
@@ -76,8 +80,8 @@ func build(ctx context.Context, job *store.Job) error {
 	return ext4.FromFS(os.DirFS(modules), job.Path(modulesDiskFile))
 }
 
-// fetch unpacks the newest kernel under root, with its modules indexed.
-func fetch(ctx context.Context, job *store.Job) (root, release string, err error) {
+// FetchOnHost is the [Fetcher] that uses the host's apt.
+func FetchOnHost(ctx context.Context, job *store.Job) (root, release string, err error) {
 	if err := apt.CheckHost(); err != nil {
 		return "", "", err
 	}
@@ -89,7 +93,7 @@ func fetch(ctx context.Context, job *store.Job) (root, release string, err error
 	if err != nil {
 		return "", "", err
 	}
-	name, err := client.Dependency(ctx, metapackage)
+	name, err := client.Dependency(ctx, Metapackage)
 	if err != nil {
 		return "", "", err
 	}

@@ -46,9 +46,6 @@ func (n *Node) Open() *io.SectionReader {
 // Names lists a directory, in order.
 func (n *Node) Names() []string { return slices.Sorted(maps.Keys(n.children)) }
 
-// Child is nil if the directory has no such entry.
-func (n *Node) Child(name string) *Node { return n.children[name] }
-
 // DirHeader describes a directory that a layer implies and does not list.
 func DirHeader() tar.Header {
 	return tar.Header{Typeflag: tar.TypeDir, Mode: 0o755, ModTime: time.Unix(0, 0)}

@@ -1,0 +1,140 @@
+package e2e
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"sbx/e2e/internal/rig"
+	ti "sbx/internal/testimage"
+	"sbx/pkg/api"
+)
+
+func busyboxImage(h *rig.Host) string {
+	ref := ti.NewRegistry(h.T).Push(h.T, "busybox", ti.New(h.T, v1.Config{}, busyboxLayer(h)))
+	forgetLater(h, ref)
+	return ref
+}
+
+// stepsRun builds, and gives the words that the steps which ran printed after "ran:".
+func stepsRun(h *rig.Host, args ...string) string {
+	h.T.Helper()
+	r := h.Try(append([]string{"template", "build"}, args...)...)
+	if r.Code != 0 || r.Stdout != args[0]+"\n" {
+		h.T.Fatal(r)
+	}
+	var ran []string
+	for line := range strings.Lines(r.Stderr) {
+		if word, ok := strings.CutPrefix(line, "ran:"); ok {
+			ran = append(ran, strings.TrimSpace(word))
+		}
+	}
+	return strings.Join(ran, " ")
+}
+
+const twoStages = `FROM %s AS tools
+RUN echo ran:first; echo %s >/nonce; mkdir -p /out/old /kept && echo 1 >/out/a && ln /out/a /out/b && \
+    chown app /out/a && chmod 4711 /out/a && rm /bin/vi && (sleep 1000 &)
+COPY input /
+ARG WORD=default
+RUN --mount=source=mounted,target=/m --mount=type=cache,target=/var/cache/x <<SCRIPT
+echo ran:second
+set -e
+if pidof sleep || [ -e /bin/vi ] || [ -e /var/cache/x/left ]; then exit 1; fi
+rmdir /out/old
+touch /var/cache/x/left
+echo $WORD $(cat /input /m/file) >/out/text
+SCRIPT
+
+FROM tools AS unused
+RUN false
+
+FROM scratch
+COPY --from=tools /bin /bin
+COPY --from=tools /etc/passwd /etc/group /etc/
+COPY --from=tools /out /out
+RUN ["sh", "-c", "echo ran:third"]
+USER app
+WORKDIR /work
+ENV MADE=here
+RUN <<PROGRAM
+#!/bin/awk -f
+BEGIN { print "ran:fourth"; system("echo $(id -un) $MADE >by") }
+PROGRAM
+`
+
+func TestTemplateBuild(t *testing.T) {
+	for _, driver := range rig.Drivers(t) {
+		t.Run(driver, func(t *testing.T) {
+			if driver != "gvisor" && os.Getenv("SBX_TEST_DRIVER") == "" {
+				rig.Long(t)
+			}
+			h, name := rig.New(t, "SBX_DRIVER="+driver), uniqueName()
+			forgetLater(h, name)
+			text := fmt.Sprintf(twoStages, busyboxImage(h), name)
+			h.WriteFiles(h.Dir, map[string]string{"src/Dockerfile": text, "src/input": "one", "src/mounted/file": "two"})
+			rig.Equal(t, "first build", stepsRun(h, name, "src"), "first second third fourth")
+			h.Sbx("create", "old", "--template", name)
+			const look = "cat by /out/text; stat -c '%n %a %U %h' /out/[ab]; ls -d /out/old /bin/vi /m /var/cache /.sbx-mounts 2>/dev/null || true"
+			h.Expect("old", look, "app here\ndefault onetwo\n/out/a 4711 app 2\n/out/b 4711 app 2")
+
+			h.WriteFiles(h.Dir, map[string]string{"src/Dockerfile": "\ufeff" + strings.ReplaceAll(text, "\n", "\r\n")})
+			rig.Equal(t, "with CRLF and a BOM", stepsRun(h, name, "src"), "")
+			rig.Equal(t, "with an argument", stepsRun(h, name, "src", "--build-arg", "WORD=other", "--target", "tools"), "second")
+			h.WriteFiles(h.Dir, map[string]string{"src/mounted/file": "three"})
+			rig.Equal(t, "with another mounted file", stepsRun(h, name, "src"), "second third fourth")
+			h.Sbx("create", "new", "--template", name)
+			h.Expect("new", "cat /out/text", "default onethree")
+			rig.Equal(t, "without the cache", stepsRun(h, name, "src", "--no-cache", "--target", "tools"), "first second")
+
+			listed := func() bool {
+				return slices.ContainsFunc(rig.JSON[[]api.Template](h, "template", "ls"), func(t api.Template) bool { return t.Name == name && t.SizeBytes > 0 })
+			}
+			rig.Equal(t, "listed", listed(), true)
+			h.Sbx("template", "rm", name)
+			rig.Equal(t, "listed after rm", listed(), false)
+			h.Refused(1, "there is no template", "create", "--template", name)
+			h.Sbx("stop", "old")
+			h.Expect("old", "cat /out/text", "default onetwo")
+		})
+	}
+}
+
+func TestTemplateBuildThatFails(t *testing.T) {
+	h, name := rig.New(t), uniqueName()
+	start := fmt.Sprintf("FROM %s\nRUN echo ran:first %s\n", busyboxImage(h), name)
+	for _, c := range [][2]string{
+		{"RUN echo the reason >&2; exit 7", "Dockerfile:3: RUN echo the reason >&2; exit 7 failed with exit code 7:\n    the reason"},
+		{"USER nobody\nRUN true", `Dockerfile:4: the workspace has no user "nobody"`},
+		{"RUN kill -TERM 1; sleep 100", "Dockerfile:3: "},
+		{"ADD http://127.0.0.1:9/file /", "Dockerfile:3: the download failed"},
+		{"RUNN x", "Dockerfile:3: there is no instruction RUNN"},
+	} {
+		h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + c[0]})
+		h.Refused(1, c[1], "template", "build", name)
+	}
+	h.Refused(1, "there is no file", "template", "build", name, "--file", "other")
+	h.Refused(1, "built-in", "template", "build", "base")
+
+	// An interrupt ends a step that would never end, and its guest.
+	h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + "RUN echo sleeping now | tr a-z A-Z; sleep 100000"})
+	build := h.Terminal(h.Command("template", "build", name))
+	build.Await("SLEEPING NOW")
+	build.Type("\x03")
+	rig.Equal(t, "exit code", build.Wait(), 128+int(syscall.SIGINT))
+	h.Eventually("only the daemon is left", func() bool {
+		left, _ := os.ReadDir(filepath.Join(h.Home, "scratch"))
+		return len(h.Processes()) == 1 && len(left) == 0
+	})
+	h.Refused(1, "there is no template", "template", "rm", name)
+
+	forgetLater(h, name)
+	h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + "RUN echo ran:mended"})
+	rig.Equal(t, "after the failures", stepsRun(h, name), "mended")
+}
