@@ -63,7 +63,7 @@ func TestImageFromARegistry(t *testing.T) {
 				".docker/config.json": fmt.Sprintf(`{"auths":{%q:{"auth":%q}}}`, registry.Host, base64.StdEncoding.EncodeToString([]byte("me:a password"))),
 			})
 			h.Refused(1, "was not found", "create", "w", "--image", ref+"0")
-			h.Refused(1, "--image and --template", "create", "w", "--image", ref, "--template", "base")
+			h.Refused(2, "--image and --template", "create", "w", "--image", ref, "--template", "base")
 			rig.Equal(t, "workspaces after the refusals", h.States(), "")
 
 			h.With("SBX_TEMPLATE=go").Sbx("create", "w", "--image", ref, "--on-start", "show >/tmp/hook")

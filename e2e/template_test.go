@@ -1,11 +1,15 @@
 package e2e
 
 import (
+	"crypto/sha256"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -113,12 +117,12 @@ func TestTemplateBuildThatFails(t *testing.T) {
 		{"RUN echo the reason >&2; exit 7", "Dockerfile:3: RUN echo the reason >&2; exit 7 failed with exit code 7:\n    the reason"},
 		{"USER nobody\nRUN true", `Dockerfile:4: the workspace has no user "nobody"`},
 		{"RUN kill -TERM 1; sleep 100", "Dockerfile:3: "},
-		{"ADD http://127.0.0.1:9/file /", "Dockerfile:3: the download failed"},
-		{"RUNN x", "Dockerfile:3: there is no instruction RUNN"},
 	} {
 		h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + c[0]})
 		h.Refused(1, c[1], "template", "build", name)
 	}
+	h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + "RUNN x"})
+	h.Refused(2, "Dockerfile:3: there is no instruction RUNN", "template", "build", name)
 	h.Refused(1, "there is no file", "template", "build", name, "--file", "other")
 	h.Refused(1, "built-in", "template", "build", "base")
 
@@ -137,4 +141,34 @@ func TestTemplateBuildThatFails(t *testing.T) {
 	forgetLater(h, name)
 	h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + "RUN echo ran:mended"})
 	rig.Equal(t, "after the failures", stepsRun(h, name), "mended")
+}
+
+// The guest's requests go to the host's proxy, which here is the test's server.
+func TestBuildsReachWhatTheirWorkspaceMay(t *testing.T) {
+	var requests atomic.Int32
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		requests.Add(1)
+		if r.URL.Path == "/missing" {
+			w.WriteHeader(http.StatusNotFound)
+		}
+		fmt.Fprint(w, "downloaded")
+	}))
+	defer proxy.Close()
+	h, name := rig.New(t, "http_proxy="+proxy.URL, "no_proxy=", "NO_PROXY="), uniqueName()
+	start := fmt.Sprintf("FROM %s\nADD ", busyboxImage(h))
+	h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + "http://files.test/missing /"})
+	h.Refused(1, "Dockerfile:2: the download failed: the server answers 404", "template", "build", name)
+	h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + "--checksum=sha256:00 http://files.test/file /"})
+	h.Refused(1, "Dockerfile:2: the download has the checksum", "template", "build", name)
+
+	repo := h.Repo("project", map[string]string{
+		".devcontainer/devcontainer.json": `{"build": {"dockerfile": "Dockerfile"}}`,
+		".devcontainer/Dockerfile":        fmt.Sprintf("%s--checksum=sha256:%x http://files.test/%s /file", start, sha256.Sum256([]byte("downloaded")), name),
+	})
+	h.Sbx("create", "open", "--repo", repo)
+	h.Expect("open", "cat /file", "downloaded")
+	// Neither the network nor the cache gives it to a workspace that may not have it.
+	before := requests.Load()
+	h.Refused(1, "the download failed", "create", "shut", "--repo", repo, "--egress", "none")
+	rig.Equal(t, "requests", requests.Load(), before)
 }

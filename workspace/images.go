@@ -50,7 +50,7 @@ type imageBuild struct {
 	Images map[string]*image.Image
 	// Driver runs the RUN instructions.
 	Driver string
-	// For is the workspace that needs the image. The build reaches only what it may.
+	// For is the workspace that needs the image. The build has its egress policy, and none of its secrets.
 	For *observed
 }
 
@@ -74,7 +74,9 @@ func (m *Manager) builder(req api.CreateRequest, w *observed) templates.Builder 
 	var containment supervisor.Containment
 	if w != nil {
 		containment = m.containment(w)
-		builder.Network = fmt.Sprintf("%+v", w.record.Containment)
+		// What a step fetched with a secret would reach the next build, which may not have it.
+		containment.Secrets = nil
+		builder.Network = fmt.Sprintf("%#v", containment.Egress)
 	}
 	builder.Start = m.starter(req, containment)
 	return builder

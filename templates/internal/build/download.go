@@ -39,7 +39,7 @@ func (c *copying) download(ctx context.Context, source string) (item, error) {
 			return nil, err
 		}
 		if want != "" && got != want {
-			return nil, problem.New(problem.Invalid, "the download has the checksum %s", got).Next("find out why it has changed before you change --checksum")
+			return nil, problem.New(problem.Unavailable, "the download has the checksum %s", got).Next("find out why it has changed before you change --checksum")
 		}
 		return []pick{{name, rootfs.NewFile(0o600, size, func() (io.ReadCloser, error) { return os.Open(file) })}}, nil
 	}}, nil

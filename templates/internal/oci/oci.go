@@ -53,7 +53,7 @@ type layer struct {
 }
 
 func malformed(title, format string, args ...any) error {
-	return problem.New(problem.Invalid, "%s is not a usable image: %.300s", title, termtext.Line(fmt.Sprintf(format, args...))).
+	return problem.New(problem.Unavailable, "%s is not a usable image: %.300s", title, termtext.Line(fmt.Sprintf(format, args...))).
 		Next("check that it is a Linux container image, or get it again")
 }
 
@@ -141,10 +141,13 @@ func (src source) blame(i int, err error) error {
 		return nil
 	}
 	where := fmt.Sprintf("layer %d of %s", i+1, src.title)
+	if problem.Is(err, problem.Invalid) { // which the request is not
+		return problem.New(problem.Unavailable, "%s: %w", where, err).Next("%s", problem.From(err).Hint)
+	}
 	if _, system := errors.AsType[syscall.Errno](err); system || problem.From(err).Code != problem.Internal {
 		return fmt.Errorf("%s: %w", where, err)
 	}
-	return problem.New(problem.Invalid, "%s is corrupt or cut short: %.300s", where, termtext.Line(err.Error())).
+	return problem.New(problem.Unavailable, "%s is corrupt or cut short: %.300s", where, termtext.Line(err.Error())).
 		Next("try again; if it fails the same way, push or save the image again")
 }
 

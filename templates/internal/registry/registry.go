@@ -84,7 +84,7 @@ func Explain(ref name.Reference, err error) error {
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {
 		switch refusal.StatusCode {
 		case http.StatusUnauthorized, http.StatusForbidden:
-			return problem.New(problem.Invalid, "%s denies access to %s: the credentials are missing or wrong, or there is no such repository", host, ref).
+			return problem.New(problem.NotFound, "%s denies access to %s: the credentials are missing or wrong, or there is no such repository", host, ref).
 				Next("check the name, and log in with `docker login %s` or an entry in ~/.docker/config.json", host)
 		case http.StatusNotFound:
 			return problem.New(problem.NotFound, "%s was not found in its registry", ref).Next("check its name and its tag")
