@@ -2,6 +2,7 @@ package gitsync
 
 import (
 	"bytes"
+	"cmp"
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing/format/gitattributes"
@@ -14,13 +15,13 @@ const (
 	maxConverted = 64 << 20
 )
 
-// lineEnds are the attributes that decide whether a file gets CRLF, as a
+// attributes decide whether a file is in LFS, and whether it gets CRLF, as a
 // Windows script does even on Linux. Each is "" while no rule has set it.
-type lineEnds struct{ text, eol string }
+type attributes struct{ text, eol, filter string }
 
 type rule struct {
 	pattern gitattributes.Pattern
-	lineEnds
+	attributes
 }
 
 // parseRules reads the .gitattributes of dir, which is "" or ends in a slash.
@@ -41,37 +42,37 @@ func parseRules(dir, text string) (rules []rule) {
 				r.text = word
 			case "eol=crlf", "eol=lf", "-eol", "!eol":
 				r.eol = word
+			default:
+				if strings.HasPrefix(strings.TrimLeft(word, "-!")+"=", "filter=") {
+					r.filter = word
+				}
 			}
 		}
-		if r.lineEnds != (lineEnds{}) {
+		if r.attributes != (attributes{}) {
 			rules = append(rules, r)
 		}
 	}
 	return rules
 }
 
-func lineEndsOf(path string, rules []rule) (ends lineEnds) {
+func attributesOf(path string, rules []rule) (all attributes) {
 	if len(rules) == 0 {
-		return ends
+		return all
 	}
 	parts := strings.Split(path, "/")
 	for _, r := range rules {
-		if !r.pattern.Match(parts) {
-			continue
-		}
-		if r.text != "" {
-			ends.text = r.text
-		}
-		if r.eol != "" {
-			ends.eol = r.eol
+		if r.pattern.Match(parts) {
+			all = attributes{cmp.Or(r.text, all.text), cmp.Or(r.eol, all.eol), cmp.Or(r.filter, all.filter)}
 		}
 	}
-	return ends
+	return all
 }
 
-func (e lineEnds) crlf() bool { return e.eol == "eol=crlf" && e.text != "-text" }
+func (e attributes) lfs() bool { return e.filter == "filter=lfs" }
 
-func (e lineEnds) convert(content []byte) []byte {
+func (e attributes) crlf() bool { return e.eol == "eol=crlf" && e.text != "-text" }
+
+func (e attributes) convert(content []byte) []byte {
 	if e.text == "text=auto" && looksBinary(content) {
 		return content
 	}

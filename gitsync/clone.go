@@ -1,25 +1,52 @@
-// Package gitsync brings repositories into workspaces. All of the work is done
-// on the host, so no credential enters a guest, and no file of a repository's
-// tree is ever written on the host.
+// Package gitsync brings repositories into workspaces, and work back out. All
+// that needs a credential is done on the host, and no file of a repository's
+// tree is ever written there.
 package gitsync
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
-	"os"
+	"maps"
+	"slices"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-git/go-git/v5/plumbing"
 
 	"sbx/gitsync/internal/address"
+	"sbx/gitsync/internal/broker"
+	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/remote"
+	"sbx/internal/problem"
 	"sbx/internal/progress"
 )
 
-// patience is how long a server may send nothing. git's own sends a sign of
-// life every five seconds while it prepares a pack.
-const patience = time.Minute
+// dirtyPatience bounds a look that is only worth a notice.
+const dirtyPatience = 3 * time.Second
+
+// A Request names a repository, and says where on the host to work on it.
+type Request struct {
+	// Source is a URL, an scp-style address or an absolute path.
+	Source string
+	// Ref is a branch, a tag, a full ref name or a commit. Empty means the one
+	// in a browser's address, or else the source's HEAD.
+	Ref string
+	// Depth, unless it is 0, limits the history to that many commits of Ref.
+	Depth int
+	// Dirty carries the uncommitted changes of a local source.
+	Dirty bool
+
+	// Env is the environment for the host's git. Nil means this process's.
+	Env []string
+	// Cache is the directory of the mirrors. The caller removes Scratch when it is done.
+	Cache, Scratch string
+
+	patience time.Duration
+}
 
 // A Checkout is a repository that is ready to be unpacked in a guest.
 type Checkout struct {
@@ -32,11 +59,38 @@ type Checkout struct {
 	// Commit is HEAD in full. It is "" for an empty repository.
 	Commit string
 
-	objects objectStore
-	refs    refs
-	shallow []plumbing.Hash
-	files   []file
-	tree    plumbing.Hash
+	*job
+	from *remote.Remote
+	// origin is from, or the origin of a local clone. It is nil if sbx cannot reach that.
+	origin *remote.Remote
+	source broker.Source
+
+	store   remote.Store
+	view    hostgit.View
+	objects *hostgit.Objects
+	cache   treeCache
+
+	refs      refs
+	ownOrigin bool
+	// tree is the working tree and staged the index. They differ from HEAD's only by carried changes.
+	tree, staged plumbing.Hash
+	changes      []string
+	submodules   []submodule
+	identity     identity
+}
+
+type identity struct{ name, email string }
+
+// A job is what a checkout shares with its submodules.
+type job struct {
+	ctx     context.Context
+	options remote.Options
+	scratch string
+	depth   int
+	dirty   bool
+	skipLFS bool
+	// modules counts the submodules so far.
+	modules int
 }
 
 // IsLocal reports whether source is a path rather than a URL or an scp-style
@@ -46,110 +100,183 @@ func IsLocal(source string) bool { return address.IsPath(source) }
 // Redact returns source without its credentials.
 func Redact(source string) string { return address.Redact(source) }
 
-// Clone fetches the branches and tags of source, which is a URL, an scp-style
-// address or an absolute path. ref is a branch, a tag, a full ref name or a
-// commit; "" means the one in a browser's address, or else the source's HEAD.
-//
-// The checkout lives in a new directory under scratchDir, which the caller
-// removes when it is done. A failed Clone leaves nothing there.
-func Clone(ctx context.Context, source, ref, scratchDir string) (*Checkout, error) {
-	return clone(ctx, source, ref, scratchDir, remote.Options{Patience: patience})
-}
+// Prune deletes the mirrors in cache that are not in use.
+func Prune(cache string) error { return remote.Prune(cache) }
 
-func clone(ctx context.Context, source, ref, scratchDir string, options remote.Options) (_ *Checkout, err error) {
-	a, err := address.Parse(source)
+// Clone brings a repository and its submodules to the host. With a warm mirror
+// that costs one question to the server. The checkout can be read until ctx ends.
+func Clone(ctx context.Context, req Request) (*Checkout, error) {
+	a, err := address.Parse(req.Source)
 	if err != nil {
 		return nil, err
 	}
-	progress.Step(ctx, "Cloning %s", a.Public)
-	ctx, cancel := context.WithCancel(ctx)
+	git, err := hostgit.New(req.Env)
+	if err != nil {
+		return nil, err
+	}
+	j := &job{ctx: ctx, scratch: req.Scratch, depth: req.Depth, dirty: req.Dirty}
+	j.options = remote.Options{Git: git, Cache: req.Cache, Credentials: map[string]remote.Credential{}, Patience: req.patience}
+	j.skipLFS, _ = strconv.ParseBool(git.Getenv("GIT_LFS_SKIP_SMUDGE"))
+
+	progress.Step(ctx, "Fetching %s", a.Public)
+	r, listing, err := remote.Open(ctx, a, j.options)
+	if err != nil {
+		return nil, err
+	}
+	leftBehind := make(chan bool, 1)
+	go func() { leftBehind <- r.Local != nil && !req.Dirty && hasChanges(ctx, r.Local) }()
+
+	c := j.newCheckout(r)
+	if c.origin != nil {
+		if a := c.origin.Address; a.IsHTTP() && a.User+a.Password != "" {
+			j.options.Credentials[remote.Site(a)] = remote.Credential{User: a.User, Password: a.Password}
+		}
+	}
+	c.identity = c.findIdentity()
+	if err := c.fill(listing, req.Ref, 0); err != nil {
+		return nil, err
+	}
+	if <-leftBehind {
+		progress.Notice(ctx, "uncommitted changes in %s were left behind; --dirty carries them", r.Local.Root)
+	}
+	return c, context.Cause(ctx)
+}
+
+func hasChanges(ctx context.Context, local *remote.Local) bool {
+	ctx, cancel := context.WithTimeout(ctx, dirtyPatience)
 	defer cancel()
-
-	local, dirty := &remote.Local{}, make(chan bool, 1)
-	if a.Scheme == "file" {
-		if local, err = remote.FindLocal(ctx, a.Path); err != nil {
-			return nil, err
-		}
-		a.Path, a.Public = local.GitDir, local.Root
-		go func() { dirty <- local.Dirty(ctx) }()
-	} else {
-		dirty <- false
-	}
-	r, err := remote.Open(ctx, a, options)
-	if err != nil {
-		return nil, err
-	}
-	defer r.Close()
-
-	if err := os.MkdirAll(scratchDir, 0o700); err != nil {
-		return nil, err
-	}
-	dir, err := os.MkdirTemp(scratchDir, "clone-")
-	if err != nil {
-		return nil, err
-	}
-	defer func() {
-		if err != nil {
-			os.RemoveAll(dir)
-		}
-	}()
-
-	a = r.Address
-	c := &Checkout{Origin: local.Origin, objects: objectStore{dir: dir}}
-	if c.Origin == "" {
-		c.Origin = a.Public
-	}
-	if a.Scheme == "file" {
-		a.Path = local.Root
-	}
-	c.Name = a.Name()
-	if err := c.fill(ctx, r, newOffer(r, local), ref); err != nil {
-		return nil, err
-	}
-	if <-dirty {
-		progress.Notice(ctx, "uncommitted changes in %s were left behind", local.Root)
-	}
-	return c, ctx.Err()
+	changes, _ := local.Changes(ctx, false)
+	return len(changes) > 0
 }
 
-// fill fetches the objects and works out the refs and the files.
-func (c *Checkout) fill(ctx context.Context, r *remote.Remote, o offer, ref string) error {
-	head, err := o.choose(ctx, ref, r.Address.Page)
+func (j *job) newCheckout(r *remote.Remote) *Checkout {
+	c := &Checkout{job: j, from: r, origin: r, Name: r.Address.Name(), Origin: r.Address.Public}
+	if r.Local != nil && r.Local.Origin != "" {
+		c.Origin, c.origin = address.Redact(r.Local.Origin), nil
+		if a, err := address.Parse(r.Local.Origin); err == nil {
+			c.origin, _ = remote.New(j.ctx, a, false, j.options) // the checkout needs nothing from it
+		}
+	}
+	if c.origin != nil {
+		c.source.Place = broker.PlaceOf(c.origin)
+	}
+	return c
+}
+
+func (c *Checkout) findIdentity() identity {
+	git := c.options.Git
+	ask := func(key string) string {
+		if c.from.Local != nil {
+			return c.from.Local.Config(c.ctx, key)
+		}
+		return git.Ask(c.ctx, "config", key)
+	}
+	return identity{cmp.Or(git.Getenv("GIT_AUTHOR_NAME"), ask("user.name")), cmp.Or(git.Getenv("GIT_AUTHOR_EMAIL"), ask("user.email"), git.Getenv("EMAIL"))}
+}
+
+// fill fetches the objects and works out the refs. nesting counts the repositories above this one.
+func (c *Checkout) fill(listing remote.Listing, ref string, nesting int) error {
+	o := newOffer(c.from, listing)
+	head, err := o.choose(c.ctx, ref, c.from.Address.Page)
 	if err != nil {
 		return err
 	}
-	c.refs, c.Ref = o.refsFor(head), head.name
-	wants := o.wants(c.refs, head, r.TakesAnyCommit())
-	if len(wants) == 0 {
-		progress.Notice(ctx, "%s is an empty repository", o.where)
-		return nil
-	}
-	if err := c.objects.fetch(ctx, r, wants); errors.Is(err, remote.ErrNoSuchObject) && head.prefix != "" {
-		return o.unknown(head.prefix)
+	c.refs, c.Ref, c.ownOrigin = o.refsFor(head), head.name, o.ownOrigin
+	empty := head.hash.IsZero() && head.prefix == ""
+	if empty {
+		progress.Notice(c.ctx, "%s is an empty repository", o.where)
+		if c.from.Local != nil {
+			c.store.GitDir = c.from.Local.CommonDir
+		}
+	} else if err := c.fetch(listing, o.want(head, c.depth)); errors.Is(err, remote.ErrNoSuchObject) {
+		return o.unknown(cmp.Or(head.prefix, head.name))
 	} else if err != nil {
 		return err
 	}
-
-	objects := c.objects.open()
-	defer objects.Close()
-	for _, hash := range r.Refs.Shallows {
-		if c.objects.has(hash) {
-			c.shallow = append(c.shallow, hash)
+	if c.view, err = c.options.Git.NewView(c.scratch, c.store.GitDir); err != nil {
+		return err
+	}
+	c.objects = c.view.Objects(c.ctx)
+	if !empty {
+		if err := c.checkOut(o, head); err != nil {
+			return err
 		}
 	}
-	commit, err := o.commitOf(objects, head)
+	if c.dirty && c.from.Local != nil {
+		if err := c.carryChanges(o.head); err != nil {
+			return err
+		}
+	}
+	c.findLFS()
+	return c.addSubmodules(nesting)
+}
+
+func (c *Checkout) fetch(listing remote.Listing, want remote.Want) (err error) {
+	c.store, err = c.from.Fetch(c.ctx, listing, want)
+	if errors.Is(err, remote.ErrNoSuchObject) && want.Depth > 0 {
+		// Some servers send only what a ref names.
+		want.Depth = 0
+		c.store, err = c.from.Fetch(c.ctx, listing, want)
+	}
+	if c.depth > 0 || !want.Commit.IsZero() {
+		c.store.Pack = ""
+	}
+	return err
+}
+
+func (c *Checkout) checkOut(o offer, head target) error {
+	commit, err := o.commitOf(c.objects, head)
 	if err != nil {
 		return err
 	}
-	for _, hash := range wants {
-		if !c.objects.has(hash) {
-			return damaged(o.where, fmt.Errorf("%s is missing", hash))
+	tree, err := c.objects.Stat(commit.String() + "^{tree}")
+	if err != nil {
+		return c.unreadable(err)
+	}
+	c.Commit, c.tree, c.staged = commit.String(), tree.Hash, tree.Hash
+	c.Ref = cmp.Or(c.Ref, c.Commit)
+	if c.depth > 0 {
+		c.refs.narrow(head)
+	}
+	c.refs.markSafe(commit)
+	return nil
+}
+
+// carryChanges takes the index and the working tree of a local source in place of HEAD's tree.
+func (c *Checkout) carryChanges(head plumbing.Hash) error {
+	local := c.from.Local
+	changes, err := local.Changes(c.ctx, true)
+	if err != nil || len(changes) == 0 {
+		return err
+	}
+	if c.Commit != "" && c.Commit != head.String() {
+		return problem.New(problem.Invalid, "the changes in %s were not made on %s", local.Root, c.Ref).Next("leave out --ref or --dirty")
+	}
+	c.changes = slices.DeleteFunc(changes, func(path string) bool {
+		nested := strings.HasSuffix(path, "/")
+		if nested {
+			progress.Notice(c.ctx, "%s is a repository of its own, and was left behind", path)
 		}
-	}
-	c.Commit, c.tree = commit.Hash.String(), commit.TreeHash
-	if c.Ref == "" {
-		c.Ref = c.Commit
-	}
-	c.files, err = listFiles(ctx, &c.objects, objects, commit.TreeHash, o.where)
+		return nested
+	})
+	staged, working, err := local.Capture(c.ctx, c.view, c.changes)
+	c.staged, c.tree = cmp.Or(staged, c.staged), working
 	return err
+}
+
+// Key covers all that WriteTar writes, except the refs that `git fetch` brings up to date.
+func (c *Checkout) Key() string {
+	own := maps.Clone(c.refs.hashes)
+	maps.DeleteFunc(own, func(name string, _ plumbing.Hash) bool { return !c.ownOrigin && !strings.HasPrefix(name, heads) })
+	sum := sha256.New()
+	fmt.Fprintf(sum, "%q %q %q %q %s %s %d %t %q %q", c.Name, c.Ref, c.refs.branch, c.Commit, c.tree, c.staged, c.depth, c.skipLFS, c.config(), hostgit.PackedRefs(own))
+	for _, sub := range c.submodules {
+		fmt.Fprintf(sum, " %q %s", sub.path, sub.Key())
+	}
+	return fmt.Sprintf("%x", sum.Sum(nil))
+}
+
+// RefsKey covers the refs that Key leaves out.
+func (c *Checkout) RefsKey() string {
+	return fmt.Sprintf("%x", sha256.Sum256(hostgit.PackedRefs(c.refs.hashes)))
 }

@@ -3,17 +3,15 @@ package gitsync
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strconv"
 	"strings"
-	"unicode"
 
 	"github.com/go-git/go-git/v5/plumbing"
-	"github.com/go-git/go-git/v5/plumbing/object"
-	"github.com/go-git/go-git/v5/plumbing/protocol/packp/capability"
-	"github.com/go-git/go-git/v5/storage/filesystem"
 
+	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/remote"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
@@ -23,8 +21,8 @@ const (
 	heads    = "refs/heads/"
 	tags     = "refs/tags/"
 	tracking = "refs/remotes/origin/"
-
-	maxRefName = 1024
+	// onHost holds, in a guest, commits that are safe because the host has them.
+	onHost = "refs/sbx/host/"
 )
 
 // An offer is what a source has.
@@ -40,38 +38,19 @@ type offer struct {
 // A target is what to check out.
 type target struct {
 	name     string
+	full     string // the source's name for it, if it has one
 	isBranch bool
 	hash     plumbing.Hash // zero for an unborn branch
 	prefix   string        // of a commit's hash, in place of all the above
 }
 
-func newOffer(r *remote.Remote, local *remote.Local) offer {
-	o := offer{where: r.Address.Public, refs: map[string]plumbing.Hash{}, branch: local.Branch, ownOrigin: local.Origin != ""}
-	for name, hash := range r.Refs.References {
-		if validRef(name) && !hash.IsZero() {
-			o.refs[name] = hash
-		}
-	}
-	if local.Bare && len(o.under(tracking)) == 0 {
-		o.ownOrigin = false // a mirror, whose branches are origin's
-	}
-	if r.Refs.Head != nil {
-		o.head = *r.Refs.Head
-	}
-	for _, symref := range r.Refs.Capabilities.Get(capability.SymRef) {
-		if branch, found := strings.CutPrefix(symref, "HEAD:"+heads); found {
-			o.branch = branch
-		}
-	}
-	if !validRef(heads + o.branch) {
-		o.branch = ""
+func newOffer(r *remote.Remote, l remote.Listing) offer {
+	o := offer{where: r.Address.Public, refs: l.Refs, head: l.Head, branch: l.Branch}
+	if r.Local != nil && r.Local.Origin != "" {
+		// A bare one without remote-tracking refs is a mirror, whose branches are origin's.
+		o.ownOrigin = !r.Local.Bare || len(o.under(tracking)) > 0
 	}
 	return o
-}
-
-func validRef(name string) bool {
-	return strings.HasPrefix(name, "refs/") && len(name) <= maxRefName && name != heads+"HEAD" &&
-		!strings.ContainsFunc(name, unicode.IsControl) && plumbing.ReferenceName(name).Validate() == nil
 }
 
 // under lists the names of the refs in a namespace, the usual default branches first.
@@ -106,7 +85,7 @@ func (o offer) choose(ctx context.Context, ref, page string) (target, error) {
 	}
 	if branches := o.under(heads); len(branches) > 0 {
 		progress.Notice(ctx, "%s has no default branch, so %s is checked out", o.where, branches[0])
-		return target{name: branches[0], isBranch: true, hash: o.refs[heads+branches[0]]}, nil
+		return target{name: branches[0], full: heads + branches[0], isBranch: true, hash: o.refs[heads+branches[0]]}, nil
 	}
 	if len(o.under(tags)) > 0 {
 		return target{}, o.unknown("HEAD")
@@ -118,7 +97,7 @@ func (o offer) choose(ctx context.Context, ref, page string) (target, error) {
 func (o offer) find(ref string) (target, bool) {
 	if ref == "HEAD" {
 		if hash, found := o.refs[heads+o.branch]; found {
-			return target{name: o.branch, isBranch: true, hash: hash}, true
+			return target{name: o.branch, full: heads + o.branch, isBranch: true, hash: hash}, true
 		}
 		return target{hash: o.head}, !o.head.IsZero()
 	}
@@ -135,64 +114,53 @@ func (o offer) find(ref string) (target, bool) {
 		}
 		for _, prefix := range []string{heads, tracking} {
 			if name, isBranch := strings.CutPrefix(full, prefix); isBranch && name != "HEAD" {
-				return target{name: name, isBranch: true, hash: hash}, true
+				return target{name: name, full: full, isBranch: true, hash: hash}, true
 			}
 		}
-		return target{name: strings.TrimPrefix(full, tags), hash: hash}, true
+		return target{name: strings.TrimPrefix(full, tags), full: full, hash: hash}, true
 	}
 	prefix := strings.ToLower(ref)
 	isHash := len(prefix) >= 4 && len(prefix) <= 40 && strings.Trim(prefix, "0123456789abcdef") == ""
 	return target{prefix: prefix}, isHash && len(o.refs) > 0
 }
 
-// wants lists what to ask the source for.
-func (o offer) wants(r refs, head target, anyCommit bool) []plumbing.Hash {
-	wants := append(slices.Collect(maps.Values(r.hashes)), head.hash)
-	if head.prefix != "" {
-		for _, hash := range append(slices.Collect(maps.Values(o.refs)), o.head) {
-			if strings.HasPrefix(hash.String(), head.prefix) {
-				wants = append(wants, hash)
-			}
-		}
-		if anyCommit && plumbing.IsHash(head.prefix) {
-			wants = append(wants, plumbing.NewHash(head.prefix))
+// want says what the mirror needs for a target.
+func (o offer) want(t target, depth int) remote.Want {
+	switch {
+	case t.full != "":
+		return remote.Want{Refs: []string{t.full}, Depth: depth}
+	case t.prefix == "":
+		return remote.Want{Commit: t.hash, Depth: depth}
+	case plumbing.IsHash(t.prefix):
+		return remote.Want{Commit: plumbing.NewHash(t.prefix), Depth: depth}
+	}
+	// Only the whole history tells what a short hash stands for.
+	var want remote.Want
+	for name, hash := range o.refs {
+		if strings.HasPrefix(hash.String(), t.prefix) {
+			want.Refs = append(want.Refs, name)
 		}
 	}
-	plumbing.HashesSort(wants)
-	return slices.DeleteFunc(slices.Compact(wants), plumbing.Hash.IsZero)
+	return want
 }
 
 // commitOf finds the target among the fetched objects.
-func (o offer) commitOf(objects *filesystem.Storage, t target) (*object.Commit, error) {
-	if t.prefix == "" {
-		found, err := peel(objects, t.hash)
-		if err != nil {
-			return nil, damaged(o.where, err)
-		}
-		if commit, ok := found.(*object.Commit); ok {
-			return commit, nil
-		}
-		return nil, problem.New(problem.Invalid, "%q is a %s, not a commit", t.name, found.Type()).Next("choose another ref")
+func (o offer) commitOf(objects *hostgit.Objects, t target) (plumbing.Hash, error) {
+	name := cmp.Or(t.prefix, t.hash.String())
+	commit, err := objects.Stat(name + "^{commit}")
+	if err == nil {
+		return commit.Hash, nil
 	}
-
-	hashes, err := withPrefix(objects, t.prefix)
-	if err != nil {
-		return nil, damaged(o.where, err)
+	switch found, err := objects.Stat(name); {
+	case errors.Is(err, hostgit.ErrAmbiguous):
+		return commit.Hash, problem.New(problem.Invalid, "several objects of %s start with %s", o.where, name).Next("give more of the hash")
+	case t.prefix != "":
+		return commit.Hash, o.unknown(t.prefix)
+	case err == nil:
+		return commit.Hash, problem.New(problem.Invalid, "%q is a %s, not a commit", t.name, found.Type).Next("choose another ref")
+	default:
+		return commit.Hash, damaged(o.where, err)
 	}
-	var match *object.Commit
-	for _, hash := range hashes {
-		found, _ := peel(objects, hash)
-		if commit, ok := found.(*object.Commit); ok {
-			if match != nil && match.Hash != commit.Hash {
-				return nil, problem.New(problem.Invalid, "both %.12s and %.12s start with %s", match.Hash, commit.Hash, t.prefix).Next("give more of the hash")
-			}
-			match = commit
-		}
-	}
-	if match == nil {
-		return nil, o.unknown(t.prefix)
-	}
-	return match, nil
 }
 
 func (o offer) unknown(ref string) error {
@@ -213,5 +181,6 @@ func (o offer) unknown(ref string) error {
 }
 
 func damaged(where string, err error) error {
-	return problem.New(problem.Unavailable, "%s sent a damaged repository: %v", where, err).Next("try again, or run `git fsck` on the source")
+	return problem.New(problem.Unavailable, "cannot read the copy of %s: %v", where, err).
+		Next("try again, after `sbx prune` if it goes on; `git fsck` checks the source")
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing"
+
+	"sbx/gitsync/internal/broker"
 )
 
 // refs are the checkout's own.
@@ -55,38 +57,83 @@ func (o offer) refsFor(head target) refs {
 	return r
 }
 
-// packed gives all refs as one file, so that no ref's name becomes a path.
-func (r refs) packed() (text []byte) {
-	for _, name := range slices.Sorted(maps.Keys(r.hashes)) {
-		text = fmt.Appendf(text, "%s %s\n", r.hashes[name], name)
+// narrow drops all but the target, as git clone does for a shallow history.
+func (r *refs) narrow(head target) {
+	maps.DeleteFunc(r.hashes, func(name string, hash plumbing.Hash) bool {
+		own := name == heads+head.name || name == tracking+head.name || name == tags+head.name
+		return !own || hash != head.hash && !strings.HasPrefix(name, tracking)
+	})
+	if r.originHead != head.name {
+		r.originHead = ""
 	}
-	return text
 }
 
-func (r refs) config(origin string) []byte {
-	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
-	text := fmt.Appendf(nil, `[core]
-	repositoryformatversion = 0
-	filemode = true
-	bare = false
-	logallrefupdates = true
-[remote "origin"]
-	url = "%s"
-	fetch = +refs/heads/*:refs/remotes/origin/*
-`, quote(origin))
-
-	var tracked []string
-	for name := range r.hashes {
-		if branch, isBranch := strings.CutPrefix(name, heads); isBranch && !r.hashes[tracking+branch].IsZero() {
-			tracked = append(tracked, branch)
+// markSafe notes what the checkout starts with, so that it never counts as work that could be lost.
+func (r *refs) markSafe(head plumbing.Hash) {
+	safe := []plumbing.Hash{head}
+	for name, hash := range r.hashes {
+		if branch, isBranch := strings.CutPrefix(name, heads); isBranch && r.hashes[tracking+branch] != hash {
+			safe = append(safe, hash)
 		}
 	}
-	if len(r.hashes) == 0 && r.branch != "" {
-		tracked = []string{r.branch} // so that the first push needs no arguments
+	for _, hash := range safe {
+		r.hashes[onHost+hash.String()] = hash
 	}
-	slices.Sort(tracked)
-	for _, branch := range tracked {
-		text = fmt.Appendf(text, "[branch \"%[1]s\"]\n\tremote = origin\n\tmerge = \"refs/heads/%[1]s\"\n", quote(branch))
+}
+
+// tracked lists the branches that have one of their name at origin.
+func (r refs) tracked() (branches []string) {
+	if len(r.hashes) == 0 && r.branch != "" {
+		return []string{r.branch} // so that the first push needs no arguments
+	}
+	for _, name := range slices.Sorted(maps.Keys(r.hashes)) {
+		if branch, isBranch := strings.CutPrefix(name, heads); isBranch && !r.hashes[tracking+branch].IsZero() {
+			branches = append(branches, branch)
+		}
+	}
+	return branches
+}
+
+// config is the checkout's .git/config.
+func (c *Checkout) config() (text []byte) {
+	quote := strings.NewReplacer(`\`, `\\`, `"`, `\"`, "\n", `\n`).Replace
+	section := func(name, subsection string, pairs ...string) {
+		if subsection != "" {
+			name += ` "` + quote(subsection) + `"`
+		}
+		text = fmt.Appendf(text, "[%s]\n", name)
+		for ; len(pairs) > 0; pairs = pairs[2:] {
+			if pairs[1] != "" {
+				text = fmt.Appendf(text, "\t%s = \"%s\"\n", pairs[0], quote(pairs[1]))
+			}
+		}
+	}
+	branches := "*"
+	if c.depth > 0 && c.refs.branch != "" {
+		branches = c.refs.branch
+	}
+	section("core", "", "repositoryformatversion", "0", "filemode", "true", "bare", "false", "logallrefupdates", "true")
+	section("remote", "origin", "url", c.Origin, "fetch", "+"+heads+branches+":"+tracking+branches)
+	for _, branch := range c.refs.tracked() {
+		section("branch", branch, "remote", "origin", "merge", heads+branch)
+	}
+	section("push", "", "autosetupremote", "true")
+	if c.identity != (identity{}) {
+		section("user", "", "name", c.identity.name, "email", c.identity.email)
+	}
+	if c.source.Address != "" {
+		section("url", c.source.URL(), "insteadof", c.Origin)
+		// The broker has a whole file before it sends the first byte.
+		section("lfs", "", "url", c.source.URL()+"/info/lfs", "locksverify", "false", "activitytimeout", "0")
+	}
+	section("http", broker.Root)
+	text = append(text, "\tproxy =\n"...)
+	for _, sub := range c.submodules {
+		if sub.source.Address != "" {
+			section("submodule", sub.name, "url", sub.source.URL())
+		} else {
+			section("submodule", sub.name, "url", sub.Origin)
+		}
 	}
 	return text
 }

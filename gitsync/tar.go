@@ -4,15 +4,22 @@ import (
 	"archive/tar"
 	"bufio"
 	"bytes"
+	"context"
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
+	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/filemode"
 	"github.com/go-git/go-git/v5/plumbing/format/index"
-	"github.com/go-git/go-git/v5/storage/filesystem"
+
+	"sbx/gitsync/internal/hostgit"
 )
 
 // WriteTar writes the working tree and .git as a tar archive, with paths
@@ -24,13 +31,8 @@ import (
 func (c *Checkout) WriteTar(w io.Writer) error {
 	buffered := bufio.NewWriterSize(w, 256<<10)
 	// git does not trust the index for files as new as the index itself.
-	a := &archive{tar: tar.NewWriter(buffered), time: time.Now().Add(-2 * time.Second).Truncate(time.Second), buf: make([]byte, 64<<10)}
-	staged, err := c.writeTree(a)
-	if err != nil {
-		return err
-	}
-	a.time = a.time.Add(time.Second)
-	if err := c.writeGitDir(a, staged); err != nil {
+	a := archive{tar: tar.NewWriter(buffered), time: time.Now().Add(-2 * time.Second).Truncate(time.Second), buf: make([]byte, 64<<10)}
+	if err := c.write(a); err != nil {
 		return err
 	}
 	if err := a.tar.Close(); err != nil {
@@ -39,33 +41,175 @@ func (c *Checkout) WriteTar(w io.Writer) error {
 	return buffered.Flush()
 }
 
-func (c *Checkout) writeTree(a *archive) (*index.Index, error) {
-	objects := c.objects.open()
-	defer objects.Close()
-	staged := &index.Index{Version: 2}
-	for _, f := range c.files {
-		size, err := a.treeEntry(objects, f)
-		if err != nil {
-			return nil, fmt.Errorf("check out %q: %w", f.path, err)
-		}
-		if f.mode != filemode.Dir {
-			staged.Entries = append(staged.Entries, &index.Entry{Name: f.path, Hash: f.hash, Mode: f.mode, Size: uint32(size), ModifiedAt: a.time})
+func (c *Checkout) write(a archive) error {
+	ctx, cancel := context.WithCancel(c.ctx)
+	var pack string
+	var packErr error
+	packed := make(chan struct{})
+	go func() {
+		defer close(packed)
+		pack, packErr = c.pack(ctx)
+	}()
+	defer func() { cancel(); <-packed }()
+
+	files, err := c.listFiles(c.tree)
+	if err != nil {
+		return err
+	}
+	sizes, err := c.writeTree(ctx, a, files)
+	if err != nil {
+		return err
+	}
+	staged, err := c.index(files, sizes, a.time)
+	if err != nil {
+		return err
+	}
+	if <-packed; packErr != nil {
+		return c.unreadable(packErr)
+	}
+	if err := c.writeGitDir(a, pack, staged); err != nil {
+		return err
+	}
+	for _, sub := range c.submodules {
+		inner := a
+		inner.prefix += sub.path + "/"
+		if err := sub.write(inner); err != nil {
+			return err
 		}
 	}
-	return staged, nil
+	return nil
 }
 
-func (c *Checkout) writeGitDir(a *archive, staged *index.Index) error {
-	for _, dir := range []string{"", "/hooks", "/info", "/objects", "/objects/info", "/" + packDir, "/refs", "/refs/heads", "/refs/tags", "/refs/remotes", "/refs/remotes/origin"} {
+// pack gives the path, without extension, of a pack of just what the refs and
+// the index lead to. A copy of the source's files would carry stashes and amended commits too.
+func (c *Checkout) pack(ctx context.Context) (string, error) {
+	tips := slices.Collect(maps.Values(c.refs.hashes))
+	if c.depth > 0 {
+		shallow, err := c.cut(tips)
+		if err == nil {
+			err = c.view.Write("shallow", shallow)
+		}
+		if err != nil {
+			return "", err
+		}
+	}
+	if !c.staged.IsZero() {
+		tips = append(tips, c.staged)
+	}
+	if len(tips) == 0 {
+		return "", nil
+	}
+	// A link outlasts the mirror's housekeeping.
+	base := filepath.Join(c.view.Dir, filepath.Base(c.store.Pack))
+	link := func(extension string) bool {
+		err := os.Link(c.store.Pack+extension, base+extension)
+		return err == nil || errors.Is(err, fs.ErrExist)
+	}
+	if c.store.Pack != "" && link(".pack") && link(".idx") {
+		return base, nil
+	}
+	var revs, name bytes.Buffer
+	for _, tip := range tips {
+		fmt.Fprintln(&revs, tip)
+	}
+	base = filepath.Join(c.view.Dir, "pack")
+	// Looking for new deltas takes more time and memory than copying the bytes.
+	err := c.view.Set("pack.packSizeLimit", "0").Set("pack.compression", "1").Run(ctx, &revs, &name, "pack-objects", "--quiet", "--revs", "--delta-base-offset", "--window=0", base)
+	return base + "-" + string(bytes.TrimSpace(name.Bytes())), err
+}
+
+// writeTree gives the size with which each of the files was written.
+func (c *Checkout) writeTree(ctx context.Context, a archive, files []file) ([]int64, error) {
+	large, err := c.fetchLFS(files)
+	if err != nil {
+		return nil, err
+	}
+	var hashes []plumbing.Hash
+	for _, f := range files {
+		if f.hasContent() {
+			hashes = append(hashes, f.hash)
+		}
+	}
+	blobs, err := c.view.Stream(ctx, hashes)
+	if err != nil {
+		return nil, err
+	}
+	sizes := make([]int64, len(files))
+	for i, f := range files {
+		switch f.mode {
+		case filemode.Dir, filemode.Submodule:
+			err = a.dir(f.path)
+		case filemode.Symlink:
+			sizes[i], err = int64(len(f.target)), a.header(tar.Header{Typeflag: tar.TypeSymlink, Name: f.path, Linkname: f.target, Mode: 0o777})
+		default:
+			err = blobs.Next(func(h hostgit.Header, content io.Reader) (err error) {
+				if path := large[f.hash]; path != "" && f.lfs() {
+					sizes[i], err = a.copy(f.path, f.permissions(), path)
+				} else {
+					sizes[i], err = a.blob(f, h.Size, content)
+				}
+				return err
+			})
+		}
+		if errors.Is(err, hostgit.ErrMissing) || errors.Is(err, io.EOF) {
+			return nil, c.unreadable(fmt.Errorf("%q: %w", f.path, err))
+		} else if err != nil {
+			return nil, fmt.Errorf("check out %q: %w", f.path, err)
+		}
+	}
+	return sizes, nil
+}
+
+func (f file) permissions() int64 {
+	if f.mode == filemode.Executable {
+		return 0o755
+	}
+	return 0o644
+}
+
+// index vouches, by their size and time, only for the files that were written as they are staged.
+func (c *Checkout) index(written []file, sizes []int64, when time.Time) (_ []byte, err error) {
+	files, at := written, map[string]int{}
+	if c.staged != c.tree {
+		if files, err = c.listFiles(c.staged); err != nil {
+			return nil, err
+		}
+		for i, f := range written {
+			at[f.path] = i
+		}
+	}
+	staged := &index.Index{Version: 2}
+	for i, f := range files {
+		if f.mode == filemode.Dir {
+			continue
+		}
+		if c.staged != c.tree {
+			i = at[f.path]
+		}
+		entry := &index.Entry{Name: f.path, Hash: f.hash, Mode: f.mode}
+		if i < len(written) && written[i].path == f.path && written[i].hash == f.hash {
+			entry.Size, entry.ModifiedAt = uint32(sizes[i]), when
+		}
+		staged.Entries = append(staged.Entries, entry)
+	}
+	var encoded bytes.Buffer
+	err = index.NewEncoder(&encoded).Encode(staged)
+	return encoded.Bytes(), err
+}
+
+func (c *Checkout) writeGitDir(a archive, pack string, staged []byte) error {
+	a.time = a.time.Add(time.Second)
+	for _, dir := range []string{"", "/hooks", "/info", "/objects", "/objects/info", "/objects/pack", "/refs", "/refs/heads", "/refs/tags", "/refs/remotes", "/refs/remotes/origin"} {
 		if err := a.dir(".git" + dir); err != nil {
 			return err
 		}
 	}
-	if c.objects.pack != "" {
-		for _, name := range []string{c.objects.pack + ".pack", c.objects.pack + ".idx"} {
-			if err := a.copy(".git/"+name, filepath.Join(c.objects.dir, name)); err != nil {
-				return err
-			}
+	for _, path := range []string{pack + ".pack", pack + ".idx"} {
+		if pack == "" {
+			break
+		}
+		if _, err := a.copy(".git/objects/pack/"+filepath.Base(path), 0o444, path); err != nil {
+			return err
 		}
 	}
 
@@ -73,15 +217,12 @@ func (c *Checkout) writeGitDir(a *archive, staged *index.Index) error {
 	if c.refs.branch != "" {
 		head = "ref: " + heads + c.refs.branch
 	}
-	var originHead, shallow []byte
+	var originHead []byte
 	if c.refs.originHead != "" {
 		originHead = []byte("ref: " + tracking + c.refs.originHead + "\n")
 	}
-	for _, hash := range c.shallow {
-		shallow = fmt.Appendln(shallow, hash)
-	}
-	var encoded bytes.Buffer
-	if err := index.NewEncoder(&encoded).Encode(staged); err != nil {
+	shallow, err := os.ReadFile(filepath.Join(c.view.Dir, "shallow"))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	for _, f := range []struct {
@@ -89,11 +230,11 @@ func (c *Checkout) writeGitDir(a *archive, staged *index.Index) error {
 		content []byte
 	}{
 		{"HEAD", []byte(head + "\n")},
-		{"config", c.refs.config(c.Origin)},
-		{"packed-refs", c.refs.packed()},
+		{"config", c.config()},
+		{"packed-refs", hostgit.PackedRefs(c.refs.hashes)},
 		{tracking + "HEAD", originHead},
 		{"shallow", shallow},
-		{"index", encoded.Bytes()},
+		{"index", staged},
 	} {
 		if len(f.content) == 0 {
 			continue
@@ -107,64 +248,54 @@ func (c *Checkout) writeGitDir(a *archive, staged *index.Index) error {
 
 // An archive gives its entries one time, so that make sees no file as newer than another.
 type archive struct {
-	tar  *tar.Writer
-	time time.Time
-	buf  []byte
+	tar    *tar.Writer
+	prefix string
+	time   time.Time
+	buf    []byte
 }
 
-func (a *archive) treeEntry(objects *filesystem.Storage, f file) (size int64, err error) {
-	mode := int64(0o644)
-	switch f.mode {
-	case filemode.Dir, filemode.Submodule:
-		return 0, a.dir(f.path)
-	case filemode.Symlink:
-		return int64(len(f.target)), a.header(tar.Header{Typeflag: tar.TypeSymlink, Name: f.path, Linkname: f.target, Mode: 0o777})
-	case filemode.Executable:
-		mode = 0o755
+func (a archive) blob(f file, size int64, content io.Reader) (written int64, _ error) {
+	if f.crlf() && size <= maxConverted {
+		data, err := io.ReadAll(content)
+		if err != nil {
+			return 0, err
+		}
+		data = f.convert(data)
+		size, content = int64(len(data)), bytes.NewReader(data)
 	}
-	content, size, err := openBlob(objects, f.hash)
-	if err != nil {
-		return 0, err
-	}
-	defer content.Close()
-	if !f.ends.crlf() || size > maxConverted {
-		return size, a.file(f.path, mode, size, content)
-	}
-	data, err := io.ReadAll(content)
-	if err != nil {
-		return 0, err
-	}
-	data = f.ends.convert(data)
-	return int64(len(data)), a.file(f.path, mode, int64(len(data)), bytes.NewReader(data))
+	return size, a.file(f.path, f.permissions(), size, content)
 }
 
-func (a *archive) header(h tar.Header) error {
+func (a archive) header(h tar.Header) error {
 	// GNU's format takes long names as bytes, where PAX's must be UTF-8.
-	h.ModTime, h.Format = a.time, tar.FormatGNU
+	h.Name, h.ModTime, h.Format = a.prefix+h.Name, a.time, tar.FormatGNU
 	return a.tar.WriteHeader(&h)
 }
 
-func (a *archive) dir(name string) error {
+func (a archive) dir(name string) error {
 	return a.header(tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: 0o755})
 }
 
-func (a *archive) file(name string, mode, size int64, content io.Reader) error {
+func (a archive) file(name string, mode, size int64, content io.Reader) error {
 	if err := a.header(tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode, Size: size}); err != nil {
 		return err
 	}
-	_, err := io.CopyBuffer(a.tar, content, a.buf)
+	n, err := io.CopyBuffer(a.tar, content, a.buf)
+	if err == nil && n < size {
+		return io.EOF
+	}
 	return err
 }
 
-func (a *archive) copy(name, path string) error {
+func (a archive) copy(name string, mode int64, path string) (size int64, _ error) {
 	source, err := os.Open(path)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	defer source.Close()
 	info, err := source.Stat()
 	if err != nil {
-		return err
+		return 0, err
 	}
-	return a.file(name, 0o444, info.Size(), source)
+	return info.Size(), a.file(name, mode, info.Size(), source)
 }

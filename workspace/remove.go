@@ -10,6 +10,7 @@ import (
 )
 
 // Remove deletes a workspace in any state, ending what is being done to it.
+// Unless it is forced, it refuses one that may hold uncommitted or unpushed work.
 func (m *Manager) Remove(ctx context.Context, name string, req api.RemoveRequest) error {
 	w, err := m.observe(name)
 	if err != nil {
@@ -18,6 +19,11 @@ func (m *Manager) Remove(ctx context.Context, name string, req api.RemoveRequest
 	// It only looks broken, and an older sbx on the PATH should not cost anyone their work.
 	if errors.Is(w.damage, durable.ErrNewer) && !req.Force {
 		return problem.New(problem.Conflict, "%s is not broken: %v", name, w.damage).Next("upgrade sbx, or delete it all the same with `sbx rm --force %s`", name)
+	}
+	if !req.Force {
+		if err := m.refuseUnsaved(ctx, w); err != nil {
+			return err
+		}
 	}
 	m.turns.interrupt(name)
 	_, release, err := m.turns.take(ctx, name)

@@ -1,11 +1,16 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"fmt"
 	"path"
+	"slices"
 
 	"sbx/gitsync"
+	"sbx/internal/caller"
+	"sbx/internal/checkouts"
 	"sbx/internal/fault"
 	"sbx/internal/machine"
 	"sbx/internal/problem"
@@ -14,27 +19,67 @@ import (
 	"sbx/pkg/api"
 )
 
+const maxRepos = 32
+
 // repos are the repositories of a create, ready to go into a guest. There may be none.
 //
 //	r, err := m.fetchRepos(ctx, req, scratch)
 //	r.describe(&contents, "")   // before contents is written and the guest launched
 //	err = b.putRepos(w, r)      // after the launch
 type repos struct {
-	list []*gitsync.Checkout
-	dirs []string // in the guest
-	// captured says that the machine was restored from a capture that holds them.
-	captured bool
+	list     []*gitsync.Checkout
+	contents checkouts.Contents
+	// captured is what the machine held already, if it was restored from a capture.
+	captured []gitsync.Repo
+}
+
+// checkRepos refuses what can be refused without asking a server.
+func checkRepos(req api.CreateRequest) error {
+	invalid := func(cause, next string) error { return problem.New(problem.Invalid, "%s", cause).Next("%s", next) }
+	git := req.Git
+	local := func(r api.Repository) bool { return gitsync.IsLocal(r.Repo) }
+	switch {
+	case req.From != "" && (git.More != nil || git.Depth != 0 || git.Dirty):
+		return invalid("the snapshot "+req.From+" settles the repositories", "leave out --repo, --depth and --dirty, or --from")
+	case req.From == "" && req.Repo == "" && req.Ref != "":
+		return invalid("--ref needs a repository", "add --repo URL")
+	case req.Repo == "" && (git.More != nil || git.Depth != 0 || git.Dirty):
+		return invalid("--depth and --dirty need a repository", "add --repo URL")
+	case len(git.More) >= maxRepos:
+		return invalid(fmt.Sprintf("%d repositories are too many", len(git.More)+1), fmt.Sprintf("use at most %d", maxRepos))
+	case git.Depth < 0:
+		return invalid("the depth is negative", "give a number of commits, 1 or more")
+	case git.Dirty && !gitsync.IsLocal(req.Repo) && !slices.ContainsFunc(git.More, local):
+		return invalid("--dirty needs a local repository", "give --repo the path of a working tree")
+	case git.Push != "":
+		return gitsync.CheckPush(git.Push)
+	}
+	return nil
 }
 
 // fetchRepos brings the request's repositories to the host. They can be read until ctx ends or scratch goes.
 func (m *Manager) fetchRepos(ctx context.Context, req api.CreateRequest, scratch string) (*repos, error) {
-	if req.Repo == "" && req.Ref != "" {
-		return nil, problem.New(problem.Invalid, "--ref needs a repository").Next("add --repo URL")
-	} else if req.Repo == "" {
-		return &repos{}, nil
+	r := &repos{}
+	if req.Repo == "" {
+		return r, nil
 	}
-	checkout, err := gitsync.Clone(ctx, req.Repo, req.Ref, scratch)
-	return &repos{list: []*gitsync.Checkout{checkout}}, err
+	grant := checkouts.Grant{ID: rand.Text(), Access: gitsync.Access{Push: cmp.Or(req.Git.Push, "all")}}
+	login := gitsync.Login{Env: caller.Env(ctx)}
+	for _, repo := range append([]api.Repository{{Repo: req.Repo, Ref: req.Ref}}, req.Git.More...) {
+		c, err := gitsync.Clone(ctx, gitsync.Request{
+			Source: repo.Repo, Ref: repo.Ref, Depth: req.Git.Depth, Dirty: req.Git.Dirty,
+			Env: login.Env, Cache: m.cache.Mirrors(), Scratch: scratch,
+		})
+		if err != nil {
+			return nil, err
+		}
+		c.Grant(&grant.Access, &login)
+		r.list = append(r.list, c)
+	}
+	m.logins.keep(grant.ID, login)
+	seal, err := m.logins.seal(m.home, grant)
+	r.contents = checkouts.Contents{Grant: grant, Seal: seal}
+	return r, err
 }
 
 // first is the repository in which commands start, or nil.
@@ -60,30 +105,54 @@ func (r *repos) describe(contents *machine.Record, firstDir string) {
 	if len(r.list) == 0 {
 		return
 	}
-	r.captured, r.dirs = contents.Repo != "", nil
-	for _, c := range r.list {
-		r.dirs = append(r.dirs, path.Join("/workspace", c.Name))
+	r.captured, r.contents.Repos = contents.Git.Repos, nil
+	for i, c := range r.list {
+		usual := path.Join("/workspace", c.Name)
+		dir := usual
+		if i == 0 {
+			dir = cmp.Or(firstDir, usual)
+		}
+		for n := 2; slices.ContainsFunc(r.contents.Repos, func(other gitsync.Repo) bool { return other.Dir == dir }); n++ {
+			dir = fmt.Sprintf("%s-%d", usual, n)
+		}
+		r.contents.Repos = append(r.contents.Repos, c.At(dir))
 	}
-	if firstDir != "" {
-		r.dirs[0] = firstDir
-	}
-	contents.Repo, contents.Ref, contents.Config.Workdir = r.list[0].Origin, r.list[0].Ref, r.dirs[0]
+	contents.Git = r.contents
+	contents.Repo, contents.Ref, contents.Config.Workdir = r.list[0].Origin, r.list[0].Ref, r.contents.Repos[0].Dir
 }
 
 // putRepos copies the repositories into a launched guest. In one that was
 // restored with them, it only brings what the key leaves out up to date.
 func (b *batch) putRepos(w *observed, r *repos) error {
-	if len(r.list) == 0 || r.captured {
-		return nil
-	}
-	if err := fault.At("checkout"); err != nil {
-		return err
-	}
+	var state checkouts.State
+	whole := len(r.list) > 0
 	for i, c := range r.list {
+		repo := r.contents.Repos[i]
+		seen, known := c.State(repo.Dir)
+		state.Checkouts, whole = append(state.Checkouts, seen), whole && known
+		if i < len(r.captured) {
+			b.refresh(w, repo, r.captured[i])
+			continue
+		}
+		if err := fault.At("checkout"); err != nil {
+			return err
+		}
 		progress.Step(b.ctx, "Copying %s into %s", c.Name, w.name)
-		if err := supervisor.Unpack(b.ctx, w.dir, r.dirs[i], c.WriteTar); err != nil {
+		if err := supervisor.Unpack(b.ctx, w.dir, repo.Dir, c.WriteTar); err != nil {
 			return fmt.Errorf("copy the repository into %s: %w", w.name, err)
 		}
 	}
-	return nil
+	if !whole {
+		return nil // the supervisor looks
+	}
+	return state.Write(w.dir)
+}
+
+func (b *batch) refresh(w *observed, now, captured gitsync.Repo) {
+	if now.RefsKey == captured.RefsKey {
+		return
+	}
+	if err := supervisor.FetchGit(b.ctx, w.dir, now.Dir); err != nil && b.ctx.Err() == nil {
+		progress.Notice(b.ctx, "origin's other branches and tags in %s are as an earlier create saw them: %v", now.Dir, err)
+	}
 }

@@ -207,3 +207,25 @@ func (a Address) Scrub(text string) string {
 	}
 	return strings.ReplaceAll(text, secret, "***")
 }
+
+// Authority is the host and port of a URL, as they were written.
+func (a Address) Authority() string {
+	_, rest, _ := strings.Cut(a.Public, "://")
+	authority, _, _ := strings.Cut(rest, "/")
+	return authority
+}
+
+// Resolve reads the address of a submodule, which may be relative to a.
+func (a Address) Resolve(reference string) (Address, error) {
+	if !strings.HasPrefix(reference, "./") && !strings.HasPrefix(reference, "../") {
+		return Parse(reference)
+	}
+	joined := path.Join(a.Path, reference)
+	switch {
+	case a.Scheme == "file":
+		return Parse(joined)
+	case strings.Contains(a.Public, "://"):
+		return Parse(a.Scheme + "://" + a.Authority() + (&url.URL{Path: "/" + strings.TrimPrefix(joined, "/")}).EscapedPath())
+	}
+	return Parse(strings.TrimSuffix(a.Public, a.Path) + joined)
+}

@@ -45,7 +45,6 @@ func pageRef(parts []string) string {
 }
 
 func (a Address) withPath(path string) Address {
-	authority, _, _ := strings.Cut(strings.TrimPrefix(a.Public, a.Scheme+"://"), "/")
-	a.Path, a.Public = path, a.Scheme+"://"+authority+(&url.URL{Path: path}).EscapedPath()
+	a.Path, a.Public = path, a.Scheme+"://"+a.Authority()+(&url.URL{Path: path}).EscapedPath()
 	return a
 }

@@ -1,0 +1,79 @@
+package broker
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"sbx/gitsync/internal/lfs"
+	"sbx/internal/problem"
+)
+
+const maxBatch = 1 << 20
+
+// largeFiles serves Git LFS. Every file passes through the host, since the
+// addresses that a server hands out carry tokens.
+func (c *call) largeFiles(path string) error {
+	if path == "batch" && c.request.Method == http.MethodPost {
+		return c.batch()
+	}
+	oid, size, _ := strings.Cut(path, "/")
+	pointer := lfs.Pointer{OID: oid}
+	var err error
+	if pointer.Size, err = strconv.ParseInt(size, 10, 64); err != nil || !pointer.Valid() {
+		return problem.New(problem.NotFound, "that is not a large file")
+	}
+	client, err := c.source.OpenLFS(c.ctx, c.options)
+	if err != nil {
+		return err
+	}
+	if c.request.Method == http.MethodPut {
+		return c.upload(client, pointer)
+	}
+	file, err := client.Download(c.ctx, pointer)
+	if err == nil {
+		http.ServeFile(c.w, c.request, file)
+	}
+	return err
+}
+
+func (c *call) upload(client *lfs.Client, pointer lfs.Pointer) error {
+	if c.rule == None {
+		return problem.New(problem.Conflict, "%s", refusal(None, ""))
+	}
+	scratch, err := c.options.Git.NewView(c.Scratch, "")
+	if err != nil {
+		return err
+	}
+	defer scratch.Remove()
+	return client.Upload(c.ctx, pointer, c.request.Body, scratch.Dir)
+}
+
+func (c *call) batch() error {
+	var batch lfs.Batch
+	if err := json.NewDecoder(io.LimitReader(c.request.Body, maxBatch)).Decode(&batch); err != nil {
+		return malformed(err)
+	}
+	if batch.Operation != "download" && c.rule == None {
+		return problem.New(problem.Conflict, "%s", refusal(None, ""))
+	}
+	var answer lfs.Batch
+	for _, object := range batch.Objects {
+		href := fmt.Sprintf("%s/info/lfs/objects/%s/%d", c.source.URL(), object.OID, object.Size)
+		if !object.Valid() || len(batch.Operation) > len("download") {
+			return problem.New(problem.Invalid, "that is not a request for large files")
+		}
+		answer.Objects = append(answer.Objects, lfs.Object{Pointer: object.Pointer, Authenticated: true, Actions: map[string]lfs.Action{batch.Operation: {Href: href}}})
+	}
+	replyJSON(c.w, http.StatusOK, answer)
+	return nil
+}
+
+func replyJSON(w http.ResponseWriter, status int, v any) {
+	w.Header().Set("Content-Type", lfs.MediaType)
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(v) // fails only if the guest has gone
+}

@@ -1,0 +1,122 @@
+package remote
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+
+	"sbx/gitsync/internal/address"
+	"sbx/gitsync/internal/hostgit"
+	"sbx/internal/hostnet"
+	"sbx/internal/problem"
+)
+
+// Related reaches an address that r's own files name, as a submodule's. Only one
+// on the same server gets the user's credentials.
+func (r *Remote) Related(ctx context.Context, reference string) (*Remote, error) {
+	own := r.Address
+	a, err := own.Resolve(reference)
+	if err != nil {
+		return nil, err
+	}
+	if a.Scheme == "file" {
+		return nil, problem.New(problem.Invalid, "%.200q is a path on the host, which a repository may not name", a.Public).
+			Next("give it a URL, or check it out in the host's working tree")
+	}
+	// With another login, ssh would reach whatever that account can read.
+	sameLogin := a.Scheme != "ssh" || a.User == "git" || own.Scheme == "ssh" && a.User == own.User
+	trusted := !r.Stranger && sameLogin && Site(a) == Site(own)
+	// A forge is as often named by https as by ssh.
+	if !trusted && !r.Stranger && sameLogin && strings.EqualFold(a.Host, own.Host) && a.Port == "" && (a.Scheme == "https" || a.Scheme == "ssh") {
+		_, err := Locate(ctx, a.Host)
+		trusted = err == nil
+	}
+	if !trusted && !a.IsHTTP() {
+		// ssh cannot be used without the user's keys, and public repositories are served both ways.
+		if a, err = address.Parse("https://" + bracket(a.Host) + (&url.URL{Path: "/" + strings.TrimPrefix(a.Path, "/")}).EscapedPath()); err != nil {
+			return nil, err
+		}
+	}
+	if a.IsHTTP() {
+		a.User, a.Password = "", ""
+	}
+	return New(ctx, a, !trusted, r.options)
+}
+
+func bracket(host string) string {
+	if strings.Contains(host, ":") {
+		return "[" + host + "]"
+	}
+	return host
+}
+
+// confine gives a git that has no credentials, and connects only to addresses that were checked.
+func confine(ctx context.Context, git hostgit.Git, a address.Address) (hostgit.Git, error) {
+	git = git.Anonymous().Setenv("GIT_ALLOW_PROTOCOL=https:http").Set("http.followRedirects", "false")
+	proxy, addrs, err := Route(ctx, git, &url.URL{Scheme: a.Scheme, Host: a.Authority()})
+	switch {
+	case err != nil:
+		return git, err
+	case proxy != nil:
+		return git.Setenv("no_proxy=", "NO_PROXY=", "http_proxy="+proxy.String(), "https_proxy="+proxy.String()), nil
+	}
+	// A second look-up could give another answer.
+	var pinned []string
+	for _, addr := range addrs {
+		pinned = append(pinned, bracket(addr.String()))
+	}
+	return git.Set("http.curloptResolve", strings.TrimPrefix(Site(a), a.Scheme+"://")+":"+strings.Join(pinned, ",")), nil
+}
+
+// Route says how to reach a URL that a stranger chose: through a proxy, or at these addresses.
+func Route(ctx context.Context, git hostgit.Git, target *url.URL) (*url.URL, []netip.Addr, error) {
+	proxy, err := hostnet.Host{Env: git.Environment()}.Proxies().Route(target)
+	if err != nil {
+		return nil, nil, err
+	}
+	addrs, err := Locate(ctx, target.Hostname())
+	if proxy != nil && problem.Is(err, problem.Unavailable) {
+		err = nil // behind a proxy, outside names often resolve only there
+	}
+	return proxy, addrs, err
+}
+
+// Locate resolves a name, and refuses one that leads to the host or to its cloud's services.
+func Locate(ctx context.Context, host string) ([]netip.Addr, error) {
+	own, err := net.InterfaceAddrs()
+	if err != nil {
+		return nil, err
+	}
+	return locate(host, own, func() ([]netip.Addr, error) { return net.DefaultResolver.LookupNetIP(ctx, "ip", host) })
+}
+
+func locate(host string, own []net.Addr, lookUp func() ([]netip.Addr, error)) ([]netip.Addr, error) {
+	refused := problem.New(problem.Invalid, "%.200q is the host itself or a link-local address, which a repository may not name", host).
+		Next("if you trust it, clone it with another --repo")
+	// curl takes 0x7f.1 for an address, and any name under localhost for the loopback.
+	labels := strings.Split(strings.TrimSuffix(strings.ToLower(host), "."), ".")
+	if _, err := netip.ParseAddr(host); err != nil {
+		last := labels[len(labels)-1]
+		if last == "" || last == "localhost" || last[0] <= '9' || strings.ContainsFunc(host, func(r rune) bool { return r > unicode.MaxASCII || r == '%' }) {
+			return nil, refused
+		}
+	}
+	addrs, err := lookUp()
+	if err != nil {
+		return nil, problem.New(problem.Unavailable, "cannot reach %.200q: its name does not resolve", host).Next("check the network and the proxy settings")
+	}
+	metadata := []string{"100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254"}
+	for i, addr := range addrs {
+		addr = addr.Unmap().WithZone("")
+		addrs[i] = addr
+		isOwn := slices.ContainsFunc(own, func(a net.Addr) bool { return strings.HasPrefix(a.String(), addr.String()+"/") })
+		if !addr.IsGlobalUnicast() || addr.Is4() && addr.As4()[0] == 0 || isOwn || slices.Contains(metadata, addr.String()) {
+			return nil, refused
+		}
+	}
+	return addrs, nil
+}

@@ -1,0 +1,159 @@
+package gitsync
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"sbx/internal/problem"
+	"sbx/pkg/api"
+)
+
+// These bound what a guest's answers can add to a record.
+const (
+	maxNamed     = 100
+	maxText      = 256
+	maxWorktrees = 32
+	maxCounted   = "10000"
+)
+
+func blank(dir, origin string) api.GitState {
+	return api.GitState{Dir: dir, Origin: origin, DirtyFiles: []string{}, Unpushed: map[string]int{}}
+}
+
+// Unseen is the state of a checkout that has not been looked at.
+func (r Repo) Unseen() api.GitState { return blank(r.Dir, r.Origin) }
+
+// Status looks at a checkout. After its own state come those of its linked
+// worktrees, and of its submodules that hold commits of their own.
+func (g Guest) Status(ctx context.Context, r Repo) ([]api.GitState, error) {
+	top, worktrees := r.Unseen(), ""
+	subs := make([]api.GitState, len(r.Submodules))
+	group, groupCtx := errgroup.WithContext(ctx)
+	group.SetLimit(4)
+	group.Go(func() error { return g.changes(groupCtx, &top) })
+	group.Go(func() error { return g.unpushed(groupCtx, &top) })
+	group.Go(func() error {
+		out, err := g.git(groupCtx, r.Dir, "stash", "list", "--format=%h")
+		top.Stashes = strings.Count(out, "\n")
+		return err
+	})
+	group.Go(func() (err error) {
+		worktrees, err = g.git(groupCtx, r.Dir, "worktree", "list", "--porcelain")
+		return err
+	})
+	for i, dir := range r.Submodules {
+		subs[i] = blank(dir, "")
+		group.Go(func() error {
+			// git's own complaint means that the user has removed the submodule.
+			if err := g.unpushed(groupCtx, &subs[i], "--glob=refs/stas[h]"); !problem.Is(err, problem.Conflict) {
+				return err
+			}
+			return nil
+		})
+	}
+	if err := group.Wait(); err != nil {
+		return nil, err
+	}
+
+	states := []api.GitState{top}
+	for _, block := range strings.Split(worktrees, "\n\n")[1:] {
+		first, rest, _ := strings.Cut(block, "\n")
+		dir, found := strings.CutPrefix(first, "worktree ")
+		if !found || strings.Contains(rest, "\nprunable") {
+			continue
+		}
+		if len(states) > maxWorktrees || len(dir) > maxPath {
+			return nil, problem.New(problem.Conflict, "it has more than %d worktrees", maxWorktrees)
+		}
+		linked := blank(dir, "")
+		if err := g.changes(ctx, &linked); err != nil {
+			return nil, err
+		}
+		states = append(states, linked)
+	}
+	states = append(states, slices.DeleteFunc(subs, func(s api.GitState) bool { return len(s.Unpushed) == 0 })...)
+	for i := range states {
+		states[i].CheckedAt = time.Now().UTC()
+	}
+	return states, nil
+}
+
+func (g Guest) changes(ctx context.Context, s *api.GitState) error {
+	out, err := g.git(ctx, s.Dir, "status", "--porcelain=v2", "--branch", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=none")
+	parseStatus(out, s)
+	return err
+}
+
+func parseStatus(out string, s *api.GitState) {
+	// How many words stand before the path, by the kind of entry.
+	before := map[string]int{"?": 1, "1": 8, "u": 10}
+	for entry := range strings.SplitSeq(out, "\x00") {
+		kind, rest, _ := strings.Cut(entry, " ")
+		key, value, _ := strings.Cut(rest, " ")
+		switch n := before[kind]; {
+		case n > 0:
+			if s.Dirty++; len(s.DirtyFiles) < maxNamed {
+				words := strings.SplitN(entry, " ", n+1)
+				s.DirtyFiles = append(s.DirtyFiles, short(words[len(words)-1]))
+			}
+		case kind != "#" || value == "(initial)" || value == "(detached)":
+		case key == "branch.oid":
+			s.Commit = short(value)
+		case key == "branch.head":
+			s.Branch = short(value)
+		case key == "branch.upstream":
+			s.Upstream = short(value)
+		case key == "branch.ab":
+			_, _ = fmt.Sscanf(value, "+%d -%d", &s.Ahead, &s.Behind) // or they stay 0
+		}
+	}
+}
+
+func short(text string) string { return strings.Clone(text[:min(len(text), maxText)]) }
+
+// unpushed sets nothing but s.Unpushed. A commit that is on several branches counts for one of them.
+func (g Guest) unpushed(ctx context.Context, s *api.GitState, more ...string) error {
+	// The last --all adds the detached HEADs, of linked worktrees too.
+	out, err := g.git(ctx, s.Dir, slices.Concat(
+		[]string{"--git-dir=.git", "log", "--no-show-signature", "--source", "--format=%S", "-n", maxCounted, "--branches"}, more,
+		[]string{"--exclude=refs/*", "--all", "--not", "--remotes", "--glob=" + onHost + "*", "--"})...)
+	for source := range strings.FieldsSeq(out) {
+		if source = short(source); len(s.Unpushed) < maxNamed || s.Unpushed[source] > 0 {
+			s.Unpushed[source]++
+		}
+	}
+	return err
+}
+
+// Unsaved names, for people, the work in a checkout that exists nowhere else. It is "" if there is none.
+func Unsaved(s api.GitState) string {
+	const shown = 5
+	list := func(names []string, all int) string {
+		if all > shown {
+			return fmt.Sprintf("%s and %d more", strings.Join(names[:min(len(names), shown)], ", "), all-shown)
+		}
+		return strings.Join(names, ", ")
+	}
+	var kinds, branches []string
+	if s.Dirty > 0 {
+		kinds = append(kinds, "uncommitted changes to "+list(s.DirtyFiles, s.Dirty))
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Unpushed)) {
+		branches = append(branches, fmt.Sprintf("%s (%d)", name, s.Unpushed[name]))
+	}
+	if branches != nil {
+		kinds = append(kinds, "unpushed commits on "+list(branches, len(branches)))
+	}
+	if s.Stashes == 1 {
+		kinds = append(kinds, "1 stash")
+	} else if s.Stashes > 1 {
+		kinds = append(kinds, fmt.Sprintf("%d stashes", s.Stashes))
+	}
+	return strings.Join(kinds, "; ")
+}

@@ -1,0 +1,81 @@
+// Package caller carries the environment of the command that made a request to
+// whoever runs git for it. The daemon and the supervisors outlive logins, so
+// their own environment names an ssh agent that is long gone.
+//
+// An environment may hold secrets. It is kept in memory, and never logged.
+package caller
+
+import (
+	"context"
+	"encoding/base64"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+)
+
+const (
+	header = "Sbx-Environment"
+	// maxEntry and maxTotal keep the header well inside what a server reads.
+	maxEntry = 32 << 10
+	maxTotal = 256 << 10
+
+	agentVariable = "SSH_AUTH_SOCK"
+)
+
+// Attach adds this process's environment to a request that may change something.
+func Attach(r *http.Request) {
+	if r.Method == http.MethodGet && r.Header.Get("Upgrade") == "" {
+		return
+	}
+	var all []byte
+	for _, entry := range os.Environ() {
+		if len(entry) <= maxEntry && len(all)+len(entry) <= maxTotal {
+			all = append(append(all, entry...), 0)
+		}
+	}
+	r.Header.Set(header, base64.StdEncoding.EncodeToString(all))
+}
+
+type key struct{}
+
+// Handler puts what Attach sent into the request's context. An environment can
+// name programs to run, so it counts only on the owner's Unix socket.
+func Handler(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, local := r.Context().Value(http.LocalAddrContextKey).(*net.UnixAddr)
+		if all, err := base64.StdEncoding.DecodeString(r.Header.Get(header)); local && err == nil && len(all) > 0 {
+			r = r.WithContext(context.WithValue(r.Context(), key{}, strings.Split(strings.TrimSuffix(string(all), "\x00"), "\x00")))
+		}
+		next.ServeHTTP(w, r)
+	})
+}
+
+// Env gives the caller's environment, or nil if it sent none.
+func Env(ctx context.Context) []string {
+	env, _ := ctx.Value(key{}).([]string)
+	return env
+}
+
+// Merge lays a newer environment over an older one. What the newer lacks stays,
+// so that a cron job's command does not take a login's credentials away, and so
+// does an ssh agent when the newer one is gone.
+func Merge(older, newer []string) []string {
+	merged := slices.Clone(older)
+	for _, entry := range newer {
+		name, value, _ := strings.Cut(entry, "=")
+		at := slices.IndexFunc(merged, func(old string) bool { return strings.HasPrefix(old, name+"=") })
+		if at < 0 {
+			merged = append(merged, entry)
+		} else if name != agentVariable || exists(value) {
+			merged[at] = entry
+		}
+	}
+	return merged
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}

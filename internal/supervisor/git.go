@@ -1,0 +1,172 @@
+package supervisor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/net/netutil"
+
+	"sbx/gitsync"
+	"sbx/internal/agentproto"
+	"sbx/internal/audit"
+	"sbx/internal/caller"
+	"sbx/internal/layout"
+	"sbx/internal/problem"
+	"sbx/pkg/api"
+)
+
+const (
+	opGit = "git"
+
+	maxBrokerConnections = 64
+)
+
+// GitConfig is what the broker works with. The login reaches no disk.
+type GitConfig struct {
+	Access gitsync.Access
+	Login  gitsync.Login
+}
+
+// A gitRequest with neither field set asks for a fresh look.
+type gitRequest struct {
+	Fetch  string `json:"fetch,omitempty"`
+	Branch string `json:"branch,omitempty"`
+}
+
+// LookAtGit brings the workspace's last known git state up to date. That is not a use of the workspace.
+func LookAtGit(ctx context.Context, dir layout.Workspace) error {
+	return do(ctx, dir, request{Op: opGit})
+}
+
+// FetchGit runs git fetch in one of the guest's checkouts.
+func FetchGit(ctx context.Context, dir layout.Workspace, checkout string) error {
+	return do(ctx, dir, request{Op: opGit, Git: gitRequest{Fetch: checkout}})
+}
+
+// BranchGit puts each of the guest's checkouts on a new branch.
+func BranchGit(ctx context.Context, dir layout.Workspace, name string) error {
+	return do(ctx, dir, request{Op: opGit, Git: gitRequest{Branch: name}})
+}
+
+func (s *supervisor) serveGit(ctx context.Context, req gitRequest) error {
+	s.admit()
+	guest := gitsync.Guest(s.runInGuest)
+	if req.Fetch != "" {
+		return guest.Fetch(ctx, req.Fetch)
+	}
+	for _, repo := range s.record.Git.Repos {
+		if req.Branch == "" {
+			break
+		}
+		if err := guest.Branch(ctx, repo.Dir, req.Branch); err != nil {
+			return err
+		}
+	}
+	return s.lookAtGit(ctx)
+}
+
+// noteCaller takes the login of whoever made a request. What it returns is for the request's end.
+func (s *supervisor) noteCaller(req request) (done func()) {
+	if len(req.Caller) > 0 {
+		s.git.mu.Lock()
+		s.Git.Login.Env = caller.Merge(s.Git.Login.Env, req.Caller)
+		s.git.mu.Unlock()
+	}
+	return func() {
+		if req.Op == opExec || req.Op == opSSH || req.Op == opHooks {
+			s.git.poke()
+		}
+	}
+}
+
+// startGit serves the broker and keeps the last known state, until the machine ends.
+func (s *supervisor) startGit() error {
+	if len(s.record.Git.Repos) == 0 {
+		return nil
+	}
+	listener, err := s.network.Listen(gitsync.BrokerPort)
+	if err != nil {
+		return err
+	}
+	pushes := audit.NewThrottle(s.Audit)
+	server := &http.Server{ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10, ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)}
+	broker := gitsync.NewBroker(gitsync.BrokerConfig{
+		Access: s.Git.Access, Cache: s.Cache.Mirrors(), Scratch: s.Dir.Broker(),
+		Login: func() gitsync.Login {
+			s.git.mu.Lock()
+			defer s.git.mu.Unlock()
+			return s.Git.Login
+		},
+		Pushed: func(p gitsync.Push) {
+			// A guest can be refused at any rate, and must not push its real pushes out of the log that way.
+			if p.Refusal != "" {
+				pushes.Record(api.AuditEvent{Kind: api.AuditDenied, Protocol: "git", Target: p.Repo, Detail: "push " + cmp.Or(p.Ref, "of anything") + ": " + p.Refusal})
+			} else {
+				s.Audit.Record(api.AuditEvent{Kind: api.AuditPush, Target: p.Repo, Detail: fmt.Sprintf("%s %s -> %s", p.Ref, cmp.Or(p.Old, "new"), cmp.Or(p.New, "deleted"))})
+			}
+		},
+	})
+	server.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// A pause would cut a long push off, and a poll must not keep the guest awake.
+		if r.Method != http.MethodGet {
+			defer s.usage.enter()()
+			defer s.git.poke()
+		}
+		broker.ServeHTTP(w, r)
+	})
+	context.AfterFunc(s.ending, func() {
+		server.Close()
+		pushes.Flush()
+	})
+	go server.Serve(netutil.LimitListener(listener, maxBrokerConnections)) //nolint:errcheck // it ends with the machine
+	go s.keepGitState()
+	return nil
+}
+
+// runInGuest is a [gitsync.Guest]. Its commands are no session, and are not audited.
+func (s *supervisor) runInGuest(ctx context.Context, argv []string, _ io.Reader, stdout, stderr io.Writer) (int, error) {
+	client, err := s.agent.connect(ctx, answerLimit)
+	if err != nil {
+		return 0, err
+	}
+	process, err := client.Start(ctx, agentproto.Command{Argv: argv, Workdir: string(os.PathSeparator), Env: []string{"LC_ALL=C"}})
+	if err != nil {
+		return 0, err
+	}
+	// Nothing here may wait for a guest that has stopped answering, closing included.
+	defer func() { go process.Close() }()
+	type result struct {
+		code           int
+		stdout, stderr []byte
+		err            error
+	}
+	finished := make(chan result, 1)
+	go func() {
+		const limit = 16 << 20
+		var r result
+		var both sync.WaitGroup
+		both.Go(func() { r.stderr, _ = io.ReadAll(io.LimitReader(process.Stderr, 64<<10)) })
+		if r.stdout, _ = io.ReadAll(io.LimitReader(process.Stdout, limit)); len(r.stdout) == limit {
+			finished <- result{err: problem.New(problem.Conflict, "its git has too much to say")}
+			return
+		}
+		both.Wait()
+		r.code, r.err = process.Wait()
+		finished <- r
+	}()
+	select {
+	case r := <-finished:
+		_, outErr := stdout.Write(r.stdout)
+		_, _ = stderr.Write(r.stderr) // it only explains the code
+		return r.code, cmp.Or(r.err, outErr)
+	case <-ctx.Done():
+		return 0, context.Cause(ctx)
+	}
+}

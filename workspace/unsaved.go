@@ -1,0 +1,90 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"sbx/gitsync"
+	"sbx/internal/patience"
+	"sbx/internal/problem"
+	"sbx/internal/progress"
+	"sbx/internal/supervisor"
+	"sbx/pkg/api"
+)
+
+// inspectLimit allows for a boot.
+const inspectLimit = 45 * time.Second
+
+// refuseUnsaved fails unless a workspace's checkouts are known to hold no work that exists nowhere else.
+func (m *Manager) refuseUnsaved(ctx context.Context, w *observed) error {
+	if w.usable() != nil || len(w.machine.Git.Repos) == 0 {
+		return nil
+	}
+	limited, cancel := patience.Within(ctx, inspectLimit)
+	defer cancel()
+	err := supervisor.LookAtGit(limited, w.dir)
+	switch {
+	case !errors.Is(err, supervisor.ErrGone):
+	case w.gitState().Final && !supervisor.Crashed(w.dir):
+		err = nil
+	default:
+		err = m.with(limited, w.name, func(limited context.Context, w *observed) error { return m.wakeToInspect(ctx, limited, w) })
+		if !errors.Is(err, context.DeadlineExceeded) {
+			return err
+		}
+	}
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return judge(w, err)
+}
+
+// wakeToInspect is for a workspace that crashed, or that went to sleep without a look. If that is to stay, it goes back to sleep.
+func (m *Manager) wakeToInspect(ctx, limited context.Context, w *observed) error {
+	if w.state == api.Running {
+		return judge(w, supervisor.LookAtGit(limited, w.dir))
+	}
+	progress.Step(ctx, "Waking %s to look for unsaved work", w.name)
+	err := m.launch(limited, w, false)
+	if err == nil {
+		err = supervisor.LookAtGit(limited, w.dir)
+	}
+	refusal := judge(w, err)
+	if refusal == nil {
+		return nil
+	}
+	sleep := supervisor.Pause
+	if w.state == api.Stopped {
+		sleep = supervisor.Stop
+	}
+	if err := sleep(ctx, w.dir); err != nil && !errors.Is(err, supervisor.ErrGone) {
+		progress.Notice(ctx, "%s was woken, and is still running: %v", w.name, err)
+	}
+	return refusal
+}
+
+// judge goes by the last look, which failed if err is set.
+func judge(w *observed, err error) error {
+	var work, unknown []string
+	if err != nil {
+		unknown = append(unknown, err.Error())
+	}
+	for _, s := range w.gitState().Checkouts {
+		if s.Problem != "" {
+			unknown = append(unknown, s.Problem)
+		} else if unsaved := gitsync.Unsaved(s); unsaved != "" && err == nil {
+			work = append(work, "\n  "+s.Dir+": "+unsaved)
+		}
+	}
+	switch {
+	case work != nil:
+		return problem.New(problem.Conflict, "%s has work that exists nowhere else:%s", w.name, strings.Join(work, "")).
+			Next("commit it and push, or take it with `sbx git pull %s`; `sbx rm --force %[1]s` deletes it", w.name)
+	case unknown != nil:
+		return problem.New(problem.Conflict, "cannot tell whether %s has uncommitted or unpushed work: %s", w.name, unknown[0]).
+			Next("if there is none to keep, run `sbx rm --force %s`", w.name)
+	}
+	return nil
+}
