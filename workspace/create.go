@@ -32,6 +32,10 @@ func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Worksp
 		plan = m.planFromSnapshot
 	}
 	r := record{Env: req.Env, Labels: req.Labels}
+	r.Git.Push = req.Git.Push
+	if err := checkRepos(req); err != nil {
+		return api.Workspace{}, err
+	}
 	if err := m.planContainment(ctx, req, &r); err != nil {
 		return api.Workspace{}, err
 	}

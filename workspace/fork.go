@@ -32,6 +32,7 @@ func (m *Manager) Fork(ctx context.Context, name string, req api.ForkRequest) ([
 	err = m.with(ctx, name, func(ctx context.Context, parent *observed) error {
 		child := record{Parent: name, Env: parent.record.Env, Labels: parent.record.Labels}
 		child.Containment = parent.record.Containment
+		child.Git = parent.record.Git
 		if err := b.addChildren(name, req, child); err != nil {
 			return err
 		}
@@ -46,7 +47,10 @@ func (m *Manager) Fork(ctx context.Context, name string, req api.ForkRequest) ([
 		if err := m.machines.Clone(ctx, captured, w.dir.Machine()); err != nil {
 			return err
 		}
-		return b.launch(ctx, w)
+		if err := b.launch(ctx, w); err != nil {
+			return err
+		}
+		return b.branchOut(ctx, w, req)
 	})
 	if err != nil {
 		return nil, err

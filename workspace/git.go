@@ -101,6 +101,14 @@ func (m *Manager) takeGrant(ctx context.Context, w *observed) error {
 
 func (w *observed) gitState() checkouts.State { return checkouts.Read(w.dir, w.machine.Git.Repos) }
 
+func (w *observed) describeGit(info *api.Workspace) {
+	if info.Git = w.gitState().Checkouts; w.record.Git.ID != "" {
+		info.Push = w.record.Git.Push
+	}
+}
+
+func (m *Manager) pruneMirrors() error { return gitsync.Prune(m.cache.Mirrors()) }
+
 // GitStatus describes a workspace's checkouts: as they are if it runs, and otherwise as they were last seen.
 func (m *Manager) GitStatus(ctx context.Context, name string) ([]api.GitState, error) {
 	w, err := m.observe(name)

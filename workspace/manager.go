@@ -36,6 +36,7 @@ type Manager struct {
 	bases     *bases.Store
 	setups    *setups.Store
 	turns     turns
+	logins    logins
 	expiries  *expiries
 }
 

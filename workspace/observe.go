@@ -91,6 +91,7 @@ func (w *observed) describe() api.Workspace {
 		User: w.machine.Config.User, Workdir: w.machine.Config.Workdir,
 		CreatedAt: w.record.CreatedAt,
 	}
+	w.describeGit(&info)
 	if info.Labels == nil {
 		info.Labels = map[string]string{}
 	}

@@ -79,7 +79,13 @@ func (m *Manager) launch(ctx context.Context, w *observed, fresh bool) error {
 	if !machine.HasMemory(w.dir.Machine()) {
 		progress.Step(ctx, "Booting %s", w.name)
 	}
+	git, err := m.gitConfig(ctx, w, fresh)
+	if err != nil {
+		return err
+	}
 	return supervisor.Launch(ctx, supervisor.Config{
+		Git: git,
+
 		Home: m.home, Cache: m.cache, Dir: w.dir, Runtime: choice.Runtime,
 		Name: w.name, MachineID: w.record.ID, Env: envvar.List(w.record.Env), Fresh: fresh,
 		Containment: m.containment(w),

@@ -3,6 +3,7 @@ package workspace
 import (
 	"time"
 
+	"sbx/internal/checkouts"
 	"sbx/internal/durable"
 	"sbx/internal/layout"
 	"sbx/pkg/api"
@@ -14,6 +15,8 @@ const format = 1
 // described by the machine's own record, which a restore replaces with it.
 type record struct {
 	Containment api.Containment `json:"containment,omitzero"`
+
+	Git checkouts.Grant `json:"git,omitzero"`
 
 	// ID is also the guest's machine-id.
 	ID string `json:"id"`

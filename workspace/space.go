@@ -93,7 +93,7 @@ func (m *Manager) Prune(ctx context.Context) (api.Pruned, error) {
 	used := func() int64 { return tally{}.add(string(m.home)).add(string(m.cache)).total() }
 	before := used()
 	_, err := templates.Prune(m.cache)
-	err = errors.Join(err, m.pruneSetups(), m.bases.Prune(), m.drivers.Prune(ctx), m.tidyCrashed(ctx), m.machines.Sweep())
+	err = errors.Join(err, m.pruneSetups(), m.pruneMirrors(), m.bases.Prune(), m.drivers.Prune(ctx), m.tidyCrashed(ctx), m.machines.Sweep())
 	return api.Pruned{FreedBytes: max(before-used(), 0)}, err
 }
 

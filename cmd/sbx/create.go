@@ -70,7 +70,8 @@ func optionalName(args []string, at int) (string, error) {
 // createOptions are the flags that describe a new workspace.
 type createOptions struct {
 	flags                 *pflag.FlagSet
-	repo, ref, from       string
+	from                  string
+	git                   repoFlags
 	env, envFiles, labels []string
 	setup                 setupOptions
 }
@@ -78,8 +79,7 @@ type createOptions struct {
 func (o *createOptions) register(flags *pflag.FlagSet) {
 	o.flags = flags
 	flags.SortFlags = false
-	flags.StringVar(&o.repo, "repo", "", "clone this Git `URL` or local path into the workspace")
-	flags.StringVar(&o.ref, "ref", "", "check out this branch, tag or `commit`")
+	o.git.register(flags)
 	flags.String("template", "", "start from this `template` (default base)")
 	flags.String("image", "", "start from this OCI `image`: a registry's, a layout, or an archive from docker save")
 	flags.StringVar(&o.from, "from", "", "start from this `snapshot`, with its processes")
@@ -97,9 +97,8 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 }
 
 func (o *createOptions) request() (api.CreateRequest, error) {
-	req := api.CreateRequest{Ref: o.ref, From: o.from, Env: map[string]string{}, Labels: map[string]string{}}
-	var err error
-	if req.Repo, err = absoluteRepo(o.repo); err != nil {
+	req := api.CreateRequest{From: o.from, Env: map[string]string{}, Labels: map[string]string{}}
+	if err := o.git.apply(&req); err != nil {
 		return req, err
 	}
 	settings, err := config.Load()

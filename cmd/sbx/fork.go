@@ -11,6 +11,7 @@ import (
 )
 
 func (a *app) fork() *cobra.Command {
+	var req api.ForkRequest
 	var count string
 	var asJSON bool
 	cmd := &cobra.Command{
@@ -23,7 +24,6 @@ With --count the children are CHILD-1 to CHILD-N. Without CHILD they are NAME wi
 		Args:    needs(1, "NAME"),
 	}
 	cmd.RunE = a.request(func(ctx context.Context, c *client.Client, args []string) (err error) {
-		var req api.ForkRequest
 		if req.Name, err = optionalName(args, 1); err != nil {
 			return err
 		}
@@ -43,6 +43,8 @@ With --count the children are CHILD-1 to CHILD-N. Without CHILD they are NAME wi
 		return a.report(asJSON, children, rows...)
 	})
 	cmd.Flags().StringVarP(&count, "count", "n", "", "make this `number` of forks from one capture, up to 100")
+	cmd.Flags().BoolVar(&req.Branch, "branch", false, "put each fork on a new git branch, named after it")
+	cmd.Flags().StringVar(&req.BranchPrefix, "branch-prefix", "", "start the names of those branches with this `text`")
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }

@@ -29,7 +29,7 @@ func (a *app) info() *cobra.Command {
 			rows := [][]string{
 				{"name", w.Name}, {"state", string(w.State)}, {"problem", w.Problem},
 				{"driver", w.Driver}, {"isolation", w.Isolation}, {"template", w.Template},
-				{"repo", w.Repo}, {"ref", w.Ref}, {"parent", w.Parent}, {"snapshot", w.Snapshot},
+				{"repo", w.Repo}, {"ref", w.Ref}, {"push", w.Push}, {"parent", w.Parent}, {"snapshot", w.Snapshot},
 				{"user", w.User}, {"workdir", w.Workdir},
 				{"cpus", strconv.Itoa(w.CPUs)}, {"memory", units.FormatSize(w.MemoryBytes)}, {"disk", units.FormatSize(w.DiskBytes)},
 				{"labels", strings.Join(envvar.List(w.Labels), ", ")},

@@ -23,7 +23,7 @@ func (a *app) ls() *cobra.Command {
 			}
 			rows := [][]string{{"NAME", "STATE", "ISOLATION", "AGE", "REF", "REPO"}}
 			for _, w := range list {
-				rows = append(rows, []string{w.Name, string(w.State), w.Isolation, age(w.CreatedAt), w.Ref, w.Repo})
+				rows = append(rows, []string{w.Name, string(w.State), w.Isolation, age(w.CreatedAt), w.Head(), w.Repo})
 			}
 			return a.report(asJSON, list, namesIf(quiet, rows)...)
 		}),

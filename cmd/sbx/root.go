@@ -45,6 +45,7 @@ func (a *app) root() *cobra.Command {
 	}{
 		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.logs(), a.exec(), a.ssh()}},
 		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.rm(), a.fork(), a.snapshot(), a.template()}},
+		{"Git:", []*cobra.Command{a.git(), a.diff()}},
 		{"Containment:", a.containmentCommands()},
 		{"Access:", a.access()},
 		{"This host:", []*cobra.Command{a.doctor(), a.df(), a.prune(), a.daemon(), a.version()}},

@@ -61,14 +61,16 @@ type State struct {
 // Read gives the state of repos. One that is missing or damaged is merely not known.
 func Read(dir layout.Workspace, repos []gitsync.Repo) State {
 	var s State
-	_ = durable.ReadRecord(dir.GitState(), format, &s)
+	if len(repos) > 0 {
+		_ = durable.ReadRecord(dir.GitState(), format, &s)
+	}
 	for _, r := range repos {
 		// After a restore, the state may be of other repositories.
 		if !slices.ContainsFunc(s.Checkouts, func(c api.GitState) bool { return c.Dir == r.Dir && c.Origin == r.Origin }) {
 			s = State{}
 		}
 	}
-	if len(s.Checkouts) == 0 || len(repos) == 0 {
+	if len(s.Checkouts) == 0 {
 		s = State{Checkouts: []api.GitState{}}
 		for _, r := range repos {
 			s.Checkouts = append(s.Checkouts, r.Unseen())

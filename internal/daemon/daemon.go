@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"sbx/internal/caller"
 	"sbx/internal/layout"
 	"sbx/internal/lock"
 	"sbx/internal/logfile"
@@ -98,7 +99,7 @@ func (d *daemon) serve(listener net.Listener) error {
 	operations, cancelOperations := context.WithCancelCause(context.Background())
 	defer cancelOperations(nil)
 	server := &http.Server{
-		Handler:           d.routes(),
+		Handler:           caller.Handler(d.routes()),
 		BaseContext:       func(net.Listener) context.Context { return operations },
 		ReadHeaderTimeout: time.Minute,
 		ErrorLog:          slog.NewLogLogger(d.log.Handler(), slog.LevelError),

@@ -33,6 +33,8 @@ func (d *daemon) routes() http.Handler {
 		"POST /v1/workspaces/{name}/restore":   operation(d, m.Restore),
 		"POST /v1/workspaces/{name}/exec":      d.exec,
 
+		"GET /v1/workspaces/{name}/git": named(d, m.GitStatus),
+
 		"GET /v1/snapshots": get(d, m.Snapshots().List),
 		"DELETE /v1/snapshots/{name}": named(d, func(_ context.Context, name string) (none, error) {
 			return none{}, m.Snapshots().Remove(name)

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"sbx/internal/checkouts"
 	"sbx/internal/durable"
 	"sbx/internal/hook"
 	"sbx/internal/image"
@@ -29,6 +30,8 @@ type Record struct {
 	// OnStart runs after each boot from disk.
 	OnStart      []hook.Sequence `json:"on_start,omitempty"`
 	ForwardPorts []int           `json:"forward_ports,omitempty"`
+
+	Git checkouts.Contents `json:"git,omitzero"`
 }
 
 func Read(dir layout.Machine) (Record, error) {

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sbx/internal/caller"
 	"sbx/internal/layout"
 	"sbx/internal/patience"
 	"sbx/internal/problem"
@@ -105,6 +106,7 @@ func call(ctx context.Context, dir layout.Workspace, req request) (*channel, err
 	if err != nil {
 		return nil, err
 	}
+	req.Caller = caller.Env(ctx)
 	if err = c.greet(ctx, req); err == nil {
 		err = c.await(ctx)
 	}

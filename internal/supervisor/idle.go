@@ -149,11 +149,7 @@ func (k *timekeeper) measure(now timers.Moment) {
 	k.background(func() func() {
 		ctx, cancel := patience.Within(k.ending, answerLimit)
 		defer cancel()
-		client, err := k.agent.connect(ctx, answerLimit)
-		var stats agentproto.Stats
-		if err == nil {
-			stats, err = client.Stats(ctx)
-		}
+		stats, err := k.guestStats(ctx)
 		return func() {
 			k.measuring = false
 			if err != nil {

@@ -43,6 +43,7 @@ type supervisor struct {
 	announce context.CancelCauseFunc
 	sessions sync.WaitGroup
 	usage    *usage
+	git      *gitWatch
 	// ended is closed when an operation has ended the machine and replied.
 	ended chan struct{}
 }
@@ -65,6 +66,7 @@ func Main() int {
 	s.log = slog.New(slog.NewTextHandler(s.console, nil))
 	s.ending, s.announce = context.WithCancelCause(context.Background())
 	s.usage = newUsage()
+	s.git = newGitWatch()
 	defer s.close()
 
 	terminated := make(chan os.Signal, 1)

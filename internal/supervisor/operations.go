@@ -100,6 +100,7 @@ func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
 }
 
 func (s *supervisor) pause(ctx context.Context) error {
+	s.lastLook(ctx)
 	answers, err := s.prepareCapture(ctx)
 	if err != nil {
 		return err
@@ -133,6 +134,7 @@ func (s *supervisor) publishMemory(dir layout.Machine) error {
 func (s *supervisor) stop(ctx context.Context) error {
 	// Once processes have been told to end there is no way back, so Ctrl-C does not apply.
 	ctx = context.WithoutCancel(ctx)
+	s.lastLook(ctx)
 	if err := s.settle(ctx, (*agentclient.Client).Shutdown); err != nil {
 		progress.Notice(ctx, "the agent of %s did not shut it down, so it was powered off; writes that it had not synced are lost", s.Name)
 	}

@@ -43,6 +43,8 @@ type Config struct {
 	// Fresh says that the guest is not yet anyone's work. It is given up if its
 	// agent does not answer, since it could not be given its own identity.
 	Fresh bool
+
+	Git GitConfig
 }
 
 const (
@@ -64,6 +66,10 @@ type request struct {
 	Access access `json:"access,omitzero"`
 
 	Contain *Containment `json:"contain,omitempty"`
+
+	Git gitRequest `json:"git,omitzero"`
+	// Caller is the environment of the command that caused the request.
+	Caller []string `json:"caller,omitempty"`
 }
 
 // A reply with no field set is sent as soon as a request is read. It tells a

@@ -41,7 +41,10 @@ func (s *supervisor) serve(c *channel) {
 		return
 	}
 	ctx := s.reporting(context.Background(), c)
+	defer s.noteCaller(req)()
 	switch req.Op {
+	case opGit:
+		c.finish(s.serveGit(c.whileOpen(ctx), req.Git))
 	case opTimers, opWatch:
 		s.usage.nudged(req.Op)
 		c.finish(nil)

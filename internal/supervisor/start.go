@@ -70,6 +70,9 @@ func (s *supervisor) start(ctx context.Context) error {
 	if s.agent, err = s.newAgent(); err != nil {
 		return err
 	}
+	if err := s.startGit(); err != nil {
+		return err
+	}
 	if err := fault.At("start-loaded"); err != nil {
 		return err
 	}

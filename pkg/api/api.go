@@ -48,6 +48,9 @@ type Workspace struct {
 	ExpiredAt *time.Time `json:"expired_at"`
 	// Activity is null unless it is running.
 	Activity *Activity `json:"activity"`
+	// Git is the last known state of its checkouts. Push is its rule for pushes, or "" if it has no access.
+	Git  []GitState `json:"git"`
+	Push string     `json:"push"`
 	// Problem says why a workspace is broken, or that it stopped by a crash.
 	Problem string `json:"problem,omitempty"`
 }
@@ -63,6 +66,8 @@ type CreateRequest struct {
 	Template string `json:"template,omitempty"`
 	// Image is a reference to a registry, or the absolute path of an OCI layout or archive on the daemon's host.
 	Image string `json:"image,omitempty"`
+	// Git has further repositories, and how all are fetched and pushed.
+	Git GitOptions `json:"git,omitzero"`
 	// From names a snapshot to start from, which settles the template, the repository, the driver and the sizes.
 	From   string `json:"from,omitempty"`
 	Driver string `json:"driver,omitempty"`
@@ -83,6 +88,9 @@ type ForkRequest struct {
 	// Without it, the children take the parent's name and the first free numbers.
 	Name  string `json:"name,omitempty"`
 	Count int    `json:"count,omitempty"`
+	// Branch puts each child on a new branch, BranchPrefix and its name. A prefix implies it.
+	Branch       bool   `json:"branch,omitempty"`
+	BranchPrefix string `json:"branch_prefix,omitempty"`
 }
 
 // RemoveRequest says how to remove a workspace.

@@ -13,6 +13,7 @@ import (
 	"syscall"
 	"time"
 
+	"sbx/internal/caller"
 	"sbx/internal/problem"
 	"sbx/internal/wire"
 	"sbx/pkg/api"
@@ -72,6 +73,7 @@ func (c *Client) sendOnce(ctx context.Context, req request) (_ *reply, err error
 	if req.header != nil {
 		out.Header = req.header
 	}
+	caller.Attach(out)
 	conn, err := c.dial(ctx, req.passive)
 	if err != nil {
 		return nil, err

@@ -85,7 +85,7 @@ func proxyEnv(host hostnet.Proxies) (env []string) {
 	if env == nil {
 		return nil
 	}
-	except := "localhost,127.0.0.1,::1," + link.GuestIP.String()
+	except := "localhost,127.0.0.1,::1," + link.GuestIP.String() + "," + link.GatewayIP.String()
 	if host.Except == "*" { // which counts only when it stands alone
 		except = "*"
 	} else if host.Except != "" {

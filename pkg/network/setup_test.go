@@ -36,7 +36,7 @@ func TestSetupOnAPlainHost(t *testing.T) {
 
 func TestSetupBehindAProxy(t *testing.T) {
 	setup := setupFor(t, map[string]string{"ALL_PROXY": "http://me:s3cr3t@proxy.test:8080", "no_proxy": "a.test, .b.test"})
-	for _, want := range []string{"http_proxy=http://" + gatewayProxy, "HTTPS_PROXY=http://" + gatewayProxy, "NO_PROXY=localhost,127.0.0.1,::1,198.19.255.2,a.test,.b.test"} {
+	for _, want := range []string{"http_proxy=http://" + gatewayProxy, "HTTPS_PROXY=http://" + gatewayProxy, "NO_PROXY=localhost,127.0.0.1,::1,198.19.255.2,198.19.255.1,a.test,.b.test"} {
 		if !slices.Contains(setup.Env, want) {
 			t.Errorf("%s is not in %q", want, setup.Env)
 		}

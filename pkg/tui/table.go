@@ -73,7 +73,7 @@ func stateInk(state string) ink {
 func (r row) checkout() string {
 	var repo, branch string
 	if w := r.workspace; w != nil {
-		repo, branch = w.Repo, w.Ref
+		repo, branch = w.Repo, w.Head()
 	} else {
 		repo, branch = r.snapshot.Repo, r.snapshot.Ref
 	}
