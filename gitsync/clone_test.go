@@ -7,30 +7,31 @@ import (
 	"testing"
 
 	"sbx/internal/problem"
+	"sbx/internal/testforge"
 )
 
 func TestCheckoutMatchesGitClone(t *testing.T) {
 	root := fixture(t)
-	source := serve(t, backend(t, root)) + "/team/app.git"
+	source := testforge.Serve(t, testforge.Backend(t, root)) + "/team/app.git"
 	r := checkOut(t, source, "")
 	if r.Name != "app" || r.Ref != "trunk" || r.Origin != source {
 		t.Errorf("got %s at %s from %s", r.Name, r.Ref, r.Origin)
 	}
-	sh(t, root, `umask 022; git clone -q --template= "$1" real`, source)
+	sh(t, root, `umask 022; git clone -q --template= team/app.git real`)
 	for _, script := range []string{
-		"git for-each-ref --format='%(refname) %(objectname) %(symref) %(upstream)'",
-		"git status --branch --porcelain; git ls-files --stage; git describe; git config --local --list",
+		"git for-each-ref --format='%(refname) %(objectname) %(symref) %(upstream)' refs/heads refs/tags refs/remotes",
+		"git status --branch --porcelain; git ls-files --stage; git describe; git config --get-regexp '^(core|branch)'",
 		"find . -name .git -prune -o ! -name . -printf '%p %y %m %l\n' | sort",
 	} {
 		expect(t, r.dir, script, sh(t, filepath.Join(root, "real"), script))
 	}
-	expect(t, r.dir, "git pull -q; git gc -q; git switch -q feat/x; cat README", "feat/x")
+	expect(t, r.dir, "git gc -q; git switch -q feat/x; cat README", "feat/x")
 }
 
 func TestRefs(t *testing.T) {
 	root := fixture(t)
 	bare := filepath.Join(root, "team/app.git")
-	source := serve(t, backend(t, root)) + "/team/app"
+	source := testforge.Serve(t, testforge.Backend(t, root)) + "/team/app"
 	hash := func(rev string) string { return sh(t, bare, `git rev-parse "$1^{commit}"`, rev) }
 	first, pull := hash("light"), hash("refs/pull/7/head")
 	for _, c := range []struct {
@@ -74,7 +75,7 @@ func TestRefs(t *testing.T) {
 }
 
 func TestCredentialsStayOnTheHost(t *testing.T) {
-	public := serve(t, backend(t, fixture(t))) + "/private/team/app.git"
+	public := testforge.Serve(t, testforge.Backend(t, fixture(t))) + "/private/team/app.git"
 	with := func(credentials string) string { return strings.Replace(public, "://", "://"+credentials+"@", 1) }
 	for _, password := range []string{token, "s3cr3t%2Ft0k%23n"} {
 		r := checkOut(t, with("me:"+password), "")
@@ -91,7 +92,7 @@ func TestCredentialsStayOnTheHost(t *testing.T) {
 func TestEmptyRepository(t *testing.T) {
 	root := t.TempDir()
 	sh(t, root, "git init -q --bare -b main new.git")
-	for _, source := range []string{serve(t, backend(t, root)) + "/new", filepath.Join(root, "new.git")} {
+	for _, source := range []string{testforge.Serve(t, testforge.Backend(t, root)) + "/new", filepath.Join(root, "new.git")} {
 		r := checkOut(t, source, "")
 		if r.Commit != "" || r.Ref != "main" || !strings.Contains(r.notices, "empty") {
 			t.Errorf("got %q at %q, with %q", r.Ref, r.Commit, r.notices)

@@ -2,12 +2,7 @@ package gitsync
 
 import (
 	"bytes"
-	"context"
 	"io"
-	"log"
-	"net/http"
-	"net/http/cgi"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -18,13 +13,14 @@ import (
 	"sbx/internal/gitindex"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
+	"sbx/internal/testforge"
 )
 
-const token = "s3cr3t/t0k#n"
+const token = testforge.Token
 
 func TestMain(m *testing.M) {
 	for name, value := range map[string]string{
-		"GIT_CONFIG_GLOBAL": os.DevNull, "GIT_CONFIG_NOSYSTEM": "1",
+		"GIT_CONFIG_GLOBAL": os.DevNull, "GIT_CONFIG_NOSYSTEM": "1", "GIT_ALLOW_PROTOCOL": "file",
 		"GIT_AUTHOR_NAME": "Test", "GIT_AUTHOR_EMAIL": "test@example.com",
 		"GIT_COMMITTER_NAME": "Test", "GIT_COMMITTER_EMAIL": "test@example.com",
 	} {
@@ -80,33 +76,6 @@ func fixture(t testing.TB) string {
 	return root
 }
 
-// backend serves the repositories under root with git http-backend, and again
-// under /private for those who have the token.
-func backend(t testing.TB, root string) http.Handler {
-	git, err := exec.LookPath("git")
-	check(t, err)
-	handler := &cgi.Handler{
-		Path: git, Args: []string{"http-backend"}, Stderr: io.Discard, Logger: log.New(io.Discard, "", 0),
-		Env: []string{"GIT_PROJECT_ROOT=" + root, "GIT_HTTP_EXPORT_ALL=1"},
-	}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if rest, private := strings.CutPrefix(r.URL.Path, "/private"); private {
-			if user, password, _ := r.BasicAuth(); password != token {
-				http.Error(w, "who is "+user+":"+password+"?", http.StatusUnauthorized)
-				return
-			}
-			r.URL.Path = rest
-		}
-		handler.ServeHTTP(w, r)
-	})
-}
-
-func serve(t testing.TB, handler http.Handler) string {
-	server := httptest.NewServer(handler)
-	t.Cleanup(server.Close)
-	return server.URL
-}
-
 // A result is a checkout that was unpacked.
 type result struct {
 	*Checkout
@@ -115,12 +84,29 @@ type result struct {
 	tar     []byte
 }
 
-// checkOut clones, unpacks with the real tar, and has the real git judge the result.
+// request has a cache of its own.
+func request(t testing.TB, source, ref string) Request {
+	return Request{Source: source, Ref: ref, Cache: t.TempDir(), Scratch: t.TempDir()}
+}
+
+// checkOut unpacks a clean checkout, and has the real git judge it.
 func checkOut(t testing.TB, source, ref string) result {
+	t.Helper()
+	r := unpack(t, request(t, source, ref))
+	if r.Commit != "" {
+		// diff-files goes by the index's stat data alone. Without an index, status reads every file.
+		expect(t, r.dir, "git diff-files --name-only; export GIT_INDEX_FILE=.git/unstamped; git read-tree HEAD; git status --porcelain; rm $GIT_INDEX_FILE", "")
+		expect(t, r.dir, "git status --porcelain; git fsck --strict; git rev-parse HEAD; git config remote.origin.url", r.Commit+"\n"+r.Origin)
+	}
+	return r
+}
+
+// unpack clones, and unpacks with the real tar. The checkout cannot reach its origin unless it is given a broker.
+func unpack(t testing.TB, req Request) result {
 	t.Helper()
 	var r result
 	var mu sync.Mutex
-	ctx := progress.With(context.Background(), func(e progress.Event) {
+	ctx := progress.With(t.Context(), func(e progress.Event) {
 		mu.Lock()
 		defer mu.Unlock()
 		r.notices += e.Notice
@@ -129,7 +115,7 @@ func checkOut(t testing.TB, source, ref string) result {
 		}
 	})
 	var err error
-	r.Checkout, err = Clone(ctx, source, ref, t.TempDir())
+	r.Checkout, err = Clone(ctx, req)
 	check(t, err)
 
 	var archive bytes.Buffer
@@ -141,21 +127,23 @@ func checkOut(t testing.TB, source, ref string) result {
 		t.Fatalf("tar: %v\n%s", err, out)
 	}
 	check(t, gitindex.Restamp(r.dir))
-	if r.Commit != "" {
-		// diff-files goes by the index's stat data alone. Without an index, status reads every file.
-		expect(t, r.dir, "git diff-files --name-only; export GIT_INDEX_FILE=.git/unstamped; git read-tree HEAD; git status --porcelain; rm $GIT_INDEX_FILE", "")
-		expect(t, r.dir, "git status --porcelain; git fsck --strict; git rev-parse HEAD; git remote get-url origin", r.Commit+"\n"+r.Origin)
-	}
 	return r
 }
 
 // refuse expects a problem whose message or hint holds each of the phrases.
 func refuse(t testing.TB, source, ref string, code problem.Code, phrases ...string) {
 	t.Helper()
-	scratch := t.TempDir()
-	_, err := Clone(context.Background(), source, ref, scratch)
+	refuseRequest(t, request(t, source, ref), code, phrases...)
+}
+
+func refuseRequest(t testing.TB, req Request, code problem.Code, phrases ...string) {
+	t.Helper()
+	c, err := Clone(t.Context(), req)
 	if err == nil {
-		t.Fatalf("%s at %q was cloned", Redact(source), ref)
+		err = c.WriteTar(io.Discard)
+	}
+	if err == nil {
+		t.Fatalf("%s at %q was cloned", Redact(req.Source), req.Ref)
 	}
 	p := problem.From(err)
 	text := p.Message + "\n" + p.Hint
@@ -167,7 +155,7 @@ func refuse(t testing.TB, source, ref string, code problem.Code, phrases ...stri
 			t.Errorf("%q is not in: %s", phrase, text)
 		}
 	}
-	expect(t, scratch, "ls -A", "")
+	expect(t, req.Cache, "find . -name next.git -o -name '.incoming*' -o -name 'tmp_*'", "")
 }
 
 func unsetenv(t *testing.T, name string) {

@@ -47,7 +47,7 @@ func TestLocalPaths(t *testing.T) {
 	refuse(t, root+"/partial", "", problem.Invalid, "partial clone")
 	refuse(t, root+"/modern", "", problem.Invalid, "SHA-256")
 	t.Setenv("PATH", t.TempDir())
-	if _, err := Clone(t.Context(), root+"/app", "", t.TempDir()); err == nil || !strings.Contains(err.Error(), "needs git") {
+	if _, err := Clone(t.Context(), request(t, root+"/app", "")); err == nil || !strings.Contains(err.Error(), "needs git") {
 		t.Errorf("without git: got %v", err)
 	}
 }
@@ -65,7 +65,7 @@ func TestLocalCloneKeepsItsOriginAndNothingElse(t *testing.T) {
 		git config filter.spy.clean 'touch ../ran; cat'; git config filter.spy.required true
 		git config core.fsmonitor 'touch ../ran; false'`)
 	t.Setenv("GIT_DIR", root+"/app/.git")
-	c, err := Clone(t.Context(), root+"/mine", "", t.TempDir())
+	c, err := Clone(t.Context(), request(t, root+"/mine", ""))
 	check(t, err)
 	if c.Name != "mine" {
 		t.Errorf("GIT_DIR led to %s", c.Name)

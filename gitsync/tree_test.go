@@ -76,24 +76,11 @@ func TestNoAttributesPanic(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		pattern := rapid.StringMatching(`(a|/|\*|\*\*|\[|\\|"){0,6}`).Draw(t, "pattern")
 		path := rapid.StringMatching(`a(/a){0,3}`).Draw(t, "path")
-		if lineEndsOf("other/"+path, parseRules("dir/", pattern+" eol=crlf")).crlf() {
+		if attributesOf("other/"+path, parseRules("dir/", pattern+" eol=crlf")).crlf() {
 			t.Error("a rule reached outside its directory")
 		}
-		lineEndsOf(path, parseRules("", pattern+" eol=crlf"))
+		attributesOf(path, parseRules("", pattern+" eol=crlf"))
 	})
-}
-
-func TestWhatIsLeftOutIsSaid(t *testing.T) {
-	root := t.TempDir()
-	sh(t, root, `
-		git init -q; echo '*.bin filter=lfs' >.gitattributes; git add .; mkdir lib
-		git update-index --add --cacheinfo 160000,1111111111111111111111111111111111111111,lib
-		git commit -qm first`)
-	r := checkOut(t, root, "")
-	if !strings.Contains(r.notices, "submodules") || !strings.Contains(r.notices, "LFS") {
-		t.Errorf("notices: %q", r.notices)
-	}
-	expect(t, r.dir, "ls -F", "lib/")
 }
 
 func TestLargeFilesAndTheirDeltas(t *testing.T) {

@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -35,8 +36,8 @@ type gitWatch struct {
 	// spent is the CPU time of all looks, and seen the rest of it at the last one.
 	spent, seen time.Duration
 
-	mu   sync.Mutex // guards took and the login
-	took time.Duration
+	mu             sync.Mutex // guards these and the login
+	took, quickest time.Duration
 }
 
 func newGitWatch() *gitWatch {
@@ -50,10 +51,10 @@ func (g *gitWatch) poke() {
 	}
 }
 
-func (g *gitWatch) lastTook() time.Duration {
+func (g *gitWatch) times() (last, quickest time.Duration) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	return g.took
+	return g.took, g.quickest
 }
 
 func (g *gitWatch) inTurn(ctx context.Context, do func() error) error {
@@ -90,7 +91,8 @@ func (s *supervisor) keepGitState() {
 		case <-s.git.poked:
 			if sleep(lookDelay) {
 				_ = s.lookAtGit(s.ending) // the state has the problem
-				sleep(lookShare * s.git.lastTook())
+				took, _ := s.git.times()
+				sleep(min(lookShare*took, workStep))
 			}
 		case <-time.After(workStep):
 			ctx, cancel := patience.Within(s.ending, answerLimit)
@@ -165,7 +167,9 @@ func (s *supervisor) look(ctx context.Context) checkouts.State {
 	}
 	s.git.mu.Lock()
 	defer s.git.mu.Unlock()
-	s.git.took = time.Since(began)
+	if s.git.took = time.Since(began); ctx.Err() == nil {
+		s.git.quickest = min(s.git.took, cmp.Or(s.git.quickest, s.git.took))
+	}
 	return now
 }
 
@@ -176,7 +180,8 @@ func (s *supervisor) lastLook(ctx context.Context) {
 		return
 	}
 	state := checkouts.Read(s.Dir, s.record.Git.Repos)
-	if state.Final = false; s.git.lastTook() < lastLookLimit {
+	state.Final = false
+	if _, quickest := s.git.times(); quickest < lastLookLimit {
 		ctx, cancel := context.WithTimeout(ctx, lastLookLimit)
 		defer cancel()
 		if seen := s.look(ctx); ctx.Err() == nil {
