@@ -252,6 +252,12 @@ func sshWakes(h sshHost) {
 	rig.Equal(h.T, "what an interrupted proxy says", said+r.Stderr, "")
 	disarm()
 
+	proxy = converse(h.Host, h.Command("ssh-proxy", "sbx-api"))
+	proxy.expect("SSH-2.0-OpenSSH_compatible sbx\r")
+	rig.Must(h.T, proxy.process.Signal(os.Interrupt))
+	proxy.in.Close()
+	rig.Equal(h.T, "the exit code of a proxy that was interrupted once connected", proxy.wait().Code, 0)
+
 	h.Sbx("pause", "api")
 	wakes := func() int { return strings.Count(h.Sbx("audit", "api", "--json"), `"resumed"`) }
 	before := wakes()

@@ -23,7 +23,9 @@ func TestManySSHSessions(t *testing.T) {
 
 	// A first daemon, which has served no session, gives the daemon's baseline.
 	h.Sbx("daemon", "stop")
+	h.Sbx("ls")
 	idleDaemon := dumpGoroutines(h.Host, h.Daemon(), layout.Home(h.Home).DaemonCrashLog())
+	h.Sbx("ls")
 	processes := []rig.Process{h.Daemon()}
 	for _, name := range names {
 		h.prints("", "sbx-"+name, "true")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"os/signal"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -28,6 +29,8 @@ func (a *app) sshProxy() *cobra.Command {
 				return err
 			}
 			defer conn.Close()
+			// From here on Ctrl-C is ssh's to judge: sftp and a master in the background outlive it.
+			signal.Ignore(os.Interrupt)
 			defer context.AfterFunc(ctx, func() { conn.Close() })()
 			go func() {
 				shovel(conn, a.stdin)

@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log"
 	"net"
@@ -39,7 +40,7 @@ type Proxy struct {
 
 	mu      sync.Mutex
 	handler *handler
-	server  *http.Server
+	servers []io.Closer
 }
 
 // record keeps addresses good from one daemon to the next.
@@ -85,8 +86,8 @@ func (p *Proxy) Address(name string, port uint16) (api.Preview, error) {
 func (p *Proxy) Close() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.server != nil {
-		p.server.Close()
+	for _, server := range p.servers {
+		server.Close()
 	}
 }
 
@@ -109,12 +110,14 @@ func (p *Proxy) serve(r record) error {
 		return err
 	}
 	p.handler = &handler{r, p.workspaces, p.log}
-	p.server = &http.Server{
+	server := &http.Server{
 		Handler: p.handler, ErrorLog: p.log, ReadHeaderTimeout: time.Minute, IdleTimeout: 5 * time.Minute,
 		BaseContext: func(net.Listener) context.Context { return p.ctx },
 	}
+	p.servers = []io.Closer{server}
 	for _, l := range listeners {
-		go p.server.Serve(l) //nolint:errcheck // it returns only when closed
+		p.servers = append(p.servers, l) // the server may not have it yet when it is closed
+		go server.Serve(l)               //nolint:errcheck // it returns only when closed
 	}
 	return nil
 }
