@@ -31,8 +31,8 @@ func (m *Manager) Fork(ctx context.Context, name string, req api.ForkRequest) ([
 	defer b.end()
 	err = m.with(ctx, name, func(ctx context.Context, parent *observed) error {
 		child := record{Parent: name, Env: parent.record.Env, Labels: parent.record.Labels}
-		child.Containment = parent.record.Containment
 		child.Git = parent.record.Git
+		child.Containment, child.Size = parent.record.Containment, parent.record.Size
 		if err := b.addChildren(name, req, child); err != nil {
 			return err
 		}

@@ -92,6 +92,7 @@ func (w *observed) describe() api.Workspace {
 		CreatedAt: w.record.CreatedAt,
 	}
 	w.describeGit(&info)
+	info.NextSize = w.nextSize()
 	if info.Labels == nil {
 		info.Labels = map[string]string{}
 	}

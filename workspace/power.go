@@ -66,7 +66,7 @@ func (m *Manager) launch(ctx context.Context, w *observed, fresh bool) error {
 	if err != nil {
 		return err
 	}
-	if err := checkMemoryFree(w.machine.Shape); err != nil {
+	if err := m.prepareLaunch(ctx, w); err != nil {
 		return err
 	}
 	if now := choice.Runtime.Isolation; now != w.machine.Isolation {

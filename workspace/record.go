@@ -15,6 +15,8 @@ const format = 1
 // described by the machine's own record, which a restore replaces with it.
 type record struct {
 	Containment api.Containment `json:"containment,omitzero"`
+	// Size is what the machine is given at each boot, once the workspace has been resized.
+	Size api.Size `json:"size,omitzero"`
 
 	Git checkouts.Grant `json:"git,omitzero"`
 

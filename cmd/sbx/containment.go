@@ -19,7 +19,7 @@ import (
 )
 
 func (a *app) containmentCommands() []*cobra.Command {
-	return []*cobra.Command{a.egress(), a.secret(), a.audit()}
+	return []*cobra.Command{a.egress(), a.secret(), a.resize(), a.audit()}
 }
 
 // registerContainment adds the flags of create that hold a workspace in.

@@ -16,6 +16,7 @@ func (d *daemon) containmentRoutes(mux *http.ServeMux) {
 	for pattern, handle := range map[string]http.HandlerFunc{
 		"GET /v1/workspaces/{name}/egress":   named(d, func(_ context.Context, name string) (api.EgressReport, error) { return m.Egress(name) }),
 		"PATCH /v1/workspaces/{name}/egress": operation(d, m.ChangeEgress),
+		"POST /v1/workspaces/{name}/resize":  operation(d, m.Resize),
 
 		"GET /v1/secrets": get(d, store.List),
 		"PUT /v1/secrets/{name}": operation(d, func(_ context.Context, name string, req api.SecretValue) (api.StoredSecret, error) {

@@ -40,7 +40,8 @@ func Memory() (total, available int64, err error) {
 		}
 		values[i] = kib << 10
 	}
-	return values[0], values[1], nil
+	total, available = withinCgroups("/", values[0], values[1])
+	return total, available, nil
 }
 
 // procFields reads "name: value" lines up to the first empty one.

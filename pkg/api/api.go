@@ -34,6 +34,8 @@ type Workspace struct {
 	CPUs        int               `json:"cpus"`
 	MemoryBytes int64             `json:"memory_bytes"`
 	DiskBytes   int64             `json:"disk_bytes"`
+	// NextSize is what it gets at its next boot, if that differs.
+	NextSize *Size `json:"next_size,omitempty"`
 	// User and Workdir are who commands run as, and where. An empty Workdir is the user's home.
 	User        string     `json:"user"`
 	Workdir     string     `json:"workdir"`

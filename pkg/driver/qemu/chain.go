@@ -81,13 +81,17 @@ func (c *chain) path(l layer) string { return filepath.Join(c.dir, l.file()) }
 
 // push adds an empty layer.
 func (c *chain) push() error {
-	first, err := os.Stat(c.path(0))
+	size, err := c.size()
 	if err != nil {
 		return err
 	}
+	return c.pushSized(size)
+}
+
+func (c *chain) pushSized(size int64) error {
 	next, temp := c.top()+1, filepath.Join(c.dir, "next")
 	defer os.Remove(temp)
-	if err := writeOverlay(temp, first.Size(), c.top()); err != nil {
+	if err := writeOverlay(temp, size, c.top()); err != nil {
 		return fmt.Errorf("add a disk layer: %w", err)
 	}
 	if err := durable.Rename(temp, c.path(next)); err != nil {

@@ -58,6 +58,7 @@ func mountRoot() (*os.File, error) {
 			return nil, err
 		}
 	}
+	growDisk()
 	for _, dir := range []string{"/disk/upper", "/disk/work"} {
 		if err := os.MkdirAll(dir, 0o755); err != nil {
 			return nil, err
