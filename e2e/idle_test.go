@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"net"
 	"strings"
 	"syscall"
 	"testing"
@@ -34,7 +35,11 @@ func silentCommand(h *rig.Host, name string, seconds int) {
 func TestIdle(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
-	h.Sbx("create", "api")
+	model, err := net.Listen("tcp", "127.0.0.1:0")
+	rig.Must(t, err)
+	defer model.Close()
+	_, modelPort, _ := net.SplitHostPort(model.Addr().String())
+	h.Sbx("create", "api", "--host-port", modelPort)
 	if w := h.Info("api"); w.IdleMS != 30*60_000 || w.IdlePauseAt == nil || w.ExpiresAt != nil || w.OnExpire != "pause" {
 		t.Fatalf("the defaults are %+v", w)
 	}
@@ -77,6 +82,28 @@ func TestIdle(t *testing.T) {
 		rig.Equal(t, "state", h.States(), "api=paused")
 		h.Sbx("ttl", "api", "--idle", "off")
 		h.Expect("api", "test $(cat /tmp/built) -lt $(($(date +%s) - 1)) && echo built", "built")
+	})
+
+	t.Run("an agent that waits on the network stays awake", func(t *testing.T) {
+		h := h.In(t)
+		h.Sbx("resume", "api")
+		h.Sbx("ttl", "api", "--idle", "3s")
+		before := idlePauses(h, "api")
+		agent := fmt.Sprintf("exec 3<>/dev/tcp/host.sbx.internal/%s; while read -r answer <&3; do :; done", modelPort)
+		h.Sh("api", "setsid bash -c '"+agent+"' </dev/null >/dev/null 2>&1 &")
+		rig.Must(t, model.(*net.TCPListener).SetDeadline(time.Now().Add(time.Minute)))
+		conn, err := model.Accept()
+		rig.Must(t, err)
+		defer conn.Close()
+		for range 10 {
+			fmt.Fprintln(conn, "token")
+			time.Sleep(500 * time.Millisecond)
+		}
+		rig.Equal(t, "idle pauses", idlePauses(h, "api"), before)
+		// An open connection that has gone quiet is not work.
+		awaitState(h, "api", api.Paused)
+		h.Sbx("ttl", "api", "--idle", "off")
+		h.Sbx("resume", "api")
 	})
 
 	t.Run("sessions that open during the pause just work", func(t *testing.T) {

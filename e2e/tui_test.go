@@ -72,7 +72,7 @@ func TestTUI(t *testing.T) {
 	if help := h.Sbx(); !strings.Contains(help, "Usage:") {
 		t.Fatalf("with no terminal, got %q", help)
 	}
-	h.Sbx("create", "api")
+	h.Sbx("create", "api", "--repo", h.Repo("shop", map[string]string{"README": "hello"}))
 	s := openTUI(h)
 	s.do(`^>api +running .* \d+% +\d+M +(29m\d*s?|30m) +(1h59m|2h)$`)
 	if !strings.Contains(s.tmux("capture-pane", "-ep"), "\x1b[36m") {
@@ -91,7 +91,12 @@ func TestTUI(t *testing.T) {
 	s.do(`Remove try and all`, "d")
 	s.do(`/ find`, "n")
 	rig.Equal(t, "workspaces", h.States(), "api=running try=running")
-	s.do(`Removed try`, "d", "y")
+	h.Sh("try", "git checkout -qb spike; echo draft >notes.txt")
+	s.do(`^>├ try .* spike \*1 `)
+	s.do(`notes.txt(.*\n)+ F force`, "d", "y")
+	s.do(`F force`, "y", "Enter")
+	rig.Equal(t, "workspaces", h.States(), "api=running try=running")
+	s.do(`Removed try`, "F")
 	s.do(`^>└ ready +snapshot`)
 	s.do(`already a workspace named api`, "Enter", "api", "Enter")
 

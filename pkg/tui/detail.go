@@ -40,6 +40,7 @@ func workspaceFacts(w *api.Workspace, now time.Time) []fact {
 		{"problem", w.Problem},
 		{"machine", list(w.Template, w.Driver, shape(w.CPUs, w.MemoryBytes, w.DiskBytes), ago(origin, w.CreatedAt, now))},
 		{"repo", list(w.Repo, w.Ref)},
+		{"git", describeGit(w.Git, now)},
 		{"timers", describeTimers(w, now)},
 		{"ports", listening},
 		{"labels", list(envvar.List(w.Labels)...)},
@@ -61,6 +62,24 @@ func snapshotFacts(s *api.Snapshot, now time.Time) []fact {
 		{"repo", list(s.Repo, s.Ref)},
 		{"kept", kept},
 	}
+}
+
+// describeGit spells out the first checkout, and counts the rest.
+func describeGit(checkouts []api.GitState, now time.Time) string {
+	if len(checkouts) == 0 {
+		return ""
+	}
+	s := checkouts[0]
+	parts := []string{api.GitState{Branch: s.Branch, Commit: s.Commit}.Summary()}
+	for _, count := range []struct {
+		n    int
+		what string
+	}{{s.Dirty, "dirty"}, {s.Ahead, "ahead"}, {s.Behind, "behind"}, {s.Stashes, "stashed"}, {len(checkouts) - 1, "more checked out"}} {
+		if count.n > 0 {
+			parts = append(parts, fmt.Sprint(count.n, " ", count.what))
+		}
+	}
+	return list(append(parts, ago("seen ", s.CheckedAt, now), s.Problem)...)
 }
 
 func describeTimers(w *api.Workspace, now time.Time) string {

@@ -99,12 +99,13 @@ func TestAQuestionKeepsItsSubject(t *testing.T) {
 func TestEveryColumnFitsIn80(t *testing.T) {
 	now := time.Now()
 	m := showing(api.Workspace{
-		Name: strings.Repeat("n", 63), State: api.Running, Isolation: "emulated-microvm", Repo: "git@example.com:acme/shop.git", Ref: "feature/a-long-branch",
+		Name: strings.Repeat("n", 63), State: api.Running, Isolation: "emulated-microvm", Repo: "git@example.com:acme/shop.git",
+		Git:    []api.GitState{{Branch: "feature/a-long-branch", Ahead: 2, Dirty: 3}},
 		IdleMS: 1, IdlePauseAt: new(now.Add(3*time.Hour + time.Second*30)), ExpiresAt: new(now.Add(49*time.Hour + time.Minute)),
 		Activity: &api.Activity{MeasuredAt: &now, CPUPercent: 200, MemoryBytes: 3 << 29, Ports: []uint16{3000}},
 	})
 	line := strings.Split(ansi.Strip(m.View().Content), "\n")[2]
-	if !regexp.MustCompile(`^>n+… +running +emulated +shop featu\S* +200% +1.5G +3000 +3h +2d1h *$`).MatchString(line) {
+	if !regexp.MustCompile(`^>n+… +running +emulated +shop \S*… \+2 \*3 +200% +1.5G +3000 +3h +2d1h *$`).MatchString(line) {
 		t.Errorf("got %q", line)
 	}
 }
@@ -132,7 +133,7 @@ func TestScreenProperties(t *testing.T) {
 			name, parent, at := fmt.Sprint("w", i), fmt.Sprint("w", rapid.IntRange(0, 12).Draw(t, "parent")), minute(rapid.IntRange(0, 20).Draw(t, "made"))
 			things = append(things, api.Snapshot{Name: name, Workspace: parent, CreatedAt: at, Repo: text.Draw(t, "repo")}, api.Workspace{
 				Name: name, Parent: parent, CreatedAt: at, State: api.Running, Repo: "r", Ref: text.Draw(t, "ref"), Problem: text.Draw(t, "problem"),
-				Labels: map[string]string{"k": text.Draw(t, "label")},
+				Labels: map[string]string{"k": text.Draw(t, "label")}, Git: []api.GitState{{Branch: text.Draw(t, "branch"), Dirty: i, Problem: text.Draw(t, "git")}},
 			})
 		}
 		m := showing(things...)

@@ -69,7 +69,7 @@ func stateInk(state string) ink {
 	return faint
 }
 
-// checkout is the repository's short name and the branch.
+// checkout is the repository's short name, and its branch as last seen.
 func (r row) checkout() string {
 	var repo, branch string
 	if w := r.workspace; w != nil {
@@ -213,6 +213,9 @@ func (s style) tableLine(g grid, cells [columns]cell, selected bool, width int) 
 		if i == colIsolation && widthOf(c.text) > g.widths[i] {
 			c.text, _, _ = strings.Cut(c.text, "-")
 		}
+		if i == colRepo {
+			c.text = keepMarks(c.text, g.widths[i])
+		}
 		text := fit(c.text, g.widths[i], i == colCPU || i == colMemory || i >= colIdle)
 		if !selected {
 			text = s.paint(c.ink, text)
@@ -224,4 +227,18 @@ func (s style) tableLine(g grid, cells [columns]cell, selected bool, width int) 
 		return s.paint(inverse, fit(">"+line, width, false))
 	}
 	return " " + line
+}
+
+// keepMarks shortens a checkout in the middle, so that a long branch does not hide its "+2 *3".
+func keepMarks(text string, width int) string {
+	words := strings.Split(text, " ")
+	at := len(words)
+	for at > 2 && strings.IndexAny(words[at-1], "+-*") == 0 {
+		at--
+	}
+	marks := " " + strings.Join(words[at:], " ")
+	if at == len(words) || widthOf(text) <= width || widthOf(marks) >= width {
+		return text
+	}
+	return fit(strings.Join(words[:at], " "), width-widthOf(marks), false) + marks
 }
