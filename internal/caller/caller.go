@@ -65,7 +65,8 @@ func Merge(older, newer []string) []string {
 	merged := slices.Clone(older)
 	for _, entry := range newer {
 		name, value, _ := strings.Cut(entry, "=")
-		at := slices.IndexFunc(merged, func(old string) bool { return strings.HasPrefix(old, name+"=") })
+		prefix := name + "="
+		at := slices.IndexFunc(merged, func(old string) bool { return strings.HasPrefix(old, prefix) })
 		if at < 0 {
 			merged = append(merged, entry)
 		} else if name != agentVariable || exists(value) {
