@@ -50,7 +50,7 @@ func installation(features []*feature, context string, base *image.Image, s *set
 			return Build{}, f.metadata.doc.err
 		}
 	}
-	return Build{Context: context, Text: []byte(text), Name: "the features", Images: map[string]*image.Image{baseStage: base}}, nil
+	return Build{Context: context, Text: []byte(text), Name: "features", Images: map[string]*image.Image{baseStage: base}}, nil
 }
 
 func shellAssignments(env map[string]string) (text []byte) {

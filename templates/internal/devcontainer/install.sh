@@ -24,3 +24,4 @@ chmod +x install.sh
 ./install.sh
 cd /
 rm -rf "${0%/*}"
+rmdir "${0%/*/*}" 2>/dev/null || true
