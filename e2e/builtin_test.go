@@ -68,7 +68,12 @@ func TestDockerRunsInAMicroVM(t *testing.T) {
 		t.Run(driver, func(t *testing.T) {
 			h := rig.New(t)
 			h.Sbx("create", "w", "--driver", driver, "--template", "docker")
-			const start = "sudo service docker start >/dev/null; for i in $(seq 300); do docker info >/dev/null 2>&1 && break; sleep 1; done; "
+			// Under emulation on a busy host, Docker may give up waiting for its own containerd.
+			const start = `for i in $(seq 200); do
+				pidof dockerd >/dev/null || sudo service docker start >/dev/null
+				curl --silent --fail --max-time 5 --unix-socket /run/docker.sock http://docker/_ping >/dev/null && break
+				sleep 2
+			done; `
 			h.Expect("w", start+"docker info --format {{.Driver}}", "overlay2")
 			load := h.Command("exec", "w", "--", "docker", "import", "-", "busybox")
 			load.Stdin = strings.NewReader(string(busyboxLayer(h)))

@@ -78,7 +78,7 @@ func (p *project) expect(text string, want map[string]string) {
 func TestCopy(t *testing.T) {
 	var archive bytes.Buffer
 	w := gzip.NewWriter(&archive)
-	w.Write(ti.Tar(ti.File("in/side", 0o600, "packed").OwnedBy(5, 6)))
+	_, _ = w.Write(ti.Tar(ti.File("in/side", 0o600, "packed").OwnedBy(5, 6)))
 	w.Close()
 	p := newProject(t, map[string]string{
 		"a.txt": "a", "b.txt": "b", "with space": "s", "dir/sub/c": "c", "dir/d.log": "d", "root/bin/tool": "t", "t.tgz": archive.String(),

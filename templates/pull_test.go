@@ -210,8 +210,8 @@ func TestBadImagesLeaveNothing(t *testing.T) {
 		serve func(http.ResponseWriter)
 		want  string
 	}{
-		{func(w http.ResponseWriter) { w.Write(slices.Concat(blob[:30], []byte{^blob[30]}, blob[31:])) }, "layer 2 of"},
-		{func(w http.ResponseWriter) { w.(http.Flusher).Flush(); w.Write(blob[:30]) }, "layer 2 of"},
+		{func(w http.ResponseWriter) { _, _ = w.Write(slices.Concat(blob[:30], []byte{^blob[30]}, blob[31:])) }, "layer 2 of"},
+		{func(w http.ResponseWriter) { w.(http.Flusher).Flush(); _, _ = w.Write(blob[:30]) }, "layer 2 of"},
 		{func(http.ResponseWriter) { cancel() }, ""},
 	} {
 		registry.Intercept(func(w http.ResponseWriter, r *http.Request) bool {
