@@ -70,10 +70,15 @@ func (m *Manager) gitConfig(ctx context.Context, w *observed, fresh bool) (super
 			return supervisor.GitConfig{}, err
 		}
 	}
+	return supervisor.GitConfig{Access: w.record.Git.Access, Login: m.login(ctx, w)}, nil
+}
+
+// login adds the caller's environment to what is known for the workspace, and gives the result.
+func (m *Manager) login(ctx context.Context, w *observed) gitsync.Login {
 	if w.record.Git.ID == "" {
-		return supervisor.GitConfig{}, nil
+		return gitsync.Login{}
 	}
-	return supervisor.GitConfig{Access: w.record.Git.Access, Login: m.logins.keep(w.record.Git.ID, gitsync.Login{Env: caller.Env(ctx)})}, nil
+	return m.logins.keep(w.record.Git.ID, gitsync.Login{Env: caller.Env(ctx)})
 }
 
 func (m *Manager) takeGrant(ctx context.Context, w *observed) error {

@@ -100,6 +100,7 @@ func (m *Manager) with(ctx context.Context, name string, operate func(context.Co
 	if err := w.usable(); err != nil {
 		return err
 	}
+	m.login(ctx, w)
 	return explain(ctx, operate(ctx, w))
 }
 
