@@ -176,8 +176,10 @@ func checkConfined(t *testing.T, g *conformance.Guest, own ...string) {
 		t.Errorf("Firecracker sees %q, want %q", got, want)
 	}
 	for _, shared := range []string{"root.ext4", "firecracker", own[1]} {
-		if _, err := os.OpenFile(procDir(g)+"/root/"+shared, os.O_WRONLY, 0); !errors.Is(err, syscall.EROFS) && !errors.Is(err, syscall.ETXTBSY) {
-			t.Errorf("opening %s to write gave %v", shared, err)
+		var mount syscall.Statfs_t
+		must(t, syscall.Statfs(procDir(g)+"/root/"+shared, &mount))
+		if mount.Flags&syscall.MS_RDONLY == 0 {
+			t.Errorf("%s is mounted writable", shared)
 		}
 	}
 }
