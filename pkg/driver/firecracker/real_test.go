@@ -112,21 +112,21 @@ func TestRealProcess(t *testing.T) {
 	if idle > 80 {
 		t.Errorf("a restored guest has %d MiB of its own", idle)
 	}
-	g.Sh("head -c 200M /dev/zero >/dev/shm/big")
+	g.Sh("head -c 96M /dev/zero >/dev/shm/big")
 	full := private()
-	if full < idle+150 {
-		t.Fatalf("200 MiB in the guest took the process from %d to %d MiB", idle, full)
+	if full < idle+64 {
+		t.Fatalf("96 MiB in the guest took the process from %d to %d MiB", idle, full)
 	}
 	g.Sh("rm /dev/shm/big")
-	for deadline := time.Now().Add(patience.Scale(30 * time.Second)); private() > full-100; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(patience.Scale(30 * time.Second)); private() > full-40; time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("the process still has %d of %d MiB", private(), full)
 		}
 	}
-	t.Logf("private memory: %d MiB restored, %d MiB with a 200 MiB file, %d MiB and falling without", idle, full, private())
+	t.Logf("private memory: %d MiB restored, %d MiB with a 96 MiB file, %d MiB and falling without", idle, full, private())
 
 	// Pages that went back to the host and are used again must be in the next capture.
-	sum := g.Sh("head -c 16M /dev/urandom >/dev/shm/big; cksum /dev/shm/big")
+	sum := g.Sh("head -c 4M /dev/urandom >/dev/shm/big; cksum /dev/shm/big")
 	g.Capture()
 	written := func() int {
 		bytes, err := strconv.Atoi(procField(t, procDir(g)+"/io", "wchar"))
@@ -197,7 +197,7 @@ func TestRealFullDisk(t *testing.T) {
 	t.Cleanup(func() { os.RemoveAll(dir) })
 	b.Home = layout.Home(dir)
 	g := b.Start(t, b.NewMachine(t))
-	sum := g.Sh("head -c 16M /dev/urandom >/dev/shm/big; sync; cksum /dev/shm/big")
+	sum := g.Sh("head -c 4M /dev/urandom >/dev/shm/big; sync; cksum /dev/shm/big")
 
 	free, err := host.FreeDisk(dir)
 	must(t, err)

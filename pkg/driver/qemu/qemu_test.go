@@ -1,6 +1,7 @@
 package qemu
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
 
@@ -14,7 +15,15 @@ func TestMain(m *testing.M) { conformance.Main(m) }
 
 var config = conformance.Config{New: func(layout.Home, layout.Cache) driver.Driver { return New() }}
 
-func TestConformance(t *testing.T) { conformance.Run(t, config) }
+func TestConformance(t *testing.T) {
+	config := config
+	// The long lineage is about the disk's layers, which KVM does not change,
+	// and `make test-firecracker` may be running in an emulator.
+	if os.Getenv("SBX_TEST_KVM") != "" {
+		config.Lineage = 5
+	}
+	conformance.Run(t, config)
+}
 
 // Each pause, clone and start adds a layer, with no snapshot of a running guest to merge them.
 func TestChainsOfPausedClonesStayShort(t *testing.T) {
