@@ -81,8 +81,8 @@ func TestDevcontainer(t *testing.T) {
 		if _, err := os.Stat(filepath.Join(repo, ".env")); err == nil {
 			t.Error("initializeCommand ran without --trust")
 		}
-		h.With("TOKEN=this shell's").Sbx("create", "trusting", "--repo", repo, "--trust")
-		h.Expect("trusting", look, "this shell's,this shell's,a key")
+		h.With("TOKEN=this shell's").Sbx("create", "trusting", "--repo", repo, "--trust", "--dirty")
+		h.Expect("trusting", look+"; cat .env", "this shell's,this shell's,a key\nFILE=this shell's")
 		h.Sbx("rm", "--force", "wary", "trusting")
 	})
 

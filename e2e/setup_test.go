@@ -35,6 +35,9 @@ func TestCapturedSetup(t *testing.T) {
 	if created.Code != 0 || !strings.Contains(created.Stderr, "set up with <>") || !strings.Contains(h.Sbx("logs", "first"), "set up with <>") {
 		t.Fatalf("the hook's output is missing from the log or from %s", created)
 	}
+	if audit := h.Sbx("audit", "first"); !strings.Contains(audit, "hostname >>") {
+		t.Errorf("the hooks are missing from the audit log:\n%s", audit)
+	}
 	first := h.Sh("first", "touch ~/private uncommitted; cat ~/run")
 
 	h.Sbx("create", "second", "--repo", repo, "--label", "a=b", "--ttl", "1h", "--on-start", "touch ~/own")
@@ -63,6 +66,14 @@ func TestCapturedSetup(t *testing.T) {
 	differs("another localEnv", run(h.With("TOKEN=two"), "--trust"))
 	differs("--fresh", run(h, "--fresh"))
 	rig.Equal(t, "after --fresh", run(h), seen[5])
+	withSecret := func(value string) string { return run(h.With("KEY="+value), "--secret", "KEY@example.com") }
+	differs("--secret", withSecret("the first value"))
+	rig.Equal(t, "with the same secret", withSecret("the first value"), seen[6])
+	differs("another secret", withSecret("the second value"))
+	h.WriteFiles(repo, map[string]string{"untracked": "one"})
+	differs("--dirty", run(h, "--dirty"))
+	h.WriteFiles(repo, map[string]string{"untracked": "two"})
+	differs("another dirty file", run(h, "--dirty"))
 	h.Git(repo, "commit", "-q", "--allow-empty", "-m", "Second")
 	differs("another commit", run(h))
 
@@ -76,9 +87,9 @@ func TestCapturedSetup(t *testing.T) {
 	plain := h.Repo("plain", map[string]string{"file": "text"})
 	before := capturedSetups(h)
 	h.Sbx("create", "a", "--repo", plain)
-	inode := h.Sh("a", "stat -c %z file; rm file")
+	written := h.Sh("a", "stat -c %z file; rm file")
 	h.Sbx("create", "b", "--repo", plain)
-	h.Expect("b", "stat -c %z file", inode)
+	h.Expect("b", "stat -c %z file", written)
 	rig.Equal(t, "set-ups", capturedSetups(h), before+1)
 }
 

@@ -56,8 +56,15 @@ func (c *creation) readDevContainer() (*templates.DevContainer, error) {
 	if config == nil || err != nil {
 		return nil, err
 	}
-	_, err = config.Initialize(c.ctx, c.scratch)
-	return config, err
+	ran, err := config.Initialize(c.ctx, c.scratch)
+	if !ran || err != nil || !c.req.Git.Dirty {
+		return config, err
+	}
+	// What the command wrote is among the changes that come along. The user has had the clone's notices.
+	if c.repos, err = c.m.fetchRepos(progress.With(c.ctx, func(progress.Event) {}), c.req, c.scratch); err != nil {
+		return nil, err
+	}
+	return templates.ReadDevContainer(c.source())
 }
 
 func (c *creation) source() templates.DevContainerSource {

@@ -15,6 +15,7 @@ import (
 	"sbx/internal/payload"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
+	"sbx/internal/secrets"
 	"sbx/internal/supervisor"
 	"sbx/internal/units"
 	"sbx/pkg/api"
@@ -85,6 +86,10 @@ func (c *creation) setupKey() (string, error) {
 	// These come after the capture, or reach the guest only through what is covered.
 	req.OnStart, req.Fresh, req.LocalEnv = nil, false, nil
 
+	var err error
+	if r.Containment.Secrets, err = c.m.secretsByValue(r.Containment.Secrets); err != nil {
+		return "", err
+	}
 	// The agent of this build is in the saved memory.
 	build, err := payload.ID()
 	if err != nil {
@@ -96,6 +101,19 @@ func (c *creation) setupKey() (string, error) {
 		c.base.Driver.Name, c.base.Driver.Runtime, c.base.Shape, c.base.Image.ID, c.base.Image.Config,
 	})
 	return fmt.Sprintf("%s-%x", names.Slug(c.repos.first().Name), sum.Sum(nil)[:16]), err
+}
+
+// secretsByValue gives secrets their values in place of where those are kept:
+// a reference is new at each create, and a stored value may have been changed.
+func (m *Manager) secretsByValue(granted []api.Secret) (list []api.Secret, err error) {
+	for _, secret := range granted {
+		if secret.Value, err = secrets.Store(m.home).Value(secret); err != nil {
+			return nil, err
+		}
+		secret.Ref = ""
+		list = append(list, secret)
+	}
+	return list, nil
 }
 
 // pruneSetups deletes the captured set-ups and the downloaded features.

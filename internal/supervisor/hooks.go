@@ -128,7 +128,7 @@ func (s *supervisor) runSequence(ctx context.Context, sequence hook.Sequence, en
 		if h.User == "" {
 			command.Env = env
 		}
-		err := h.Run(ctx, s.runner(command), func(lines string) {
+		err := h.Run(ctx, s.audited(command), func(lines string) {
 			_, _ = io.WriteString(s.console, lines)
 			progress.Report(ctx, progress.Event{Output: lines})
 		})
@@ -145,6 +145,16 @@ func (s *supervisor) runSequence(ctx context.Context, sequence hook.Sequence, en
 		s.noteFailure(ctx, err)
 	}
 	return nil
+}
+
+// audited is runner, with each program in the audit log.
+func (s *supervisor) audited(command agentproto.Command) hook.Runner {
+	return func(ctx context.Context, argv []string, output io.Writer) (int, error) {
+		ended := s.Audit.Command(command.User, argv)
+		code, err := s.runner(command)(ctx, argv, output)
+		ended(code, err)
+		return code, err
+	}
 }
 
 // runner runs programs as command says. They get no input.
