@@ -18,7 +18,7 @@ import (
 // probes are shell functions for a guest. Those that fail do so for a refusal,
 // and never by waiting: the time-outs are far beyond a test's patience.
 const probes = `
-get() { curl -fsS "$@" >/dev/null; }
+get() { curl -kfsS "$@" >/dev/null; }
 tcp() { bash -c 'exec 3<>/dev/tcp/$0/$1 && printf "\1\n" >&3 && read -r <&3' "$@"; }
 udp() { bash -c 'exec 3<>/dev/udp/$0/$1 && printf x >&3 && head -c1 <&3 >/dev/null' "$@"; }
 dns() { getent ahostsv4 "$1" >/dev/null; }
@@ -79,7 +79,7 @@ func TestEgress(t *testing.T) {
 	if world == nil {
 		return
 	}
-	cert, trust := outside.Certificate(t, "good.test", "*.good.test", "bad.test", "other.test")
+	cert, _ := outside.Certificate(t) // the probes ignore it, so that only sbx can refuse them
 	site := func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path == "/big" {
 			_, _ = w.Write(make([]byte, 600<<10))
@@ -97,7 +97,7 @@ func TestEgress(t *testing.T) {
 	database, port := outside.Loopback(t)
 	go serveEcho(database)
 
-	h := rig.New(t, trust)
+	h := rig.New(t)
 	const proxy = "-x http://198.19.255.1:3128 "
 	h.Sbx("create", "box", "--allow", "good.test,*.good.test:443", "--on-start", "curl -fs http://other.test && touch /tmp/leaked; true")
 	names := func(h *rig.Host, name string) {
@@ -111,7 +111,7 @@ func TestEgress(t *testing.T) {
 			"tcp good.test 7", "udp good.test 7", "get " + proxy + "https://good.test",
 		}, []string{
 			"dns data1.bad.test", "get " + proxy + "http://data2.bad.test", "get -H Host:data3.bad.test http://good.test", "get http://a.good.test",
-			"get http://203.0.113.1", "get -k https://203.0.113.1", "tcp 203.0.113.3 7", "udp 203.0.113.3 7", "udp 203.0.113.53 53",
+			"get http://203.0.113.1", "get https://203.0.113.1", "tcp 203.0.113.3 7", "udp 203.0.113.3 7", "udp 203.0.113.53 53",
 			"get --resolve bad.test:443:203.0.113.1 https://bad.test", "get --resolve good.test:443:203.0.113.3 https://good.test",
 			"get --connect-to ::good.test: https://a.good.test", "get " + proxy + "--connect-to ::good.test: https://bad.test",
 			"get http://good.test --next -fs -H Host:bad.test http://good.test",
@@ -119,6 +119,7 @@ func TestEgress(t *testing.T) {
 		if world.Asked("bad.test") || !world.Asked("a.good.test") {
 			t.Error("the resolver was asked for a name that is not allowed, or for none")
 		}
+		expectIn(h, h.Sbx("audit", "box"), "touch /tmp/leaked")
 		expectIn(h, h.Sbx("egress", "box"), "*.good.test:443", "data1.bad.test", "203.0.113.3:7", "not on the allowlist")
 	})
 
@@ -169,7 +170,7 @@ func TestEgress(t *testing.T) {
 		h := h.In(t)
 		h.Sbx("egress", "box", "--egress", "open", "--deny", "bad.test", "--deny", "203.0.113.2/31:80")
 		expectReach(h, "box", []string{"get https://good.test", "get https://other.test"}, []string{
-			"dns bad.test", "get --resolve bad.test:443:203.0.113.1 https://bad.test", "get -k https://203.0.113.1", "get http://other.test",
+			"dns bad.test", "get --resolve bad.test:443:203.0.113.1 https://bad.test", "get https://203.0.113.1", "get http://other.test",
 		})
 		h.Sbx("egress", "box", "--remove", "bad.test,203.0.113.2/31:80")
 	})

@@ -92,7 +92,7 @@ func (w *observed) describe() api.Workspace {
 		CreatedAt: w.record.CreatedAt,
 	}
 	w.describeGit(&info)
-	info.NextSize = w.nextSize()
+	info.NextSize, info.Egress = w.nextSize(), w.record.Containment.Egress.Mode
 	if info.Labels == nil {
 		info.Labels = map[string]string{}
 	}

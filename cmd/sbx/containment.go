@@ -22,6 +22,15 @@ func (a *app) containmentCommands() []*cobra.Command {
 	return []*cobra.Command{a.egress(), a.secret(), a.resize(), a.audit()}
 }
 
+// containmentRows are for `sbx info`.
+func containmentRows(w api.Workspace) [][]string {
+	rows := [][]string{{"egress", string(w.Egress)}}
+	if next := w.NextSize; next != nil {
+		rows = append(rows, []string{"next boot", fmt.Sprintf("%d cpus, %s of memory, %s of disk", next.CPUs, units.FormatSize(next.MemoryBytes), units.FormatSize(next.DiskBytes))})
+	}
+	return rows
+}
+
 // registerContainment adds the flags of create that hold a workspace in.
 func registerContainment(flags *pflag.FlagSet) {
 	registerEgress(flags)

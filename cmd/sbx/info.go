@@ -35,6 +35,7 @@ func (a *app) info() *cobra.Command {
 				{"labels", strings.Join(envvar.List(w.Labels), ", ")},
 				{"created", w.CreatedAt.Local().Format(time.RFC3339)},
 			}
+			rows = append(rows, containmentRows(w)...)
 			rows = append(rows, timerRows(w)...)
 			return a.report(asJSON, w, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })...)
 		}),

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -34,6 +35,11 @@ type Log layout.Audit
 // Of gives the log of the workspace with that name.
 func Of(home layout.Home, name string) Log { return Log(home.Audit(name)) }
 
+// guestKinds are those that a guest can cause by itself.
+func guestKinds() []api.AuditKind {
+	return []api.AuditKind{api.AuditAllowed, api.AuditDenied, api.AuditSecret, api.AuditPush, api.AuditDropped}
+}
+
 type line struct {
 	Format int `json:"format"`
 	api.AuditEvent
@@ -47,9 +53,8 @@ func (l Log) Record(e api.AuditEvent) {
 		return
 	}
 	path := layout.Audit(l).HostEvents()
-	switch e.Kind {
-	case api.AuditAllowed, api.AuditDenied, api.AuditSecret, api.AuditDropped:
-		path = layout.Audit(l).GuestEvents()
+	if slices.Contains(guestKinds(), e.Kind) {
+		path = layout.Audit(l).GuestEvents(string(e.Kind))
 	}
 	e = shortened(e)
 	e.Time = time.Now().UTC()

@@ -56,14 +56,15 @@ func TestWritersAtOnceLoseNothingAcrossARotation(t *testing.T) {
 	}
 }
 
-func TestGuestCannotPushCommandsOut(t *testing.T) {
+func TestGuestCannotPushOtherEventsOut(t *testing.T) {
 	l := newLog(t)
 	l.Command("root", []string{"make"})(2, nil)
+	l.Record(api.AuditEvent{Kind: api.AuditAllowed})
 	for range 3 * maxFile / maxText {
 		l.Record(api.AuditEvent{Kind: api.AuditDenied, Target: strings.Repeat("x", 2*maxText)})
 	}
 	events := readAll(t, l)
-	if events[0].Kind != api.AuditExec || *events[1].ExitCode != 2 || len(events) > 2*maxFile/maxText {
+	if events[0].Kind != api.AuditExec || *events[1].ExitCode != 2 || events[2].Kind != api.AuditAllowed || len(events) > 2*maxFile/maxText {
 		t.Errorf("%d events, the first being %+v", len(events), events[:2])
 	}
 }

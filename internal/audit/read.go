@@ -33,7 +33,10 @@ func (l Log) Read(since time.Time) (events []api.AuditEvent, err error) {
 // Follow passes on the events from since on, and then those that are added,
 // for as long as more says so and ctx lasts.
 func (l Log) Follow(ctx context.Context, since time.Time, more func() bool, emit func([]api.AuditEvent) error) error {
-	tails := []*tail{{path: layout.Audit(l).HostEvents()}, {path: layout.Audit(l).GuestEvents()}}
+	tails := []*tail{{path: layout.Audit(l).HostEvents()}}
+	for _, kind := range guestKinds() {
+		tails = append(tails, &tail{path: layout.Audit(l).GuestEvents(string(kind))})
+	}
 	for _, t := range tails {
 		defer t.close()
 	}

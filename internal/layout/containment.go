@@ -8,10 +8,10 @@ func (h Home) Audit(workspace string) Audit { return Audit(in(h.Audits(), worksp
 // Audit is the directory of one workspace's audit log.
 type Audit string
 
-// HostEvents is what was done to the workspace, and GuestEvents what it did.
-// They are rotated apart, so a guest cannot push its commands out of the log.
-func (a Audit) HostEvents() string  { return in(a, "host.jsonl") }
-func (a Audit) GuestEvents() string { return in(a, "guest.jsonl") }
+// HostEvents is what was done to the workspace, and GuestEvents what it did of
+// one kind. They are rotated apart, so a flood pushes nothing else out of the log.
+func (a Audit) HostEvents() string             { return in(a, "host.jsonl") }
+func (a Audit) GuestEvents(kind string) string { return in(a, kind+".jsonl") }
 
 // Keep says how long the log of a removed workspace stays, if not as long as usual.
 func (a Audit) Keep() string { return in(a, "keep.json") }

@@ -36,6 +36,8 @@ type Workspace struct {
 	DiskBytes   int64             `json:"disk_bytes"`
 	// NextSize is what it gets at its next boot, if that differs.
 	NextSize *Size `json:"next_size,omitempty"`
+	// Egress is the mode of its network policy.
+	Egress EgressMode `json:"egress"`
 	// User and Workdir are who commands run as, and where. An empty Workdir is the user's home.
 	User        string     `json:"user"`
 	Workdir     string     `json:"workdir"`

@@ -47,7 +47,7 @@ type AuditEvent struct {
 	Key   string `json:"key,omitempty"`
 	Path  string `json:"path,omitempty"`
 	Bytes int64  `json:"bytes,omitempty"`
-	// Protocol is tcp, udp or dns.
+	// Protocol is tcp, udp, dns or git.
 	Protocol string `json:"protocol,omitempty"`
 	Target   string `json:"target,omitempty"`
 	Address  string `json:"address,omitempty"`
