@@ -2,7 +2,7 @@ package e2e
 
 import (
 	"fmt"
-	"strings"
+	"path/filepath"
 	"testing"
 
 	"sbx/e2e/internal/rig"
@@ -13,14 +13,14 @@ func BenchmarkCapturedSetup(b *testing.B) {
 	for _, driver := range rig.Drivers(b) {
 		b.Run(driver, func(b *testing.B) {
 			h := rig.New(b, "SBX_DRIVER="+driver)
-			files := map[string]string{".devcontainer/hooks.json": `{"postCreateCommand": "cp -r d0 ~/built"}`}
-			for i := range 20_000 {
-				files[fmt.Sprintf("d%d/e%d/f%d.txt", i%20, i%400, i)] = strings.Repeat(fmt.Sprintln("a line of file", i), 50)
-			}
-			repo := h.Repo("large", files)
-			h.Git(repo, "gc", "-q")
-			url := "file://" + repo + ".git"
-			h.Git(h.Dir, "clone", "-q", "--bare", repo, repo+".git")
+			bare, repo := filepath.Join(h.Dir, "large.git"), filepath.Join(h.Dir, "large")
+			largeRepository(h, bare)
+			h.Git(h.Dir, "clone", "-q", bare, repo)
+			h.WriteFiles(repo, map[string]string{".devcontainer/hooks.json": `{"postCreateCommand": "cp -r src/0 ~/built"}`})
+			h.Git(repo, "add", ".devcontainer")
+			h.Git(repo, "commit", "-qm", "Add hooks")
+			h.Git(repo, "push", "-q")
+			url := "file://" + bare
 
 			cases := []struct {
 				what    string
