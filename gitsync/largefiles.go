@@ -49,6 +49,9 @@ func (c *Checkout) fetchLFS(files []file) (map[plumbing.Hash]string, error) {
 			event.Total += pointer.Size
 		}
 	}
+	if len(paths)+len(wanted) > 0 {
+		progress.Notice(c.ctx, "%s has files in Git LFS; to commit changes to them, the workspace needs git-lfs", c.Name)
+	}
 	if len(wanted) == 0 {
 		return paths, nil
 	}

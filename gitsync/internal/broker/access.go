@@ -98,10 +98,10 @@ func CheckRule(rule string) error {
 // refusal says why the rule forbids changing a ref, or gives "".
 func refusal(rule, ref string) string {
 	branch, isBranch := strings.CutPrefix(ref, "refs/heads/")
-	switch {
-	case rule == All:
+	switch rule {
+	case All:
 		return ""
-	case rule == None || rule == "":
+	case None, "":
 		return "this workspace may not push"
 	}
 	for pattern := range strings.SplitSeq(rule, ",") {

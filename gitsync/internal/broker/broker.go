@@ -134,9 +134,10 @@ func malformed(err error) error {
 // fail never answers 401, at which the guest's git would ask for a password.
 func fail(w http.ResponseWriter, r *http.Request, p *problem.Error) {
 	status := http.StatusBadGateway
-	if p.Code == problem.NotFound {
+	switch p.Code {
+	case problem.NotFound:
 		status = http.StatusNotFound
-	} else if p.Code == problem.Invalid || p.Code == problem.Conflict {
+	case problem.Invalid, problem.Conflict:
 		status = http.StatusForbidden
 	}
 	text := explanation(p)
