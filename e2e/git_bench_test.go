@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"sbx/e2e/internal/rig"
+	"sbx/internal/testcache"
 	"sbx/internal/testforge"
 )
 
@@ -85,6 +86,12 @@ func BenchmarkGit(b *testing.B) {
 	fresh := func() string {
 		name := fmt.Sprintf("large-%d.git", rand.Uint32())
 		rig.Must(b, os.Symlink("large.git", h.Dir+"/forge/"+name))
+		b.Cleanup(func() {
+			mirror, _ := filepath.Glob(filepath.Join(testcache.Dir(b).Mirrors(), strings.TrimSuffix(name, ".git")+"-*"))
+			for _, path := range mirror {
+				rig.Must(b, os.RemoveAll(path))
+			}
+		})
 		return server + "/" + name
 	}
 	create := func(args ...string) func() {
