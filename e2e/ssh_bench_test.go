@@ -47,7 +47,8 @@ func BenchmarkSSH(b *testing.B) {
 			if round%4 != 0 {
 				continue
 			}
-			up, down := s.ssh(fmt.Sprint("test $(wc -c) = ", bulk)), s.ssh(fmt.Sprint("head -c ", bulk, " /dev/zero"))
+			// Large blocks, or this would time the guest's system calls.
+			up, down := s.ssh(fmt.Sprintf("dd bs=1M of=/dev/null 2>&1 | grep ^%d", bulk)), s.ssh(fmt.Sprint("dd bs=1M if=/dev/zero count=", bulk>>20))
 			input, err := os.Open(zeros)
 			rig.Must(b, err)
 			up.Stdin, down.Stdout = input, null

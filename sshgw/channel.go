@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"sbx/internal/bulk"
 )
 
 // These are how long a guest may take to accept the rest of what a client sent
@@ -129,7 +131,7 @@ func (f flow) pass(request *ssh.Request) {
 
 // pour reads to the end even when to has closed, so that the sender is never left stuck.
 func pour(to io.Writer, from io.Reader) {
-	if _, err := io.Copy(to, from); err != nil {
+	if bulk.Copy(to, from) != nil {
 		_, _ = io.Copy(io.Discard, from)
 	}
 }

@@ -15,6 +15,7 @@ import (
 	glider "github.com/gliderlabs/ssh"
 	"golang.org/x/crypto/ssh"
 
+	"sbx/internal/bulk"
 	"sbx/internal/patience"
 	"sbx/internal/problem"
 	"sbx/internal/termtext"
@@ -61,6 +62,7 @@ type Server struct {
 // Serve returns when the client or its upstream has gone. If ctx ends first,
 // open sessions are told the cause. It closes conn.
 func (s Server) Serve(ctx context.Context, conn net.Conn) {
+	conn = bulk.Conn(conn)
 	deadline := time.Now().Add(patience.Scale(loginLimit))
 	unhurried := time.AfterFunc(time.Until(deadline), func() { conn.Close() })
 	defer unhurried.Stop()

@@ -2,13 +2,13 @@ package main
 
 import (
 	"context"
-	"io"
 	"os"
 	"os/signal"
 	"strings"
 
 	"github.com/spf13/cobra"
 
+	"sbx/internal/bulk"
 	"sbx/internal/duplex"
 	"sbx/internal/sshconfig"
 	"sbx/pkg/client"
@@ -33,10 +33,10 @@ func (a *app) sshProxy() *cobra.Command {
 			signal.Ignore(os.Interrupt)
 			defer context.AfterFunc(ctx, func() { conn.Close() })()
 			go func() {
-				shovel(conn, a.stdin)
+				_ = bulk.Copy(conn, a.stdin)
 				_ = conn.(duplex.Stream).CloseWrite()
 			}()
-			shovel(a.stdout, conn)
+			_ = bulk.Copy(a.stdout, conn) // ssh reports a connection that ends
 			return context.Cause(ctx)
 		}),
 	}
@@ -45,9 +45,4 @@ func (a *app) sshProxy() *cobra.Command {
 		cmd.Flags().Func(name, "use this `path` as $"+variable, func(path string) error { return os.Setenv(variable, path) })
 	}
 	return cmd
-}
-
-// shovel has no error to give: ssh reports a connection that ends.
-func shovel(to io.Writer, from io.Reader) {
-	_, _ = io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, make([]byte, 256<<10))
 }

@@ -16,6 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"sbx/internal/agentproto"
+	"sbx/internal/bulk"
 	"sbx/internal/problem"
 )
 
@@ -37,7 +38,7 @@ func Handshake(ctx context.Context, conn net.Conn, key ed25519.PrivateKey) (ssh.
 		return nil, nil, nil, fmt.Errorf("use the agent key: %w", err)
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	sshConn, channels, requests, err := ssh.NewClientConn(conn, "agent", &ssh.ClientConfig{
+	sshConn, channels, requests, err := ssh.NewClientConn(bulk.Conn(conn), "agent", &ssh.ClientConfig{
 		Config: ssh.Config{
 			KeyExchanges: []string{agentproto.KeyExchange},
 			Ciphers:      []string{agentproto.CipherAES, agentproto.CipherChaCha},

@@ -7,6 +7,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"sbx/internal/bulk"
 )
 
 // A Stream can end one direction and go on with the other.
@@ -27,7 +29,7 @@ func Join(client Socket, guest Stream) {
 	sent, watched := make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(watched)
-		_, err := io.Copy(guest, client)
+		err := bulk.Copy(guest, client)
 		_ = guest.CloseWrite()
 		close(sent)
 		// A server need not close when its input ends, and would then keep its workspace awake.
@@ -35,7 +37,7 @@ func Join(client Socket, guest Stream) {
 			guest.Close()
 		}
 	}()
-	if _, err := io.Copy(client, guest); err == nil {
+	if bulk.Copy(client, guest) == nil {
 		_ = client.CloseWrite()
 	} else {
 		client.Close()

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"sbx/internal/agentproto"
+	"sbx/internal/bulk"
 )
 
 const (
@@ -76,7 +77,7 @@ func (c *connection) serve(config *ssh.ServerConfig) {
 	defer c.markEnded()
 	_ = c.SetDeadline(time.Now().Add(handshakeTimeout))
 	end := c.agent.activity.begin()
-	conn, channels, requests, err := ssh.NewServerConn(c, config)
+	conn, channels, requests, err := ssh.NewServerConn(bulk.Conn(c), config)
 	end()
 	if err != nil {
 		return

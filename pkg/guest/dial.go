@@ -3,7 +3,6 @@ package guest
 import (
 	"context"
 	"errors"
-	"io"
 	"net"
 	"path"
 	"slices"
@@ -12,6 +11,8 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"sbx/internal/bulk"
 )
 
 const (
@@ -119,10 +120,10 @@ func relay(channel ssh.Channel, requests <-chan *ssh.Request, conn net.Conn) {
 	sent := make(chan struct{})
 	spawn(func() {
 		defer close(sent)
-		_, _ = io.Copy(conn, channel)
+		_ = bulk.Copy(conn, channel)
 		_ = conn.(interface{ CloseWrite() error }).CloseWrite()
 	})
-	if _, err := io.Copy(channel, conn); errors.Is(err, syscall.ECONNRESET) {
+	if err := bulk.Copy(channel, conn); errors.Is(err, syscall.ECONNRESET) {
 		return
 	}
 	_ = channel.CloseWrite()

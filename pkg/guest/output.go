@@ -7,10 +7,40 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"sbx/internal/bulk"
 )
 
 // terminalBacklog is more than a pty can hold.
 const terminalBacklog = 256 << 10
+
+const (
+	stdioBuffer = 4 << 10
+	gatherTime  = time.Millisecond
+)
+
+// widening is a pipe that is enlarged once it has shown that it carries a lot.
+type widening struct {
+	*os.File
+	total int
+	wide  bool
+}
+
+func (w *widening) moved(n int) {
+	if w.total += n; !w.wide && w.total >= bulk.Size {
+		w.wide = true
+		// A terminal refuses, and works as before.
+		_ = control(w.File, func(fd int) error {
+			_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 2*bulk.Size)
+			return err
+		})
+	}
+}
+
+func (w *widening) Write(p []byte) (int, error) {
+	w.moved(len(p))
+	return w.File.Write(p)
+}
 
 // pumpOutput copies a process's output to the client and calls delivered when
 // there is no more for it: at the end of the stream, or once a read deadline
@@ -18,9 +48,10 @@ const terminalBacklog = 256 << 10
 // It reads to the end whatever becomes of the client, so that no process is
 // blocked or gets SIGPIPE.
 func pumpOutput(to io.Writer, from *os.File, onTerminal bool, delivered func()) {
-	buffer := make([]byte, 32<<10)
+	buffer, pipe := make([]byte, 32<<10), widening{File: from}
 	for {
 		n, err := from.Read(buffer)
+		pipe.moved(n)
 		if n > 0 {
 			if _, err := to.Write(buffer[:n]); err != nil {
 				to = io.Discard
@@ -31,6 +62,13 @@ func pumpOutput(to io.Writer, from *os.File, onTerminal bool, delivered func()) 
 		}
 		if err != nil {
 			break
+		}
+		// Most programs write a few KiB at a time, and would wake the agent for each.
+		if pipe.wide && !onTerminal && n >= stdioBuffer && n < bulk.Size/4 {
+			time.Sleep(gatherTime)
+		}
+		if pipe.wide && !onTerminal && len(buffer) < bulk.Size {
+			buffer = make([]byte, bulk.Size)
 		}
 	}
 	delivered()

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbx/internal/agentproto"
+	"sbx/internal/bulk"
 	"sbx/internal/payload"
 )
 
@@ -114,7 +115,7 @@ func (s *session) handle(request *ssh.Request) bool {
 
 func (s *session) pumpInput() {
 	p := s.process
-	if _, err := io.Copy(struct{ io.Writer }{p.stdin}, s.channel); err != nil {
+	if bulk.Copy(&widening{File: p.stdin}, s.channel) != nil {
 		// The process has closed its input. The client must not be left stuck.
 		_, _ = io.Copy(io.Discard, s.channel)
 	}
