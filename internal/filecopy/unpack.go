@@ -63,7 +63,7 @@ func Unpack(ctx context.Context, r io.Reader, to Destination) error {
 		switch {
 		case ctx.Err() != nil:
 			return context.Cause(ctx)
-		case err == io.EOF && !first:
+		case errors.Is(err, io.EOF) && !first:
 			return nil
 		case err != nil:
 			return fmt.Errorf("receive the files: %w", err)
