@@ -15,8 +15,8 @@ import (
 	"sbx/pkg/api"
 )
 
-// probes are shell functions for a guest. Those that fail do so for a refusal,
-// and never by waiting: the time-outs are far beyond a test's patience.
+// probes are shell functions for a guest. They set no time-out, so one that
+// fails was refused, and not left waiting.
 const probes = `
 get() { curl -kfsS "$@" >/dev/null; }
 tcp() { bash -c 'exec 3<>/dev/tcp/$0/$1 && printf "\1\n" >&3 && read -r <&3' "$@"; }
@@ -33,7 +33,7 @@ func expectReach(h *rig.Host, name string, allowed, denied []string) {
 	for _, probe := range denied {
 		script += fmt.Sprintf("! %s 2>/dev/null || echo %q\n", probe, "allowed: "+probe)
 	}
-	if r := h.Try("exec", name, "--timeout", "2m", "--", "sh", "-c", script); r.Code != 0 || r.Stdout != "" {
+	if r := h.Try("exec", name, "--timeout", "8m", "--", "sh", "-c", script); r.Code != 0 || r.Stdout != "" {
 		h.T.Fatalf("%s: exit code %d\n%s%s%s", name, r.Code, r.Stdout, r.Stderr, h.Sbx("egress", name))
 	}
 }

@@ -2,6 +2,7 @@ package intercept
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"net/http"
 	"slices"
@@ -74,7 +75,7 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 		var n int
 		n, b.err = b.ReadCloser.Read(p)
 		b.data = b.mask.apply(append(b.data, p[:n]...))
-		if b.ready = len(b.data); b.err != io.EOF {
+		if b.ready = len(b.data); !errors.Is(b.err, io.EOF) {
 			b.ready -= b.mask.unfinished(b.data)
 		}
 	}
