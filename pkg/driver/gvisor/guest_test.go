@@ -9,6 +9,9 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"sbx/internal/patience"
 	"sbx/internal/payload"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/conformance"
@@ -78,6 +81,21 @@ func TestLimits(t *testing.T) {
 	g.Expect("head -c 40M /dev/zero 2>&1 >big | grep -o 'No space'; du -m big; rm big; head -c 30M /dev/zero >big", "No space\n32\tbig")
 	// It grows slowly enough for a busy host, and gives up at twice the limit.
 	g.Expect(`sleep 600 >/dev/null 2>&1 & perl -e 'for (1..128) { push @a, "x" x (4<<20); select undef, undef, undef, .01 }' || echo $?; kill $!`, "137")
+
+	m := g.Machine.(*machine)
+	var cpus unix.CPUSet
+	must(t, unix.SchedGetaffinity(m.cmd.Process.Pid, &cpus))
+	if groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", m.cmd.Process.Pid)); cpus.Count() > 1 && !(m.group.LimitsCPU() && strings.Contains(string(groups), "sbx-gvisor-")) {
+		t.Errorf("the sandbox may use %d CPUs, in the cgroups:\n%s", cpus.Count(), groups)
+	}
+
+	// What is in a pipe is the kernel's memory, and no process's.
+	g.Spawn(`perl -e 'for (1..1500) { pipe my $r, my $w; fcntl $w, 1031, 1<<20; syswrite $w, "x" x (1<<20); push @a, $r } sleep'`)
+	select {
+	case <-g.Done():
+	case <-time.After(patience.Scale(time.Minute)):
+		t.Error("the sandbox outgrew its own limit and went on")
+	}
 }
 
 // An idle guest has a few timers that fire each second. With systrap's own there would be thousands of wakes.

@@ -94,6 +94,7 @@ func (l *launch) start() (*sandbox, error) {
 		Path: path, Args: []string{"sbx-gvisor", control.Role}, Dir: "/",
 		Env: []string{
 			fmt.Sprint("GOMAXPROCS=", max(2, l.config.CPUs)),
+			"GOGC=off", "GOMEMLIMIT=256MiB", // until the guest runs
 			// Guest processes are forks that unmap everything, and the host kills one whose rseq area is gone.
 			// With more than one arena, malloc would read /sys.
 			"GLIBC_TUNABLES=glibc.pthread.rseq=0:glibc.malloc.arena_max=1",

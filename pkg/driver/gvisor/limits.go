@@ -10,9 +10,9 @@ import (
 // leave free on the host, so that they can still be paused and removed.
 const maxHostReserve = 1 << 30
 
-// hostMemoryLimit is the cgroup's limit for a guest of the given size. The
-// sandbox holds the guest to its size itself, by killing one process. This
-// catches what that does not count or is too slow for, and ends the workspace.
+// hostMemoryLimit is the limit of the sandbox of a guest of the given size. The
+// sandbox holds the guest to its size by killing one process. This catches what
+// that does not count or is too slow for, and ends the workspace.
 func hostMemoryLimit(guest int64) int64 { return guest + guest/2 + 512<<20 }
 
 // someCPUs limits a guest where there is no cgroup to do it. They are chosen at

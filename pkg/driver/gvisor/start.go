@@ -75,6 +75,7 @@ func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine,
 
 func configFor(spec driver.Spec) (c control.Config, err error) {
 	c.CPUs, c.MemoryBytes, c.DiskBytes = spec.Shape.CPUs, spec.Shape.MemoryBytes, spec.Shape.DiskBytes
+	c.SandboxBytes = hostMemoryLimit(c.MemoryBytes)
 	var st unix.Statfs_t
 	if err := unix.Statfs(spec.Disk, &st); err != nil {
 		return c, &os.PathError{Op: "statfs", Path: spec.Disk, Err: err}
@@ -112,7 +113,7 @@ func (g *gvisor) passMemory(ctx context.Context, l *launch, spec driver.Spec, ki
 }
 
 func (m *machine) launch(ctx context.Context, l *launch, spec driver.Spec) (err error) {
-	m.group = cgroup.New(spec.Shape.CPUs, hostMemoryLimit(spec.Shape.MemoryBytes))
+	m.group = cgroup.New(spec.Shape.CPUs, l.config.SandboxBytes)
 	if !m.group.LimitsCPU() {
 		l.cpus = someCPUs(spec.Shape.CPUs)
 	}

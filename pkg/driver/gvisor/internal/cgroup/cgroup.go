@@ -23,8 +23,8 @@ const (
 // A Group is a cgroup in each hierarchy that could be used, which may be none.
 type Group struct {
 	// dirs are locked for as long as they are wanted.
-	dirs        []*os.File
-	cpu, memory bool
+	dirs []*os.File
+	cpu  bool
 }
 
 // New makes a group with the given limits, as far as the host allows.
@@ -72,12 +72,13 @@ func newIn(places []place, cpus int, memoryBytes int64) *Group {
 		g.dirs = append(g.dirs, dir)
 		if p.unified {
 			cpu = cpu && set(dir, "cpu.max", fmt.Sprint(cpus*period, " ", period)) == nil
-			memory = memory && set(dir, "memory.max", memoryBytes) == nil
 		} else {
 			cpu = cpu && set(dir, "cpu.cfs_period_us", period) == nil && set(dir, "cpu.cfs_quota_us", cpus*period) == nil
-			memory = memory && set(dir, "memory.limit_in_bytes", memoryBytes) == nil
 		}
-		g.cpu, g.memory = g.cpu || cpu, g.memory || memory
+		if g.cpu = g.cpu || cpu; memory {
+			// The sandbox watches its own memory too, so it can do without this.
+			_ = set(dir, map[bool]string{true: "memory.max", false: "memory.limit_in_bytes"}[p.unified], memoryBytes)
+		}
 	}
 	return g
 }
@@ -129,8 +130,7 @@ func set(dir *os.File, file string, value any) error {
 	return os.WriteFile(filepath.Join(dir.Name(), file), fmt.Append(nil, value), 0o644)
 }
 
-func (g *Group) LimitsCPU() bool    { return g.cpu }
-func (g *Group) LimitsMemory() bool { return g.memory }
+func (g *Group) LimitsCPU() bool { return g.cpu }
 
 // Add moves a process in. Children that it already has stay where they are.
 func (g *Group) Add(pid int) error {

@@ -44,11 +44,13 @@ type Config struct {
 	Memory []int    `json:"memory,omitempty"`
 	Argv   []string `json:"argv,omitempty"`
 
-	CPUs        int      `json:"cpus"`
-	MemoryBytes int64    `json:"memory_bytes"`
-	DiskBytes   int64    `json:"disk_bytes"`
-	HostReserve int64    `json:"host_reserve"`
-	HostBoot    [16]byte `json:"host_boot"`
+	CPUs        int   `json:"cpus"`
+	MemoryBytes int64 `json:"memory_bytes"`
+	DiskBytes   int64 `json:"disk_bytes"`
+	// SandboxBytes bounds the guest's memory and the kernel's own together.
+	SandboxBytes int64    `json:"sandbox_bytes"`
+	HostReserve  int64    `json:"host_reserve"`
+	HostBoot     [16]byte `json:"host_boot"`
 }
 
 // Disk is [store.Files].

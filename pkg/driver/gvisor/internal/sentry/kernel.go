@@ -20,7 +20,6 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/limits"
 	"gvisor.dev/gvisor/pkg/sentry/loader"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
-	"gvisor.dev/gvisor/pkg/sentry/seccheck"
 	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
@@ -40,7 +39,6 @@ import (
 // newKernel makes a kernel to boot or to restore into. It is all that needs the host's /proc.
 func newKernel(c control.Config) (*kernel.Kernel, error) {
 	cpuid.Initialize()
-	seccheck.Initialize()
 	if err := rand.Init(); err != nil {
 		return nil, err
 	}

@@ -1,7 +1,10 @@
 package sentry
 
 import (
+	"math"
 	"os"
+	"runtime/debug"
+	"runtime/metrics"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
@@ -15,7 +18,18 @@ const (
 	fastestGrowth = 1 << 20
 	// killPatience is how long the memory of a killed process may take to be freed.
 	killPatience = 3 * time.Second
+	// processBytes is charged for what each guest process takes of the host's kernel.
+	processBytes = 512 << 10
 )
+
+// startCollecting turns the garbage collector on once the first command is
+// likely to be over. Collecting took a seventh of the time of a restore.
+func startCollecting() {
+	time.Sleep(time.Second)
+	debug.SetGCPercent(100)
+	debug.SetMemoryLimit(math.MaxInt64)
+	debug.FreeOSMemory()
+}
 
 // limitMemory is the guest's out-of-memory killer. gVisor has none, and the
 // host's would end the whole workspace for the sake of one process.
@@ -32,13 +46,23 @@ func (s *sandbox) limitMemory() {
 		case s.killLargest(limit):
 			killed = time.Now()
 			time.Sleep(100 * time.Millisecond)
-		case -room > limit/4:
-			log.Warningf("out of memory: files in memory hold far more than the limit, so the workspace stops")
+			usage, _ = s.kernel.MemoryFile().TotalUsage()
+		}
+		if total := int64(usage) + s.overhead(); total > s.config.SandboxBytes {
+			log.Warningf("out of memory: the sandbox holds %d MiB, so the workspace stops", total>>20)
 			_ = s.disk.Sync() // Nothing is lost without it unless the host fails too.
 			os.Exit(1)
 		}
-		time.Sleep(max(20*time.Millisecond, time.Duration(room/fastestGrowth)*time.Millisecond))
+		time.Sleep(min(max(20*time.Millisecond, time.Duration(room/fastestGrowth)*time.Millisecond), time.Second))
 	}
+}
+
+// overhead is the memory that a guest makes its kernel and the host's take.
+func (s *sandbox) overhead() int64 {
+	samples := []metrics.Sample{{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"}}
+	metrics.Read(samples)
+	processes := len(s.kernel.RootPIDNamespace().ThreadGroups())
+	return int64(samples[0].Value.Uint64()-samples[1].Value.Uint64()) + int64(processes)*processBytes
 }
 
 // killLargest chooses as Linux does, and spares the agent.

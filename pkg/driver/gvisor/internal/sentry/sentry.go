@@ -46,6 +46,7 @@ func Main() int {
 		fmt.Fprintln(os.Stderr, "sbx:", control.Role, "is for sbx's own use")
 		return 2
 	}
+	_ = os.WriteFile("/proc/self/comm", []byte(os.Args[0]), 0) // Otherwise top shows the number of a descriptor.
 	log.SetTarget(console{})
 	log.SetLevel(log.Warning)
 	for {
@@ -135,6 +136,7 @@ func (s *sandbox) run() error {
 	s.link.start()
 	go s.exitWithInit()
 	go s.limitMemory()
+	go startCollecting()
 	go s.reclaim(s.diskFiles.Layers)
 	return nil
 }
