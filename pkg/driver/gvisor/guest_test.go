@@ -1,6 +1,7 @@
 package gvisor
 
 import (
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -11,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"sbx/internal/layout"
 	"sbx/internal/patience"
 	"sbx/internal/payload"
 	"sbx/pkg/driver"
@@ -81,6 +83,9 @@ func TestLimits(t *testing.T) {
 	g.Expect("head -c 40M /dev/zero 2>&1 >big | grep -o 'No space'; du -m big; rm big; head -c 30M /dev/zero >big", "No space\n32\tbig")
 	// It grows slowly enough for a busy host, and gives up at twice the limit.
 	g.Expect(`sleep 600 >/dev/null 2>&1 & perl -e 'for (1..128) { push @a, "x" x (4<<20); select undef, undef, undef, .01 }' || echo $?; kill $!`, "137")
+
+	// Children that have ended still count, and cost the test nothing.
+	g.Expect(`sudo perl -e 'while (defined($pid = fork)) { exit unless $pid; die if ++$n > 600 } print "refused" if $n > 400 && $!{EAGAIN}; wait for 1..$n'`, "refused")
 
 	m := g.Machine.(*machine)
 	var cpus unix.CPUSet
@@ -159,4 +164,21 @@ func TestAPausedGuestNeedsNothingButItsOwnDirectories(t *testing.T) {
 	b.Driver = New("/dev/null/home", "/dev/null/cache")
 	g = b.Start(t, g.Dir)
 	b.Start(t, b.Clone(t, g.Capture())).Sh("kill $(cat pid)")
+}
+
+func TestAnImportedProgramIsNeverRun(t *testing.T) {
+	b, g := newBench(t, driver.Shape{})
+	g.Sh("sleep 600 >/dev/null 2>&1 & echo $! >pid")
+	g.Pause()
+	imported := func(tail string) layout.Machine {
+		dir := b.Clone(t, g.Dir)
+		path := filepath.Join(dir.Memory(), kitDir, kitProgram)
+		program, err := os.ReadFile(path)
+		must(t, err, os.Remove(path), os.WriteFile(path, append(program, tail...), 0o600))
+		return dir
+	}
+	b.Start(t, imported("")).Sh("kill $(cat pid)")
+	if _, err := b.Load(t, imported("other")); !errors.Is(err, driver.ErrMemoryUnusable) || !errors.Is(err, errForeignKit) {
+		t.Fatalf("got %v", err)
+	}
 }

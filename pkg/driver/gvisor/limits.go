@@ -8,7 +8,7 @@ import (
 
 // maxHostReserve, or a twentieth of a smaller file system, is what guests must
 // leave free on the host, so that they can still be paused and removed.
-const maxHostReserve = 1 << 30
+const maxHostReserve = 512 << 20
 
 // hostMemoryLimit is the limit of the sandbox of a guest of the given size. The
 // sandbox holds the guest to its size by killing one process. This catches what

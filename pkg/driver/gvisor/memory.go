@@ -1,11 +1,12 @@
 package gvisor
 
 import (
+	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"sbx/internal/durable"
 	"sbx/pkg/driver"
@@ -102,12 +103,8 @@ func openMemory(dir string) (memoryFiles, error) {
 
 // unusableIfDamaged leaves alone the host's passing troubles, which are no reason to give up memory.
 func unusableIfDamaged(err error) error {
-	var host *fs.PathError
-	if err == nil || errors.As(err, &host) && !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	var link *os.LinkError
-	if errors.As(err, &link) {
+	var errno syscall.Errno
+	if errors.As(err, &errno) && errno != syscall.ENOENT || errors.Is(err, context.Canceled) || errors.Is(err, context.DeadlineExceeded) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", driver.ErrMemoryUnusable, err)

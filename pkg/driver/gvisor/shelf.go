@@ -1,11 +1,9 @@
 package gvisor
 
 import (
-	"archive/tar"
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -16,18 +14,12 @@ import (
 	"sbx/internal/durable"
 	"sbx/internal/image"
 	"sbx/internal/lock"
-	"sbx/internal/payload"
 	"sbx/internal/progress"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 
 const (
-	// A kit is what a guest's memory depends on besides its disk: a copy of the
-	// program that is its kernel, and a small disk with its agent.
-	kitPrefix   = "gvisor-kit-"
-	kitProgram  = "sbx"
-	kitAgent    = "agent"
 	imagePrefix = "gvisor-image-"
 	unfinished  = "gvisor-unfinished"
 
@@ -152,54 +144,3 @@ func (g *gvisor) NewDisk(ctx context.Context, dir string, img *image.Image, _ dr
 }
 
 func (*gvisor) CloneDisk(_ context.Context, src, dst string) error { return store.Clone(src, dst) }
-
-// linkKit makes dst the kit of the running program.
-func (s shelf) linkKit(ctx context.Context, dst string) error {
-	id, err := payload.ID()
-	if err != nil {
-		return err
-	}
-	return s.use(ctx, kitPrefix+id, func(dir string) error { return buildKit(ctx, dir) }, func(src string) error { return linkDir(src, dst) })
-}
-
-// buildKit copies the program. A link to the installed file would change with
-// an upgrade that overwrites it.
-func buildKit(ctx context.Context, dir string) error {
-	if err := os.Mkdir(dir, 0o700); err != nil {
-		return err
-	}
-	files, disk := filepath.Join(dir, "files"), filepath.Join(dir, kitAgent)
-	if err := payload.WriteDir(files); err != nil {
-		return err
-	}
-	r, w := io.Pipe()
-	defer r.Close()
-	go func() {
-		archive := tar.NewWriter(w)
-		w.CloseWithError(errors.Join(archive.AddFS(os.DirFS(files)), archive.Close()))
-	}()
-	if err := store.Build(ctx, disk, r); err != nil {
-		return err
-	}
-	program := filepath.Join(dir, kitProgram)
-	if err := errors.Join(os.Rename(filepath.Join(files, kitProgram), program), os.RemoveAll(files)); err != nil {
-		return err
-	}
-	return durable.Sync(program, dir)
-}
-
-// linkDir is [durable.ShareDir] for a directory that need not outlive the host.
-func linkDir(src, dst string) error {
-	entries, err := os.ReadDir(src)
-	if err == nil {
-		err = os.Mkdir(dst, 0o700)
-	}
-	for i := 0; err == nil && i < len(entries); i++ {
-		share := durable.Share
-		if entries[i].IsDir() {
-			share = linkDir
-		}
-		err = share(filepath.Join(src, entries[i].Name()), filepath.Join(dst, entries[i].Name()))
-	}
-	return err
-}

@@ -100,7 +100,11 @@ func (g *gvisor) passMemory(ctx context.Context, l *launch, spec driver.Spec, ki
 	if err := linkDir(filepath.Join(spec.Memory, kitDir), kit); err != nil {
 		return nil, unusableIfDamaged(err)
 	}
-	if _, err := os.Stat(l.program); err != nil {
+	info, err := os.Stat(l.program)
+	if err == nil && info.Mode()&0o100 == 0 {
+		err = g.shelf.replaceForeignKit(ctx, kit)
+	}
+	if err != nil {
 		return nil, unusableIfDamaged(err)
 	}
 	if memory, err = openMemory(spec.Memory); err != nil {
@@ -113,9 +117,12 @@ func (g *gvisor) passMemory(ctx context.Context, l *launch, spec driver.Spec, ki
 }
 
 func (m *machine) launch(ctx context.Context, l *launch, spec driver.Spec) (err error) {
-	m.group = cgroup.New(spec.Shape.CPUs, l.config.SandboxBytes)
-	if !m.group.LimitsCPU() {
-		l.cpus = someCPUs(spec.Shape.CPUs)
+	cpus := spec.Shape.CPUs
+	if l.cpus = someCPUs(cpus); l.cpus == nil {
+		cpus = 0 // It may have all that there are.
+	}
+	if m.group = cgroup.New(cpus, l.config.SandboxBytes); m.group.LimitsCPU() {
+		l.cpus = nil
 	}
 	restoring := spec.Memory != ""
 	if m.sandbox, err = l.start(); err != nil {

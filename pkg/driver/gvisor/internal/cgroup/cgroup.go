@@ -27,7 +27,7 @@ type Group struct {
 	cpu  bool
 }
 
-// New makes a group with the given limits, as far as the host allows.
+// New makes a group with the given limits, as far as the host allows. Zero CPUs is no limit.
 func New(cpus int, memoryBytes int64) *Group {
 	own, _ := os.ReadFile("/proc/self/cgroup") // Without it there are no cgroups.
 	return newIn(places("/sys/fs/cgroup", string(own)), cpus, memoryBytes)
@@ -61,7 +61,7 @@ func places(root, own string) (found []place) {
 func newIn(places []place, cpus int, memoryBytes int64) *Group {
 	g := &Group{}
 	for _, p := range places {
-		cpu, memory := slices.Contains(p.controllers, "cpu"), slices.Contains(p.controllers, "memory")
+		cpu, memory := cpus > 0 && slices.Contains(p.controllers, "cpu"), slices.Contains(p.controllers, "memory")
 		if !cpu && !memory {
 			continue
 		}

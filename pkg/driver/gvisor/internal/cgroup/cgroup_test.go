@@ -31,9 +31,8 @@ func TestLimitsGoWhereEachVersionWantsThem(t *testing.T) {
 		}
 		for pattern, value := range want {
 			found, _ := filepath.Glob(filepath.Join(root, pattern))
-			groups, _ := filepath.Glob(filepath.Join(root, filepath.Dir(pattern), "."))
 			if len(found) != 1 {
-				t.Fatalf("%q: %s matches %q among %q", own, pattern, found, groups)
+				t.Fatalf("%q: %s matches %q", own, pattern, found)
 			}
 			got, _ := os.ReadFile(found[0])
 			if _, err := os.Stat(filepath.Join(found[0], "../..", prefix+"stale")); string(got) != value || err == nil {

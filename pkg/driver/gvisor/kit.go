@@ -1,0 +1,109 @@
+package gvisor
+
+import (
+	"archive/tar"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"sbx/internal/durable"
+	"sbx/internal/payload"
+	"sbx/pkg/driver/gvisor/internal/store"
+)
+
+// A kit is what a guest's memory depends on besides its disk: a copy of the
+// program that is its kernel, and a small disk with its agent.
+const (
+	kitPrefix  = "gvisor-kit-"
+	kitProgram = "sbx"
+	kitAgent   = "agent"
+)
+
+// linkKit makes dst the kit of the running program.
+func (s shelf) linkKit(ctx context.Context, dst string) error {
+	id, err := payload.ID()
+	if err != nil {
+		return err
+	}
+	return s.use(ctx, kitPrefix+id, func(dir string) error { return buildKit(ctx, dir) }, func(src string) error { return linkDir(src, dst) })
+}
+
+// replaceForeignKit is for memory that came from elsewhere, whose files are not
+// executable. Its program would run on the host, so only this very one will do.
+func (s shelf) replaceForeignKit(ctx context.Context, kit string) error {
+	program := filepath.Join(kit, kitProgram)
+	theirs, err := digest(program)
+	if err == nil {
+		err = os.RemoveAll(kit)
+	}
+	if err == nil {
+		err = s.linkKit(ctx, kit)
+	}
+	if err != nil {
+		return err
+	}
+	ours, err := digest(program)
+	if err == nil && !bytes.Equal(ours, theirs) {
+		return errForeignKit
+	}
+	return err
+}
+
+var errForeignKit = errors.New("it was imported from another build of sbx")
+
+func digest(path string) ([]byte, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	h := sha256.New()
+	_, err = io.Copy(h, f)
+	return h.Sum(nil), err
+}
+
+// buildKit copies the program. A link to the installed file would change with
+// an upgrade that overwrites it.
+func buildKit(ctx context.Context, dir string) error {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	files, disk := filepath.Join(dir, "files"), filepath.Join(dir, kitAgent)
+	if err := payload.WriteDir(files); err != nil {
+		return err
+	}
+	r, w := io.Pipe()
+	defer r.Close()
+	go func() {
+		archive := tar.NewWriter(w)
+		w.CloseWithError(errors.Join(archive.AddFS(os.DirFS(files)), archive.Close()))
+	}()
+	if err := store.Build(ctx, disk, r); err != nil {
+		return err
+	}
+	program := filepath.Join(dir, kitProgram)
+	if err := errors.Join(os.Rename(filepath.Join(files, kitProgram), program), os.RemoveAll(files)); err != nil {
+		return err
+	}
+	return durable.Sync(program, dir)
+}
+
+// linkDir is [durable.ShareDir] for a directory that need not outlive the host.
+func linkDir(src, dst string) error {
+	entries, err := os.ReadDir(src)
+	if err == nil {
+		err = os.Mkdir(dst, 0o700)
+	}
+	for i := 0; err == nil && i < len(entries); i++ {
+		share := durable.Share
+		if entries[i].IsDir() {
+			share = linkDir
+		}
+		err = share(filepath.Join(src, entries[i].Name()), filepath.Join(dst, entries[i].Name()))
+	}
+	return err
+}
