@@ -66,13 +66,20 @@ func TestDisk(t *testing.T) {
 	b.Start(t, g.Dir).Expect("cat last; stat -c %F /tmp/null", "unsynced\ncharacter special file")
 }
 
-func TestLoopbackConnectionsOutliveARestore(t *testing.T) {
+func TestConnectionsLocksAndWatchesOutliveARestore(t *testing.T) {
 	b, g := newBench(t, driver.Shape{})
 	g.Sh(`mkfifo ask tell; perl -MIO::Socket::INET -e '
 		$l = IO::Socket::INET->new(Listen => 1, LocalAddr => "127.0.0.1:7000"); $c = IO::Socket::INET->new("127.0.0.1:7000"); $s = $l->accept;
 		while (open ASK, "ask") { $line = <ASK>; close ASK; print $c $line; open TELL, ">tell"; print TELL scalar <$s>; close TELL }' >log 2>&1 &`)
+	// The server holds a lock, and answers with the name of the next file that is made in "watched".
+	g.Sh(`mkdir watched; perl -MIO::Socket::UNIX -e '
+		open LOCK, ">lock"; flock LOCK, 2; $dir = "watched"; $fd = syscall ` + fmt.Sprint(unix.SYS_INOTIFY_INIT1) + `, 0; open EVENTS, "<&=$fd";
+		syscall ` + fmt.Sprint(unix.SYS_INOTIFY_ADD_WATCH) + `, $fd, $dir, 256; $l = IO::Socket::UNIX->new(Listen => 1, Local => "socket");
+		while ($s = $l->accept) { sysread EVENTS, $e, 32; print $s unpack("x16 Z*", $e); close $s }' >log2 2>&1 &
+		until test -S socket; do sleep 0.05; done`)
 	for _, word := range []string{"one", "two", "three"} {
-		g.Expect("echo "+word+" >ask; cat tell", word)
+		g.Expect("echo "+word+" >ask; timeout 60 cat tell", word)
+		g.Expect("! flock -n lock true && touch watched/"+word+` && perl -MIO::Socket::UNIX -e 'print readline IO::Socket::UNIX->new("socket")'`, word)
 		g = b.Start(t, b.Clone(t, g.Capture()))
 	}
 }
@@ -90,7 +97,8 @@ func TestLimits(t *testing.T) {
 	m := g.Machine.(*machine)
 	var cpus unix.CPUSet
 	must(t, unix.SchedGetaffinity(m.cmd.Process.Pid, &cpus))
-	if groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", m.cmd.Process.Pid)); cpus.Count() > 1 && !(m.group.LimitsCPU() && strings.Contains(string(groups), "sbx-gvisor-")) {
+	groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", m.cmd.Process.Pid))
+	if hasQuota := m.group.LimitsCPU() && strings.Contains(string(groups), "sbx-gvisor-"); cpus.Count() > 1 && !hasQuota {
 		t.Errorf("the sandbox may use %d CPUs, in the cgroups:\n%s", cpus.Count(), groups)
 	}
 

@@ -48,7 +48,7 @@ func newKernel(c control.Config) (*kernel.Kernel, error) {
 	if err := sighandling.IgnoreChildStop(); err != nil {
 		return nil, err
 	}
-	limitProcesses(c.MemoryBytes)
+	amendSyscalls(c.MemoryBytes)
 	gomaxprocs.SetBase(c.CPUs)
 	usage.MinimumTotalMemoryBytes, usage.MaximumTotalMemoryBytes = uint64(c.MemoryBytes), uint64(c.MemoryBytes)
 	tmpfs.SetDefaultSizeLimit(uint64(c.MemoryBytes / 2))

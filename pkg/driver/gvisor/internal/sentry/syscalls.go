@@ -1,0 +1,57 @@
+package sentry
+
+import (
+	"slices"
+
+	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/sentry/arch"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
+)
+
+// threadsEach is how many threads a guest may have for each process that it may have.
+const threadsEach = 8
+
+// amendSyscalls changes the few system calls that sbx needs to differ from gVisor's.
+func amendSyscalls(memoryBytes int64) {
+	for _, table := range kernel.SyscallTables() {
+		for number, call := range table.Table {
+			switch is := func(names ...string) bool { return slices.Contains(names, call.Name) }; {
+			case is("clone", "clone3", "fork", "vfork"):
+				call.Fn = limited(call.Fn, int(max(512, memoryBytes/(2*processBytes))))
+			case is("accept", "accept4", "connect", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg"):
+				call.Fn = restarted(call.Fn)
+			default:
+				continue
+			}
+			table.Table[number] = call
+		}
+		table.Init()
+	}
+}
+
+// limited makes fork fail before a guest takes too much of the host, where
+// each of its processes is one too. Root is held to it, unlike to an rlimit.
+// The agent is not, so that a command can still come to the rescue.
+func limited(fork kernel.SyscallFn, limit int) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		all := t.Kernel().RootPIDNamespace()
+		if tasks := all.NumTasks(); tasks >= limit && t.ThreadGroup() != t.Kernel().GlobalInit() &&
+			(tasks >= threadsEach*limit || len(all.ThreadGroups()) >= limit) {
+			return 0, nil, linuxerr.EAGAIN
+		}
+		return fork(t, number, args)
+	}
+}
+
+// restarted lets a wait on a socket go on after a snapshot, as it does in
+// Linux after any stop. gVisor fails it with EINTR, which a program that
+// handles no signals has no reason to expect.
+func restarted(wait kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		result, control, err := wait(t, number, args)
+		if linuxerr.Equals(linuxerr.EINTR, err) {
+			err = linuxerr.ERESTARTSYS
+		}
+		return result, control, err
+	}
+}
