@@ -68,12 +68,12 @@ func TestDockerRunsInAMicroVM(t *testing.T) {
 		t.Run(driver, func(t *testing.T) {
 			h := rig.New(t)
 			h.Sbx("create", "w", "--driver", driver, "--template", "docker")
-			// Under emulation on a busy host, Docker may give up waiting for its own containerd.
-			const start = `for i in $(seq 200); do
-				pidof dockerd >/dev/null || sudo service docker start >/dev/null
-				curl --silent --fail --max-time 5 --unix-socket /run/docker.sock http://docker/_ping >/dev/null && break
-				sleep 2
-			done; `
+			// Docker gives a containerd of its own 15 s to start, which is too little under emulation on a busy host.
+			const start = `sudo start-stop-daemon --start --background --exec /usr/bin/containerd
+				until sudo test -S /run/containerd/containerd.sock; do sleep 5; done
+				sudo service docker start >/dev/null
+				until curl --silent --fail --unix-socket /run/docker.sock http://docker/_ping >/dev/null; do sleep 5; done
+				`
 			h.Expect("w", start+"docker info --format {{.Driver}}", "overlay2")
 			load := h.Command("exec", "w", "--", "docker", "import", "-", "busybox")
 			load.Stdin = strings.NewReader(string(busyboxLayer(h)))
