@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"net/http"
 	"strconv"
 	"testing"
@@ -11,7 +10,7 @@ import (
 	"sbx/e2e/internal/rig"
 )
 
-// BenchmarkDownload has curl fetch from a server behind a veth, on the host and
+// BenchmarkDownload fetches from a server behind a veth, on the host and
 // in guests. Rounds interleave them, so that noise hits all alike.
 func BenchmarkDownload(b *testing.B) {
 	world := outside.Enter(b, map[string]string{"files.test": "203.0.113.1"})
@@ -30,27 +29,31 @@ func BenchmarkDownload(b *testing.B) {
 		h := rig.New(b, "SBX_DRIVER="+driver)
 		h.Sbx("create", "open")
 		h.Sbx("create", "listed", "--allow", "files.test:80,*.example.com,192.0.2.0/24")
-		mib := 512
-		if h.Info("open").Isolation == "emulated-microvm" {
-			mib = 128
-		}
-		curl := []string{"curl", "-fsS", "-o", "/dev/null", "-w", "%{time_total}", fmt.Sprint("http://files.test/", mib)}
-		samples := map[string]rig.Samples{}
-		for round := range rig.Rounds(10) {
-			for _, where := range [][]string{{"host", "open", "listed"}, {"host", "listed", "open"}}[round%2] {
-				cmd := h.Command(append([]string{"exec", where, "--"}, curl...)...)
-				if where == "host" {
-					cmd = h.Tool(rig.Need(b, "curl"), curl[1:]...)
-				}
-				took, err := time.ParseDuration(h.Output(cmd) + "s")
-				rig.Must(b, err)
-				samples[where] = append(samples[where], took)
-			}
-		}
-		speed := func(where string) float64 { return float64(mib<<20) / 1e6 / samples[where].Percentile(50).Seconds() }
-		rig.Figure(driver+": download on the host (baseline)", "%6.0f MB/s", speed("host"))
-		rig.Figure(driver+": download in a guest", "%6.0f MB/s  %.2f x the host", speed("open"), speed("open")/speed("host"))
-		rig.Figure(driver+": download in a guest with an allowlist", "%6.0f MB/s  %.2f x without", speed("listed"), speed("listed")/speed("open"))
+		// Under gVisor, curl's many small system calls count for more than the network.
+		reportDownload(h, driver+", reads of 1 MiB", 256, `exec 3<>/dev/tcp/files.test/80; printf 'GET /%d HTTP/1.0\r\nHost: files.test\r\n\r\n' $0 >&3
+			TIMEFORMAT=%R; { time dd bs=1M of=/dev/null status=none <&3; } 2>&1`)
+		reportDownload(h, driver+", curl", 64, `curl -fsS -o /dev/null -w '%{time_total}' http://files.test/$0`)
 		h.Sbx("rm", "open", "listed")
 	}
+}
+
+// reportDownload takes a bash script that fetches $0 MiB and prints how many seconds that took.
+func reportDownload(h *rig.Host, what string, mib int, script string) {
+	args := []string{"-ec", script, strconv.Itoa(mib)}
+	samples := map[string]rig.Samples{}
+	for round := range rig.Rounds(20) {
+		for _, where := range [][]string{{"host", "open", "listed"}, {"host", "listed", "open"}}[round%2] {
+			cmd := h.Command(append([]string{"exec", where, "--", "bash"}, args...)...)
+			if where == "host" {
+				cmd = h.With("LC_ALL=C").Tool("bash", args...)
+			}
+			took, err := time.ParseDuration(h.Output(cmd) + "s")
+			rig.Must(h.T, err)
+			samples[where] = append(samples[where], took)
+		}
+	}
+	speed := func(where string) float64 { return float64(mib<<20) / 1e6 / samples[where].Percentile(50).Seconds() }
+	rig.Figure(what+": on the host (baseline)", "%6.0f MB/s", speed("host"))
+	rig.Figure(what+": in a guest", "%6.0f MB/s  %.2f x the host", speed("open"), speed("open")/speed("host"))
+	rig.Figure(what+": with an allowlist", "%6.0f MB/s  %.2f x without", speed("listed"), speed("listed")/speed("open"))
 }
