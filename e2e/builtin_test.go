@@ -74,7 +74,7 @@ func TestDockerRunsInAMicroVM(t *testing.T) {
 				sudo service docker start >/dev/null
 				until curl --silent --fail --unix-socket /run/docker.sock http://docker/_ping >/dev/null; do sleep 5; done
 				`
-			h.Expect("w", start+"docker info --format {{.Driver}}", "overlay2")
+			h.Expect("w", start+"docker info --format '{{.Driver}} {{.MemoryLimit}}'", "overlay2 true")
 			load := h.Command("exec", "w", "--", "docker", "import", "-", "busybox")
 			load.Stdin = strings.NewReader(string(busyboxLayer(h)))
 			h.Output(load)

@@ -46,5 +46,6 @@ func KernelArgs(own string, agentKey []byte) (string, error) {
 		own += " " + extra
 	}
 	// A panic ends the runtime, so that the workspace shows as stopped instead of hanging.
-	return "console=ttyS0 quiet panic=-1 cryptomgr.notests random.trust_cpu=on " + own + " " + agent, nil
+	// Docker's init script would move every cgroup controller to version 1, where Docker then does not look.
+	return "console=ttyS0 quiet panic=-1 cgroup_no_v1=all cryptomgr.notests random.trust_cpu=on " + own + " " + agent, nil
 }
