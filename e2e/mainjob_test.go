@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"sbx/e2e/internal/rig"
+	"sbx/pkg/api"
 )
 
 // The README's story, with a package from the host's Debian mirror.
@@ -67,28 +68,37 @@ func TestMainJob(t *testing.T) {
 
 // The usual build has cgo and needs a loader in the guest. This one has neither.
 func TestABuildWithoutCgo(t *testing.T) {
+	rig.Long(t)
+	program := filepath.Join(t.TempDir(), "sbx")
+	rig.Must(t, rig.Build(program, "CGO_ENABLED=0"))
+	for _, driver := range rig.Drivers(t) {
+		h := rig.New(t, "SBX_DRIVER="+driver)
+		h.Program = program
+		h.Sbx("create", "a")
+		startCounter(h, "a")
+		h.Sbx("fork", "a", "b")
+		expectCount(h, "b", 1)
+	}
+}
+
+func TestAnUpgradeKeepsRunningAndPausedWorkspaces(t *testing.T) {
 	h := rig.New(t)
 	h.Program = filepath.Join(h.Dir, "sbx")
-	rig.Must(t, rig.Build(h.Program, "CGO_ENABLED=0"))
+	rig.Must(t, rig.Build(h.Program, "GOFLAGS="+os.Getenv("GOFLAGS")+" -ldflags=-X=sbx/internal/version.release=older"))
 	h.Sbx("create", "a")
 	startCounter(h, "a")
 	h.Sbx("fork", "a", "b")
+	h.Sbx("pause", "b")
+	cat := startSession(h, "a", "cat")
+	rig.Equal(t, "the first daemon", rig.JSON[api.Daemon](h, "daemon", "status").Version, "older")
+
+	rig.Must(t, os.Remove(h.Program))
+	h.Output(h.Tool("cp", rig.Binary(), h.Program))
+	rig.Equal(t, "states", h.States(), "a=running b=paused")
+	if rig.JSON[api.Daemon](h, "daemon", "status").Version == "older" {
+		t.Error("the old daemon is still serving")
+	}
+	cat.echoes("still here")
+	expectCount(h, "a", 1)
 	expectCount(h, "b", 1)
-
-	t.Run("and an upgrade from it", func(t *testing.T) {
-		h := h.In(t)
-		h.Sbx("pause", "b")
-		old := h.Daemon().PID
-		data, err := os.ReadFile(rig.Binary())
-		rig.Must(t, err)
-		rig.Must(t, os.Remove(h.Program))
-		rig.Must(t, os.WriteFile(h.Program, data, 0o755))
-
-		rig.Equal(t, "states", h.States(), "a=running b=paused")
-		if h.Daemon().PID == old {
-			t.Error("the old daemon is still serving")
-		}
-		expectCount(h, "a", 1)
-		expectCount(h, "b", 2)
-	})
 }
