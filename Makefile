@@ -9,6 +9,9 @@ LINKS_GVISOR = {{range .Deps}}{{if eq . "gvisor.dev/gvisor/pkg/sentry/kernel"}}{
 PLAIN = $(shell go list -f '$(LINKS_GVISOR)' ./...) sbx/pkg/driver/qemu sbx/e2e
 RACED = $(filter-out $(PLAIN),$(shell go list ./...))
 
+# The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
+ON_QEMU = TestMainJob|TestForksAreIndependent|TestCrashes|TestAFullHostDisk
+
 .PHONY: build lint test test-long test-firecracker bench
 
 build:
@@ -22,6 +25,7 @@ lint:
 test:
 	go test -vet=off -race $(RACED)
 	go test -vet=off -timeout 30m $(PLAIN)
+	SBX_TEST_DRIVER=qemu go test -vet=off -timeout 30m ./e2e -run '^($(ON_QEMU))$$'
 
 # Everything, with the slow cases, and with the race detector in sbx itself.
 test-long:

@@ -91,6 +91,7 @@ func TestExec(t *testing.T) {
 				t.Errorf("want exit code %d from %s", want, r)
 			}
 		}
+		h.Refused(2, "not UTF-8", "exec", "a", "--env", "K=caf\xe9", "--", "true")
 		h.Refused(125, "nobody-here", "exec", "a", "--user", "nobody-here", "--", "true")
 		h.Refused(125, "/no/dir", "exec", "a", "--workdir", "/no/dir", "--", "true")
 	})

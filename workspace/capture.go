@@ -108,6 +108,9 @@ func (m *Manager) replaceMachine(ctx context.Context, w *observed, from string) 
 	if err := m.snapshots.Clone(ctx, from, next); err != nil {
 		return api.Snapshot{}, err
 	}
+	if err := m.keepGrant(w, next); err != nil {
+		return api.Snapshot{}, err
+	}
 	if err := m.pause(ctx, w); err != nil {
 		return api.Snapshot{}, err
 	}
@@ -118,7 +121,11 @@ func (m *Manager) replaceMachine(ctx context.Context, w *observed, from string) 
 		err = fault.At("restore-kept")
 	}
 	if err == nil {
-		err = errors.Join(os.RemoveAll(w.dir.Unclean()), durable.Exchange(string(next), string(w.dir.Machine())))
+		// These describe the machine that is going.
+		err = errors.Join(os.RemoveAll(w.dir.Unclean()), durable.Remove(w.dir.GitState()))
+	}
+	if err == nil {
+		err = durable.Exchange(string(next), string(w.dir.Machine()))
 	}
 	if err == nil {
 		return kept, nil

@@ -13,6 +13,7 @@ import (
 	"sbx/internal/caller"
 	"sbx/internal/checkouts"
 	"sbx/internal/layout"
+	"sbx/internal/machine"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
 	"sbx/internal/supervisor"
@@ -102,6 +103,20 @@ func (m *Manager) takeGrant(ctx context.Context, w *observed) error {
 	}
 	w.record.Git = contents.Grant
 	return w.record.write(w.dir)
+}
+
+// keepGrant puts a workspace's own grant into the machine that it is restored
+// to. Otherwise a later snapshot would pass on that machine's, which may be wider.
+func (m *Manager) keepGrant(w *observed, next layout.Machine) error {
+	contents, err := machine.Read(next)
+	if err != nil || len(contents.Git.Repos) == 0 {
+		return err
+	}
+	contents.Git.Grant = w.record.Git
+	if contents.Git.Seal, err = m.logins.seal(m.home, w.record.Git); err != nil {
+		return err
+	}
+	return contents.Write(next)
 }
 
 func (w *observed) gitState() checkouts.State { return checkouts.Read(w.dir, w.machine.Git.Repos) }

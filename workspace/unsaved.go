@@ -27,7 +27,9 @@ func (m *Manager) refuseUnsaved(ctx context.Context, w *observed) error {
 	err := supervisor.LookAtGit(limited, w.dir)
 	switch {
 	case !errors.Is(err, supervisor.ErrGone):
-	case w.gitState().Final && !supervisor.Crashed(w.dir):
+	case w.gitState().Final && !supervisor.Crashed(w.dir) && judge(w, nil) != nil:
+		// The last look is enough to refuse, but never to delete: the guest ran
+		// on after it, and programs save their files when they are told to end.
 		err = nil
 	default:
 		err = m.with(limited, w.name, func(limited context.Context, w *observed) error { return m.wakeToInspect(ctx, limited, w) })
@@ -41,7 +43,7 @@ func (m *Manager) refuseUnsaved(ctx context.Context, w *observed) error {
 	return judge(w, err)
 }
 
-// wakeToInspect is for a workspace that crashed, or that went to sleep without a look. If that is to stay, it goes back to sleep.
+// wakeToInspect looks into a workspace that is not running. If that is to stay, it goes back to sleep.
 func (m *Manager) wakeToInspect(ctx, limited context.Context, w *observed) error {
 	if w.state == api.Running {
 		return judge(w, supervisor.LookAtGit(limited, w.dir))

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"sbx/internal/problem"
 	"sbx/internal/termtext"
@@ -84,4 +86,18 @@ func needs(extra int, required ...string) cobra.PositionalArgs {
 		}
 		return nil
 	}
+}
+
+// refuseBinaryFlags keeps JSON from silently changing a value on its way to the daemon.
+func refuseBinaryFlags(cmd *cobra.Command, _ []string) (err error) {
+	cmd.Flags().Visit(func(flag *pflag.Flag) {
+		values := []string{flag.Value.String()}
+		if list, ok := flag.Value.(pflag.SliceValue); ok {
+			values = list.GetSlice()
+		}
+		if !utf8.ValidString(strings.Join(values, " ")) {
+			err = problem.New(problem.Invalid, "the value of --%s is not UTF-8", flag.Name).Next("encode it, or pass it in a file")
+		}
+	})
+	return err
 }

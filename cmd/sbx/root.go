@@ -36,6 +36,7 @@ func (a *app) root() *cobra.Command {
 		SilenceUsage:  true,
 	}
 	root.RunE = a.tui
+	root.PersistentPreRunE = refuseBinaryFlags
 	root.SetVersionTemplate("sbx {{.Version}}\n")
 	root.SetOut(a.stdout)
 	root.SetErr(a.stderr)

@@ -174,7 +174,7 @@ func (s *supervisor) look(ctx context.Context) checkouts.State {
 }
 
 // lastLook comes just before a pause or a stop. It is left out where looks are
-// known to be slow; `sbx rm` then has to wake the guest.
+// known to be slow.
 func (s *supervisor) lastLook(ctx context.Context) {
 	if len(s.record.Git.Repos) == 0 {
 		return

@@ -159,9 +159,7 @@ func (s *supervisor) audited(command agentproto.Command) hook.Runner {
 
 // runner runs programs as command says. They get no input.
 func (s *supervisor) runner(command agentproto.Command) hook.Runner {
-	return func(ctx context.Context, argv []string, output io.Writer) (code int, err error) {
-		ended := s.Audit.Command(command.User, argv)
-		defer func() { ended(code, err) }()
+	return func(ctx context.Context, argv []string, output io.Writer) (int, error) {
 		command := command
 		command.Argv = slices.Clone(argv)
 		starting, cancel := patience.Within(ctx, startLimit)

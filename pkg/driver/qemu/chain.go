@@ -55,7 +55,7 @@ func readChain(dir string) (*chain, error) {
 	}
 	slices.Sort(c.layers)
 	if len(c.layers) == 0 || c.layers[0] != 0 {
-		return nil, problem.New(problem.Conflict, "the disk in %s has lost its first layer", dir).Next("restore a snapshot, or remove the workspace")
+		return nil, problem.New(problem.Conflict, "the disk in %s has lost its first layer", dir).Next("`sbx create --from SNAPSHOT` starts from an earlier state, if there is one")
 	}
 	return c, nil
 }
