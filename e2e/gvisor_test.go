@@ -39,7 +39,7 @@ func TestWithoutNamespacesAutoNamesTheFasterSetting(t *testing.T) {
 	}
 }
 
-// TestRealWorkUnderGVisor builds two packages from Debian's sources.
+// TestRealWorkUnderGVisor builds and tests lz4 and simplejson, both as Debian ships them.
 func TestRealWorkUnderGVisor(t *testing.T) {
 	rig.Long(t)
 	h := rig.New(t, "SBX_DRIVER=gvisor")
@@ -47,12 +47,13 @@ func TestRealWorkUnderGVisor(t *testing.T) {
 	h.Sh("box", `cd; for f in /etc/apt/sources.list /etc/apt/sources.list.d/*; do
 			test ! -f "$f" || sudo sed -i -e 's/^Types: deb$/& deb-src/' -e '/^deb /{p;s/^deb /deb-src /}' "$f"; done
 		sudo apt-get update -q
-		sudo apt-get install -qy --no-install-recommends gcc libc6-dev make dpkg-dev python3 python3-pytest nodejs
-		apt-get source -q lz4 more-itertools; mv lz4-*/ lz4; mv more-itertools-*/ itertools`)
+		sudo apt-get install -qy --no-install-recommends gcc libc6-dev make python3 python3-simplejson nodejs
+		apt-get source -q --download-only lz4; mkdir lz4 python; tar -C lz4 --strip-components 1 -xf lz4_*.orig.tar.*
+		cp -r /usr/lib/python3/dist-packages/simplejson python`)
 	h.Expect("box", `node -e 'require("fs").promises.readFile("/etc/hostname", "utf8").then(s => console.log(s.trim()))'`, "box")
-	h.Sh("box", "cd ~/itertools; python3 -m pytest -q")
+	h.Sh("box", "cd ~/python; python3 -m compileall -qf .; python3 -m unittest discover -s simplejson/tests -t . 2>log; grep -E 'Ran [0-9]{3} tests' log")
 
-	h.Sh("box", "cd ~/lz4; (make -j2 lz4; echo $? >done) >log 2>&1 &")
+	h.Sh("box", "cd ~/lz4; (make -j2 lz4 CFLAGS=-O1; echo $? >done) >log 2>&1 &")
 	h.Eventually("the compiler is at work", func() bool { return h.Sh("box", "find ~/lz4 -name '*.o' | head -1; true") != "" })
 	h.Sbx("fork", "box", "twin")
 	h.Expect("twin", "cd ~/lz4; test ! -e done && pgrep -c make | sed 's/^[1-9].*/midway/'", "midway")
@@ -62,5 +63,5 @@ func TestRealWorkUnderGVisor(t *testing.T) {
 		t.Fatalf("the build ended with %s\n%s", want, h.Sh("box", "cat ~/lz4/log"))
 	}
 	h.Expect("twin", finish, want)
-	h.Sh("twin", "cd ~/lz4; make check")
+	h.Sh("twin", "cd ~/lz4; make check CFLAGS=-O1")
 }
