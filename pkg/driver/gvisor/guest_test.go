@@ -43,6 +43,8 @@ func TestDisk(t *testing.T) {
 	g.Expect(`for try in 'cat /tmp/secret' 'rm -f /tmp/secret' 'mv /tmp/secret /tmp/mine' 'ln /tmp/secret /tmp/mine' 'chmod 644 /tmp/secret' \
 		'stat /tmp/closed/f' 'touch /etc/new' 'mknod /tmp/null c 1 3' 'sudo touch /.sbx/new'; do if $try 2>/dev/null; then echo $try; fi; done; /tmp/id -u`, "0")
 
+	g.Expect("script -qec tty /dev/null </dev/null | cut -c1-9", "/dev/pts/")
+
 	t.Log("mappings and deleted files through snapshots")
 	g.Sh("printf 0 >counter; mkfifo ask tell")
 	g.Capture()
