@@ -44,6 +44,6 @@ func ProbeKVM() error {
 			Next("stop any other hypervisor, such as VirtualBox, and read dmesg")
 	}
 	// Tearing a VM down takes tens of milliseconds that nobody need wait for.
-	go unix.Close(vm) //nolint:errcheck // nothing was done with it
+	go func() { _ = unix.Close(vm) }()
 	return nil
 }

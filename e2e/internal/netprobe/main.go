@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"runtime"
 
 	"golang.org/x/net/websocket"
 )
@@ -33,11 +34,14 @@ func main() {
 		})
 		must(http.Serve(listener, nil))
 	}
+	// Unreferenced, a connection would be closed by the garbage collector.
+	var ignored []net.Conn
+	defer runtime.KeepAlive(&ignored)
 	for {
 		conn, err := listener.Accept()
 		must(err)
 		if mode == "mute" {
-			defer conn.Close()
+			ignored = append(ignored, conn)
 			continue
 		}
 		go func() {
