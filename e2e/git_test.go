@@ -182,9 +182,11 @@ func TestGitWorkIsNotLost(t *testing.T) {
 	h.Git(app, "branch", "-D", "feat/x")
 	inApp("create", "b", "--repo", ".")
 	h.Git(app, "branch", "newer")
-	if r := h.Try("create", "c", "--repo", app); !strings.Contains(r.Stderr, "left behind") || !strings.Contains(r.Stderr, "Restoring") {
+	if r := h.Try("create", "c", "--repo", app); !strings.Contains(r.Stderr, "left behind") {
 		t.Fatal(r)
 	}
+	// A checkout of its own would have been written later.
+	h.Expect("c", "stat -c %z README", h.Sh("b", "stat -c %z README"))
 	h.Expect("c", "git branch -r --list origin/newer | xargs; touch new", "origin/newer")
 	rig.Must(t, os.WriteFile(h.Home+"/workspaces/c/workspace.json", nil, 0o600))
 	h.Sbx("rm", "b", "c")
