@@ -35,8 +35,8 @@ func TestCapturedSetup(t *testing.T) {
 	if created.Code != 0 || !strings.Contains(created.Stderr, "set up with <>") || !strings.Contains(h.Sbx("logs", "first"), "set up with <>") {
 		t.Fatalf("the hook's output is missing from the log or from %s", created)
 	}
-	if audit := h.Sbx("audit", "first"); !strings.Contains(audit, "hostname >>") {
-		t.Errorf("the hooks are missing from the audit log:\n%s", audit)
+	if audit := h.Sbx("audit", "first"); !strings.Contains(audit, "postStartCommand") || strings.Contains(audit, "hostname >>") {
+		t.Errorf("want the hooks' names in the audit log, and not their commands:\n%s", audit)
 	}
 	first := h.Sh("first", "touch ~/private uncommitted; cat ~/run")
 
@@ -70,6 +70,12 @@ func TestCapturedSetup(t *testing.T) {
 	differs("--secret", withSecret("the first value"))
 	rig.Equal(t, "with the same secret", withSecret("the first value"), seen[6])
 	differs("another secret", withSecret("the second value"))
+	withStored := func(value string) string {
+		setSecret(h, "STORED", value)
+		return run(h, "--secret", "STORED@example.com")
+	}
+	differs("a stored secret", withStored("the first value"))
+	differs("a stored secret that has changed", withStored("the second value"))
 	h.WriteFiles(repo, map[string]string{"untracked": "one"})
 	differs("--dirty", run(h, "--dirty"))
 	h.WriteFiles(repo, map[string]string{"untracked": "two"})

@@ -82,7 +82,6 @@ func (c *creation) setupKey() (string, error) {
 	// A restored workspace is given its own.
 	req.Name, req.Labels, req.Timers = "", nil, api.Timers{}
 	r.ID, r.Batch, r.CreatedAt, r.Labels = "", "", time.Time{}, nil
-	r.Containment.Secrets = nil // the request has them, without the random names of their values
 	// These come after the capture, or reach the guest only through what is covered.
 	req.OnStart, req.Fresh, req.LocalEnv = nil, false, nil
 

@@ -128,7 +128,7 @@ func (s *supervisor) runSequence(ctx context.Context, sequence hook.Sequence, en
 		if h.User == "" {
 			command.Env = env
 		}
-		err := h.Run(ctx, s.audited(command), func(lines string) {
+		err := h.Run(ctx, s.audited(h.Name, command), func(lines string) {
 			_, _ = io.WriteString(s.console, lines)
 			progress.Report(ctx, progress.Event{Output: lines})
 		})
@@ -147,10 +147,11 @@ func (s *supervisor) runSequence(ctx context.Context, sequence hook.Sequence, en
 	return nil
 }
 
-// audited is runner, with each program in the audit log.
-func (s *supervisor) audited(command agentproto.Command) hook.Runner {
+// audited is runner, with each program in the audit log under its hook's name.
+// The arguments may hold the values of the host's variables.
+func (s *supervisor) audited(name string, command agentproto.Command) hook.Runner {
 	return func(ctx context.Context, argv []string, output io.Writer) (int, error) {
-		ended := s.Audit.Command(command.User, argv)
+		ended := s.Audit.Command(command.User, []string{name})
 		code, err := s.runner(command)(ctx, argv, output)
 		ended(code, err)
 		return code, err
