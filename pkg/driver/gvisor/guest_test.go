@@ -38,6 +38,10 @@ func TestDisk(t *testing.T) {
 		t.Fatalf("the checks did not run:\n%s", out)
 	}
 
+	if out := g.Sh("sudo " + inGuest(t, "TestOrdinaryFileSystem/capabilities")); !strings.Contains(out, "--- PASS: TestOrdinaryFileSystem/capabilities") {
+		t.Fatalf("the check did not run:\n%s", out)
+	}
+
 	t.Log("permissions")
 	g.Sh(`sudo sh -c 'umask 077; echo secret >/tmp/secret; mkdir /tmp/closed; touch /tmp/closed/f; cp /bin/id /tmp/id; chmod 4755 /tmp/id'`)
 	g.Expect(`for try in 'cat /tmp/secret' 'rm -f /tmp/secret' 'mv /tmp/secret /tmp/mine' 'ln /tmp/secret /tmp/mine' 'chmod 644 /tmp/secret' \
@@ -84,6 +88,19 @@ func TestConnectionsLocksAndWatchesOutliveARestore(t *testing.T) {
 		g.Expect("! flock -n lock true && touch watched/"+word+` && perl -MIO::Socket::UNIX -e 'print readline IO::Socket::UNIX->new("socket")'`, word)
 		g = b.Start(t, b.Clone(t, g.Capture()))
 	}
+}
+
+func TestATunDeviceRefusesAPauseUntilItIsClosed(t *testing.T) {
+	_, g := newBench(t, driver.Shape{})
+	g.Sh(`mkfifo ask tell; sudo perl -e 'open TUN, "+</dev/net/tun"; $request = pack "Z16 s x22", "tun0", 1;
+		$ok = ioctl TUN, ` + fmt.Sprint(unix.TUNSETIFF) + `, $request; system "echo $ok >tell; cat ask"; close TUN; system "echo >tell"' >log 2>&1 &`)
+	g.Expect("cat tell", "0 but true")
+	err := g.Suspend(t.Context(), filepath.Join(t.TempDir(), "memory"))
+	if text := fmt.Sprint(err); !strings.Contains(text, "end the process that holds /dev/net/tun") || strings.Contains(text, "goroutine") {
+		t.Fatalf("got %v", err)
+	}
+	g.Sh("echo >ask; cat tell")
+	g.Capture()
 }
 
 func TestLimits(t *testing.T) {

@@ -21,6 +21,7 @@ func TestOrdinaryFileSystem(t *testing.T) {
 		"errors": checkErrors, "renames": checkRenames, "nameless files": checkNameless, "holes": checkHoles,
 		"mappings": checkMappings, "special files": checkSpecial, "attributes": checkAttributes,
 		"watches": checkWatches, "listing": checkListing, "races": checkRaces,
+		"mprotect": checkMprotect, "times of mappings": checkMappedTimes, "capabilities": checkCapabilities,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Chdir(t.TempDir())
@@ -190,6 +191,79 @@ func checkMappings(t *testing.T) {
 	must(t, os.Truncate("file", 4500), os.Truncate("file", size))
 	clear(want[4500:])
 	same(watcher)
+}
+
+func checkMprotect(t *testing.T) {
+	const size = 16 << 20
+	must(t, put("file", ""), os.Truncate("file", size))
+	fd := openFD(t, "file", unix.O_RDWR)
+	gone, err := unix.Mmap(fd, 0, size, unix.PROT_WRITE, unix.MAP_SHARED)
+	must(t, err, unix.Munmap(gone))
+	for round := range 2 {
+		watcher := mapFile(t, "file", unix.O_RDONLY, unix.MAP_SHARED)
+		b, err := unix.Mmap(fd, 0, size, unix.PROT_READ, unix.MAP_SHARED)
+		if must(t, err); !bytes.Equal(b, watcher) {
+			t.Fatal("the mappings differ")
+		}
+		// The host's temporary directory may be a tmpfs, which does fill holes that are read.
+		if blocks := lstat(t, "file").Blocks; blocks > 1024 && os.Getenv("SBX_TEST_IN_GUEST") != "" {
+			t.Errorf("reading holes took %d blocks", blocks)
+		}
+		at := round * size / 2
+		must(t, unix.Mprotect(b, unix.PROT_READ|unix.PROT_WRITE))
+		if round == 0 {
+			b[at] = 'm'
+		} else {
+			must(t, put("source", "m"), second(unix.Read(openFD(t, "source", unix.O_RDONLY), b[at:at+1])))
+		}
+		must(t, second(unix.Pwrite(fd, []byte("w"), int64(at+5000))))
+		if watcher[at] != 'm' || watcher[at+5000] != 'w' || b[at+5000] != 'w' {
+			t.Errorf("round %d: a mapping missed a write", round)
+		}
+		must(t, unix.Munmap(b))
+	}
+}
+
+func checkMappedTimes(t *testing.T) {
+	if os.Getenv("SBX_TEST_IN_GUEST") == "" {
+		t.Skip("NOT TESTED on the host, where it depends on the file system")
+	}
+	must(t, put("file", "x"))
+	b := mapFile(t, "file", unix.O_RDWR, unix.MAP_SHARED)
+	flush := func() error { return unix.Msync(b, unix.MS_SYNC) }
+	for i, end := range []func() error{flush, flush, func() error { return unix.Munmap(b) }} {
+		b[0]++
+		before := lstat(t, "file").Mtim
+		time.Sleep(5 * time.Millisecond)
+		b[0]++
+		if must(t, end()); lstat(t, "file").Mtim == before {
+			t.Errorf("step %d left the time as it was", i)
+		}
+	}
+	b = mapFile(t, "file", unix.O_RDWR, unix.MAP_SHARED)
+	b[0]++
+	if must(t, os.Chtimes("file", time.Unix(7, 0), time.Unix(7, 0)), flush(), unix.Munmap(b)); lstat(t, "file").Mtim.Sec != 7 {
+		t.Error("a time that was set after the last write is lost")
+	}
+}
+
+func checkCapabilities(t *testing.T) {
+	const name = "security.capability"
+	netRaw := append([]byte{0, 0, 0, 2, 0, 0x20}, make([]byte, 14)...)
+	must(t, put("file", "x"))
+	fd := openFD(t, "file", unix.O_WRONLY)
+	for what, change := range map[string]func() error{
+		"write":    func() error { return second(unix.Write(fd, []byte("y"))) },
+		"truncate": func() error { return unix.Ftruncate(fd, 0) },
+		"chown":    func() error { return unix.Fchown(fd, os.Getuid(), -1) },
+	} {
+		if err := unix.Setxattr("file", name, netRaw, 0); err != nil {
+			t.Skipf("NOT TESTED: file capabilities cannot be set: %v", err)
+		}
+		if must(t, change()); !errors.Is(second(unix.Getxattr("file", name, nil)), unix.ENODATA) {
+			t.Errorf("the capabilities outlived a %s", what)
+		}
+	}
 }
 
 func checkSpecial(t *testing.T) {

@@ -105,6 +105,9 @@ func (i *inode) write(ctx context.Context, src usermem.IOSequence, off int64, ap
 	if err != nil {
 		return 0, 0, err
 	}
+	if err := i.dropCapabilities(); err != nil {
+		return 0, 0, err
+	}
 	defer i.remapAfter(min(off, a.Size), off+length)()
 	n, err = src.TakeFirst64(length).CopyInTo(ctx, &cursor{i, off, i.modifiedBy(auth.CredentialsFromContext(ctx))})
 	return n, off, err
@@ -117,8 +120,9 @@ func (i *inode) truncate(before, size int64, edit func(*store.Attr)) error {
 	i.dataMu.Unlock()
 	last := min(before, size)
 	i.invalidate(last, last+1, false)
-	if err == nil && size < before {
-		i.invalidate(roundUp(size), before, true)
+	if size < before {
+		// Even a failure may have freed blocks.
+		i.invalidate(roundUp(size), before, err == nil)
 	}
 	return guestError(err)
 }
@@ -132,6 +136,9 @@ func (f *file) Allocate(ctx context.Context, _, off, length uint64) error {
 	defer i.writeMu.Unlock()
 	a, err := i.attr()
 	if err != nil {
+		return err
+	}
+	if err := i.dropCapabilities(); err != nil {
 		return err
 	}
 	defer i.remapAfter(min(int64(off), a.Size), int64(off+length))()

@@ -35,11 +35,16 @@ type inode struct {
 
 	mapsMu   sync.Mutex
 	mappings memmap.MappingSet
+	// writableBytes is the length of the shared mappings that have PROT_WRITE or could be given it.
+	writableBytes uint64
 
 	// dataMu gives the store the exclusion that it asks for.
 	dataMu sync.RWMutex
-	// shared says that the file has had a mapping that can write to it.
-	shared bool
+	// shared says that the file has a mapping that can write to it, and stale
+	// that pages mapped before that have yet to be dropped.
+	shared, stale bool
+	// dirty says that a mapping may be writing without faults, and so without changing the times.
+	dirty bool
 }
 
 func (i *inode) isDir() bool     { return i.fileType == linux.S_IFDIR }
@@ -138,6 +143,14 @@ func (i *inode) setStat(ctx context.Context, creds *auth.Credentials, opts *vfs.
 	}
 	if err := vfs.CheckSetStat(ctx, creds, opts, before.mode(), before.uid(), before.gid()); err != nil {
 		return err
+	}
+	if !i.isDir() && (opts.ClearPrivs || has(linux.STATX_SIZE)) {
+		if err := i.dropCapabilities(); err != nil {
+			return err
+		}
+	}
+	if has(linux.STATX_MTIME) {
+		i.clean() // Or munmap would replace the time that was asked for.
 	}
 	now, modified := i.fs.now(), i.modifiedBy(creds)
 	when := func(t linux.StatxTimestamp) int64 {

@@ -7,6 +7,7 @@ import (
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/safemem"
 	"gvisor.dev/gvisor/pkg/sentry/fsutil"
+	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
@@ -16,8 +17,10 @@ import (
 // A guest maps the layer files themselves, so all workspaces share one copy of
 // a program in the host's page cache. A write moves a sealed block to the top
 // layer, and mappings of the old place have to be dropped. That cannot be done
-// from within a fault, so the blocks of a file that can be written through a
-// mapping are moved before they are mapped at all.
+// from within a fault, so the blocks of a file that has a shared mapping with
+// PROT_WRITE are moved before they are mapped at all. The kernel does not say
+// when mprotect makes such a mapping. Its first write fault does, and leaves
+// the dropping to the task, which does it before it repeats the write.
 
 // faultAround is how much of such a file is moved at once.
 const faultAround = 64 << 10
@@ -27,31 +30,91 @@ func roundDown(off int64) int64 { return off &^ (store.BlockSize - 1) }
 
 func (f *file) ConfigureMMap(_ context.Context, opts *memmap.MMapOpts) error {
 	i := f.inode()
-	if !opts.Private && opts.MaxPerms.Write {
+	if !opts.Private && opts.Perms.Write {
 		i.mapsMu.Lock()
 		i.dataMu.Lock()
-		already := i.shared
-		i.shared = true
-		i.dataMu.Unlock()
-		if !already {
-			i.mappings.InvalidateAll(memmap.InvalidateOpts{})
+		if !i.shared {
+			i.shared, i.stale = true, true
 		}
+		i.dataMu.Unlock()
+		i.dropStale()
 		i.mapsMu.Unlock()
 	}
 	return vfs.GenericConfigureMMap(&f.vfsfd, i, opts)
 }
 
+// dropStale needs mapsMu.
+func (i *inode) dropStale() {
+	i.dataMu.RLock()
+	stale := i.stale
+	i.dataMu.RUnlock()
+	if stale {
+		i.mappings.InvalidateAll(memmap.InvalidateOpts{})
+		i.dataMu.Lock()
+		i.stale = false
+		i.dataMu.Unlock()
+	}
+}
+
+// TaskWork runs after a write fault, before the task goes back to the guest's code.
+func (i *inode) TaskWork(*kernel.Task) {
+	i.mapsMu.Lock()
+	defer i.mapsMu.Unlock()
+	i.dropStale()
+}
+
+// AddMapping is told that a mapping is writable if mprotect could make it so.
 func (i *inode) AddMapping(_ context.Context, ms memmap.MappingSpace, ar hostarch.AddrRange, off uint64, writable bool) error {
 	i.mapsMu.Lock()
 	defer i.mapsMu.Unlock()
-	i.mappings.AddMapping(ms, ar, off, writable)
+	if i.mappings.AddMapping(ms, ar, off, writable); writable {
+		i.writableBytes += uint64(ar.Length())
+	}
 	return nil
 }
 
 func (i *inode) RemoveMapping(_ context.Context, ms memmap.MappingSpace, ar hostarch.AddrRange, off uint64, writable bool) {
 	i.mapsMu.Lock()
 	defer i.mapsMu.Unlock()
-	i.mappings.RemoveMapping(ms, ar, off, writable)
+	if i.mappings.RemoveMapping(ms, ar, off, writable); !writable {
+		return
+	}
+	i.dataMu.Lock()
+	defer i.dataMu.Unlock()
+	if i.dirty {
+		_ = i.stamp() // munmap cannot fail, and the first write has set the times once.
+	}
+	if i.writableBytes -= uint64(ar.Length()); i.writableBytes == 0 {
+		i.shared, i.dirty = i.stale, false
+	}
+}
+
+// Sync is msync too.
+func (f *file) Sync(ctx context.Context) error {
+	i := f.inode()
+	if i.clean() {
+		_ = i.stamp() // The contents matter more, and the flush reports a disk that has failed.
+	}
+	return i.fs.Sync(ctx)
+}
+
+// clean makes the next write through a mapping fault, and says whether there has been one.
+func (i *inode) clean() bool {
+	i.mapsMu.Lock()
+	defer i.mapsMu.Unlock()
+	i.dataMu.Lock()
+	dirty := i.dirty
+	i.dirty = false
+	i.dataMu.Unlock()
+	if dirty {
+		i.mappings.InvalidateAll(memmap.InvalidateOpts{})
+	}
+	return dirty
+}
+
+func (i *inode) stamp() error {
+	now := i.fs.now()
+	return i.fs.store.SetAttr(i.ino, func(a *store.Attr) { a.Mtime, a.Ctime = now, now })
 }
 
 func (i *inode) CopyMapping(ctx context.Context, ms memmap.MappingSpace, _, to hostarch.AddrRange, off uint64, writable bool) error {
@@ -90,7 +153,7 @@ func (i *inode) remapAfter(from, to int64) func() {
 	return func() { i.invalidate(from, to, false) }
 }
 
-func (i *inode) Translate(_ context.Context, required, optional memmap.MappableRange, at hostarch.AccessType) (ts []memmap.Translation, err error) {
+func (i *inode) Translate(ctx context.Context, required, optional memmap.MappableRange, at hostarch.AccessType) (ts []memmap.Translation, err error) {
 	i.dataMu.Lock()
 	defer i.dataMu.Unlock()
 	a, err := i.attr()
@@ -104,7 +167,15 @@ func (i *inode) Translate(_ context.Context, required, optional memmap.MappableR
 	off, stop := int64(required.Start), int64(min(required.End, end))
 	from, to := int64(optional.Start), int64(min(optional.End, end))
 	perms := hostarch.ReadExecute
-	if i.shared || at.Write {
+	if at.Write && (!i.shared || i.stale) {
+		i.shared, i.stale = true, true
+		if t := kernel.TaskFromContext(ctx); t != nil {
+			t.RegisterWork(i)
+		} else {
+			go i.TaskWork(nil)
+		}
+	}
+	if i.shared {
 		if err := i.own(off, stop, to, at.Write); err != nil {
 			return nil, &memmap.BusError{Err: guestError(err)}
 		}
@@ -138,8 +209,8 @@ func (i *inode) own(from, to, limit int64, writing bool) error {
 	if !writing {
 		return nil
 	}
-	now := i.fs.now()
-	return s.SetAttr(i.ino, func(a *store.Attr) { a.Mtime, a.Ctime = now, now })
+	i.dirty = true
+	return i.stamp()
 }
 
 // A layerFile is a layer as the kernel maps it.

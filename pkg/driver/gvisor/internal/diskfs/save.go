@@ -58,7 +58,7 @@ func (d *dentry) fields() saved.Fields {
 func (i *inode) fields() saved.Fields {
 	return saved.Fields{
 		&i.fs, &i.ino, &i.fileType, &i.locks, &i.watches,
-		&i.dentries, &i.pipe, &i.endpoint, &i.linkable, &i.mappings, &i.shared,
+		&i.dentries, &i.pipe, &i.endpoint, &i.linkable, &i.mappings, &i.writableBytes, &i.shared, &i.stale, &i.dirty,
 	}
 }
 

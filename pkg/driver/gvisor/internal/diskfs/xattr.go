@@ -1,9 +1,11 @@
 package diskfs
 
 import (
+	"errors"
 	"slices"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
@@ -33,6 +35,15 @@ func (i *inode) allowsXattr(creds *auth.Credentials, access vfs.AccessTypes, nam
 		return err
 	}
 	return vfs.CheckXattrPermissions(creds, access, a.mode(), a.uid(), name)
+}
+
+// dropCapabilities comes before a change of contents or owner, even root's.
+func (i *inode) dropCapabilities() error {
+	err := i.fs.store.RemoveXattr(i.ino, linux.XATTR_SECURITY_CAPABILITY, i.fs.now())
+	if errors.Is(err, unix.ENODATA) {
+		return nil
+	}
+	return guestError(err)
 }
 
 func (fs *filesystem) ListXattrAt(ctx context.Context, rp *vfs.ResolvingPath, size uint64) (names []string, err error) {

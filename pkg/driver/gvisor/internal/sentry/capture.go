@@ -2,8 +2,10 @@ package sentry
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
+	"strings"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/context"
@@ -49,11 +51,26 @@ func (s *sandbox) save(files []int) error {
 	k.ReceiveTaskStates()
 	ctx := k.SupervisorContext()
 	defer k.BeforeResume(ctx)
-	return k.SaveTo(ctx,
+	err := k.SaveTo(ctx,
 		stateio.NewBufioWriteCloser(fd.New(files[0])),
 		stateio.NewBufioWriteCloser(fd.New(files[1])),
 		stateio.NewPagesFileFDWriterDefault(int32(files[2])),
 		false, true)
+	if err != nil {
+		log.Warningf("save the guest: %.8000v", err)
+		return explainSave(err)
+	}
+	return nil
+}
+
+// explainSave drops the stack traces and dumps of objects that the kernel puts in its errors.
+func explainSave(err error) error {
+	cause, _, _ := strings.Cut(err.Error(), "\ngoroutine ")
+	cause, _, _ = strings.Cut(cause, "\nfor object ")
+	if strings.Contains(cause, "/dev/net/tun") {
+		return errors.New("gVisor cannot save a tun device: end the process that holds /dev/net/tun and try again, or use `sbx stop`, which keeps the files")
+	}
+	return fmt.Errorf("%s (`sbx logs` has the details, and `sbx stop` keeps the files without saving memory)", strings.TrimSuffix(cause, ":"))
 }
 
 func (s *sandbox) suspend(files []int) error {

@@ -187,6 +187,7 @@ func (s *Store) clearTail(ino uint64, size int64) error {
 
 // Truncate sets the size of a regular file, and lets edit set its times.
 // It may move the block in which the shorter of the two sizes ends.
+// A failure may leave a hole in the part that was to be cut off.
 func (s *Store) Truncate(ino uint64, size int64, edit func(*Attr)) error {
 	if size > MaxFileSize {
 		return unix.EFBIG
@@ -199,12 +200,14 @@ func (s *Store) Truncate(ino uint64, size int64, edit func(*Attr)) error {
 		return err
 	}
 	err = s.update(func() error {
-		lost := s.unmap(ino, blocksFor(size), maxFileBlocks)
+		lost, err := s.unmap(ino, blocksFor(size))
 		s.editAttr(ino, func(a *Attr) {
-			a.Size, a.Blocks = size, a.Blocks-lost
+			if a.Blocks -= lost; err == nil {
+				a.Size = size
+			}
 			edit(a)
 		})
-		return nil
+		return err
 	})
 	if err == nil && size < before.Size {
 		_ = s.clearTail(ino, size) // Only a mapping sees the tail before growth clears it again.

@@ -55,33 +55,48 @@ func (s *Store) extent(ino uint64, block int64) placed {
 	return placed{ino, block, span{Blocks: next.block - block}}
 }
 
-// unmap makes a hole of a file's blocks in [from, to), and returns how many it had there.
-func (s *Store) unmap(ino uint64, from, to int64) (blocks int64) {
-	for block := from; block < to && s.tree.err == nil; {
-		e := s.extent(ino, block)
-		if block = e.after(); e.At == 0 {
-			continue
-		}
-		s.delete(e.key())
-		for _, rest := range [...]placed{e.cut(0, from), e.cut(to, maxFileBlocks)} {
-			if rest.Blocks > 0 {
-				s.put(rest.key(), rest.encode())
+// unmap makes a hole of a file's blocks from one on, and returns how many it
+// removed. It stops part of the way if the host has no room for more journal.
+func (s *Store) unmap(ino uint64, from int64) (blocks int64, err error) {
+	for from < maxFileBlocks && s.tree.err == nil {
+		if len(s.journal.ops) > maxRecordOps {
+			s.commit()
+			if err := s.makeJournalRoom(); err != nil {
+				return blocks, err
 			}
 		}
-		gone := e.cut(from, to)
-		s.space.free(gone.span)
-		s.space.used -= gone.bytes()
-		blocks += gone.Blocks
-		if len(s.journal.ops) > maxRecordOps && s.tree.err == nil {
-			s.commit()
+		e := s.extent(ino, from)
+		blocks += s.cutOut(e, from, maxFileBlocks)
+		from = e.after()
+	}
+	return blocks, nil
+}
+
+// cutOut removes what a run has of its file's blocks [from, to), and returns how many that is.
+func (s *Store) cutOut(e placed, from, to int64) int64 {
+	if e.At == 0 {
+		return 0
+	}
+	s.delete(e.key())
+	for _, rest := range [...]placed{e.cut(0, from), e.cut(to, maxFileBlocks)} {
+		if rest.Blocks > 0 {
+			s.put(rest.key(), rest.encode())
 		}
 	}
-	return blocks
+	gone := e.cut(from, to)
+	s.space.free(gone.span)
+	s.space.used -= gone.bytes()
+	return gone.Blocks
 }
 
 // remap puts a run in the place of whatever was there, and returns how many blocks the file gains.
 func (s *Store) remap(e placed) int64 {
-	gained := e.Blocks - s.unmap(e.ino, e.block, e.after())
+	gained := e.Blocks
+	for block := e.block; block < e.after() && s.tree.err == nil; {
+		old := s.extent(e.ino, block)
+		gained -= s.cutOut(old, e.block, e.after())
+		block = old.after()
+	}
 	s.space.used += e.bytes()
 	if e.block > 0 {
 		if before := s.extent(e.ino, e.block-1); before.At != 0 && before.end() == e.At {

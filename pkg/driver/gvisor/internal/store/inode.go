@@ -128,7 +128,9 @@ func (s *Store) Release(ino uint64) error {
 		return err
 	}
 	return s.update(func() error {
-		s.unmap(ino, 0, maxFileBlocks)
+		if _, err := s.unmap(ino, 0); err != nil {
+			return err
+		}
 		all := key(ino, 0, "")[:8]
 		for {
 			k, _, ok := s.tree.first(all, all)

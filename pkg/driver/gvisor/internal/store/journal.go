@@ -16,6 +16,8 @@ const (
 	segmentBlocks = 1024
 
 	recordHeader = 24 // checksum, length, next inode number, bytes used
+	// jumpRoom at the end of a segment is kept for the record that leads out of it.
+	jumpRoom = 256
 
 	opPut    = 'p'
 	opDelete = 'd'
@@ -60,7 +62,13 @@ func (j *journal) seal(nextIno uint64, used int64) {
 	j.records++
 }
 
-func (j *journal) flush() error {
+func (j *journal) flush() error { return j.flushWithin(j.segment.bytes() - jumpRoom) }
+
+// flushWithin writes nothing past limit, since what follows a segment is files' contents.
+func (j *journal) flushWithin(limit int64) error {
+	if len(j.backlog) > 0 && j.written+int64(len(j.backlog)) > limit {
+		return unix.ENOSPC
+	}
 	if err := writeFull(j.fd, j.backlog, j.segment.At.offset()+j.written); err != nil {
 		return err
 	}
@@ -74,7 +82,7 @@ func (j *journal) jump(to span, nextIno uint64, used int64) error {
 	before := *j
 	j.ops = appendPair(append(j.ops, opJump), "", to.encode())
 	j.seal(nextIno, used)
-	err := j.flush()
+	err := j.flushWithin(j.segment.bytes())
 	if err != nil {
 		*j = before
 	}

@@ -122,10 +122,8 @@ func (s *Store) update(change func() error) error {
 	if err := s.activate(); err != nil {
 		return err
 	}
-	if s.journal.overfull() {
-		if err := s.checkpoint(nil); err != nil {
-			return err
-		}
+	if err := s.makeJournalRoom(); err != nil {
+		return err
 	}
 	err := change()
 	if damage := s.tree.takeError(); damage != nil {
@@ -136,6 +134,14 @@ func (s *Store) update(change func() error) error {
 	}
 	s.commit()
 	return err
+}
+
+// makeJournalRoom comes before each record, which must fit in a quarter of a segment.
+func (s *Store) makeJournalRoom() error {
+	if !s.journal.overfull() {
+		return nil
+	}
+	return s.checkpoint(nil)
 }
 
 // commit ends a group of changes. If the host has no room for the record, it

@@ -42,6 +42,9 @@ func (s *Store) activate() error {
 	if err == nil {
 		err = s.writeHead(h, crashed)
 	}
+	if errors.As(err, new(lostWrites)) {
+		s.broken = err
+	}
 	if err != nil {
 		return err
 	}
@@ -201,8 +204,8 @@ func (s *Store) endFlush(f *flush, err error) error {
 	if err == nil {
 		return nil
 	}
-	if !errors.Is(err, unix.ENOSPC) && !errors.Is(err, unix.EDQUOT) {
-		s.broken = err // Linux drops the pages that it failed to write.
+	if full := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT); !full || errors.As(err, new(lostWrites)) {
+		s.broken = err
 	}
 	s.space.superseded = append(s.space.superseded, f.obsolete...)
 	for number := range f.layers {
@@ -212,9 +215,22 @@ func (s *Store) endFlush(f *flush, err error) error {
 	return err
 }
 
+// lostWrites is a failure of fdatasync. Linux may drop the pages that it failed
+// to write and says so only once, so a second try that succeeds proves nothing.
+type lostWrites struct{ error }
+
+func (e lostWrites) Unwrap() error { return e.error }
+
+func datasync(fd int) error {
+	if err := unix.Fdatasync(fd); err != nil {
+		return lostWrites{err}
+	}
+	return nil
+}
+
 func flushAll(fds map[uint32]int) error {
 	for _, fd := range fds {
-		if err := unix.Fdatasync(fd); err != nil {
+		if err := datasync(fd); err != nil {
 			return err
 		}
 	}
@@ -226,7 +242,7 @@ func (s *Store) writeHead(h head, flush bool) error {
 	if err := writeFull(fd, h.encode(), 0); err != nil || !flush {
 		return err
 	}
-	return unix.Fdatasync(fd)
+	return datasync(fd)
 }
 
 // Settle leaves the disk on stable storage with no journal to replay.
