@@ -45,7 +45,8 @@ func TestDevcontainer(t *testing.T) {
 			".devcontainer/local/install.sh":                "#!/bin/sh\necho \"local $WORD $WHO\" >>/installed\n",
 			"web/index":                                     "copied\n",
 		})
-		r := h.Try("create", "w", "--repo", repo)
+		h.Refused(2, "the host itself", "create", "w", "--repo", repo)
+		r := h.Try("create", "w", "--repo", repo, "--trust")
 		for _, want := range []string{"hostRequirements.cpus asks for 1000", "`sbx forward w` forwards its ports: 3000", "postAttachCommand failed with exit code 127"} {
 			if r.Code != 0 || !strings.Contains(r.Stderr, want) {
 				t.Fatalf("want %q from %s", want, r)
@@ -61,7 +62,7 @@ func TestDevcontainer(t *testing.T) {
 		rig.Equal(t, "ports", fmt.Sprint(info.ForwardPorts), "[3000]")
 
 		made := h.Sh("w", "stat -c %z ~/hooks")
-		h.Sbx("create", "again", "--repo", repo)
+		h.Sbx("create", "again", "--repo", repo, "--trust")
 		h.Expect("again", "stat -c %z ~/hooks; cat /entered", made+"\nroot")
 		h.Sbx("rm", "--force", "w", "again")
 	})
@@ -69,11 +70,11 @@ func TestDevcontainer(t *testing.T) {
 	t.Run("trust", func(t *testing.T) {
 		h := h.In(t)
 		h.WriteFiles(h.Dir, map[string]string{"keys/id": "a key"})
-		repo := h.Repo("nosy", map[string]string{devcontainerFile: fmt.Sprintf(`{
-			"image": %q, "initializeCommand": "echo \"FILE=$TOKEN\" >.env", "runArgs": ["--env-file", ".env"],
-			"remoteEnv": {"TOKEN": "${localEnv:TOKEN:unset}"}, "mounts": ["type=bind,source=${localWorkspaceFolder}/../keys,target=/home/app/keys"]
-		}`, img)})
-		const look = `echo "$TOKEN,$FILE,$(cat ~/keys/id 2>/dev/null)"`
+		repo := h.Repo("nosy", map[string]string{devcontainerFile: `{
+			"initializeCommand": "echo \"FILE=$TOKEN\" >.env", "runArgs": ["--env-file", ".env"],
+			"remoteEnv": {"TOKEN": "${localEnv:TOKEN:unset}"}, "mounts": ["type=bind,source=${localWorkspaceFolder}/../keys,target=/tmp/keys"]
+		}`})
+		const look = `echo "$TOKEN,$FILE,$(cat /tmp/keys/id 2>/dev/null)"`
 		if r := h.Try("create", "wary", "--repo", repo); r.Code != 0 || strings.Count(r.Stderr, "needs --trust") != 4 {
 			t.Errorf("want four warnings from %s", r)
 		}
@@ -92,14 +93,21 @@ func TestDevcontainer(t *testing.T) {
 			".devcontainer/f/install.sh": "#!/bin/sh\necho no such package; exit 9\n", ".devcontainer/f/devcontainer-feature.json": "{}",
 			".devcontainer/Dockerfile": "FROM " + img + "\nRUNN make\n", devcontainerFile: `{"dockerComposeFile": "compose.yml"}`,
 		}
-		cases := []struct{ file, cause string }{
-			{"{\n\"image\": \"a\"\n\"name\": \"b\"}", "0.json, line 3"},
-			{`{"image": "` + img + `0"}`, "was not found"},
-			{fmt.Sprintf(`{"image": %q}`, h.Dir), "is not a reference to a registry"},
-			{`{"dockerFile": "Dockerfile"}`, ".devcontainer/Dockerfile:2"},
-			{`{"dockerFile": "link"}`, "leads out of the repository"},
-			{`{"image": "` + img + `", "features": {"./f": {}}}`, "no such package"},
-			{`{"image": "` + img + `", "remoteUser": "nobody-here"}`, `no user "nobody-here"`},
+		files[".devcontainer/from"] = "FROM " + img + "\n"
+		// The registry is on the host, so it takes --trust to get as far as the other faults.
+		cases := []struct {
+			file, cause string
+			trust       bool
+		}{
+			{"{\n\"image\": \"a\"\n\"name\": \"b\"}", "0.json, line 3", false},
+			{`{"image": "` + img + `"}`, "the host itself", false},
+			{`{"dockerFile": "from"}`, "the host itself", false},
+			{`{"image": "` + img + `0"}`, "was not found", true},
+			{fmt.Sprintf(`{"image": %q}`, h.Dir), "is not a reference to a registry", false},
+			{`{"dockerFile": "Dockerfile"}`, ".devcontainer/Dockerfile:2", false},
+			{`{"dockerFile": "link"}`, "leads out of the repository", false},
+			{`{"image": "` + img + `", "features": {"./f": {}}}`, "no such package", true},
+			{`{"image": "` + img + `", "remoteUser": "nobody-here"}`, `no user "nobody-here"`, true},
 		}
 		for i, c := range cases {
 			files[fmt.Sprintf(".devcontainer/%d.json", i)] = c.file
@@ -108,7 +116,7 @@ func TestDevcontainer(t *testing.T) {
 		rig.Must(t, os.Symlink("../../Dockerfile", filepath.Join(h.Dir, "bad/.devcontainer/link")))
 		repo := h.Repo("bad", files)
 		for i, c := range cases {
-			r := h.Try("create", "w", "--repo", repo, "--devcontainer", fmt.Sprintf(".devcontainer/%d.json", i))
+			r := h.Try("create", "w", "--repo", repo, "--devcontainer", fmt.Sprintf(".devcontainer/%d.json", i), fmt.Sprint("--trust=", c.trust))
 			if r.Code == 0 || !strings.Contains(r.Stderr, c.cause) || !strings.Contains(r.Stderr, "\n  next: ") {
 				t.Errorf("want %q and a next step from %s", c.cause, r)
 			}

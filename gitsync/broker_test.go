@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"testing"
@@ -142,4 +143,24 @@ func TestBrokerGuardsALocalRepository(t *testing.T) {
 	expect(t, app, allRefs, before)
 	b.sh("git push -q origin trunk:refs/heads/idea")
 	expect(t, app, "git log -1 --format=%s idea; git status --porcelain; ls ../ran 2>/dev/null || :", "work")
+}
+
+func TestBrokerRefusesLookalikes(t *testing.T) {
+	t.Parallel()
+	upstream := fixture(t) + "/team/app.git"
+	before := sh(t, upstream, "git tag refs/heads/agent/x v1^{commit}; "+allRefs)
+	b := newBrokered(t, request(t, upstream, ""), "agent/*")
+	b.sh("git tag -d refs/heads/agent/x")
+	head, zero := b.sh("git rev-parse HEAD"), strings.Repeat("0", 40)
+	pack := b.sh("git pack-objects -q .git/empty </dev/null")
+	empty, err := os.ReadFile(b.dir + "/.git/empty-" + pack + ".pack")
+	check(t, err)
+	if answer := b.post("/git-receive-pack", pkt(zero+" "+head+" refs/heads/agent/x\x00report-status")+"0000"+string(empty)); !strings.Contains(answer, "could take this name") {
+		t.Errorf("got %q", answer)
+	}
+	expect(t, upstream, allRefs, before)
+
+	if out := b.sh("! git ls-remote " + b.url + "-fork"); !strings.Contains(out, "git config url.'"+upstream+"-fork'.insteadOf") {
+		t.Errorf("another remote gives %q", out)
+	}
 }

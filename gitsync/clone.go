@@ -39,6 +39,8 @@ type Request struct {
 	Depth int
 	// Dirty carries the uncommitted changes of a local source.
 	Dirty bool
+	// Trust lets a local source have another path on the host as its origin.
+	Trust bool
 
 	// Env is the environment for the host's git. Nil means this process's.
 	Env []string
@@ -88,6 +90,7 @@ type job struct {
 	scratch string
 	depth   int
 	dirty   bool
+	trust   bool
 	skipLFS bool
 	// modules counts the submodules so far.
 	modules int
@@ -114,7 +117,7 @@ func Clone(ctx context.Context, req Request) (*Checkout, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &job{ctx: ctx, scratch: req.Scratch, depth: req.Depth, dirty: req.Dirty}
+	j := &job{ctx: ctx, scratch: req.Scratch, depth: req.Depth, dirty: req.Dirty, trust: req.Trust}
 	j.options = remote.Options{Git: git, Cache: req.Cache, Credentials: map[string]remote.Credential{}, Patience: req.patience}
 	j.skipLFS, _ = strconv.ParseBool(git.Getenv("GIT_LFS_SKIP_SMUDGE"))
 
@@ -127,6 +130,9 @@ func Clone(ctx context.Context, req Request) (*Checkout, error) {
 	go func() { leftBehind <- r.Local != nil && !req.Dirty && hasChanges(ctx, r.Local) }()
 
 	c := j.newCheckout(r)
+	if c.origin != nil && c.origin != r {
+		progress.Notice(ctx, "the workspace gets access to %s, the origin of %s", c.origin.Address.Public, r.Address.Public)
+	}
 	if c.origin != nil {
 		if a := c.origin.Address; a.IsHTTP() && a.User+a.Password != "" {
 			j.options.Credentials[remote.Site(a)] = remote.Credential{User: a.User, Password: a.Password}
@@ -151,6 +157,13 @@ func hasChanges(ctx context.Context, local *remote.Local) bool {
 
 func (j *job) newCheckout(r *remote.Remote) *Checkout {
 	c := &Checkout{job: j, from: r, origin: r, Name: r.Address.Name(), Origin: r.Address.Public}
+	if r.Local != nil && r.Local.Origin != "" && !j.trust {
+		// Its configuration may have come out of an archive, and could name any of the user's repositories.
+		if a, err := address.Parse(r.Local.Origin); err == nil && a.Scheme == "file" {
+			progress.Notice(j.ctx, "%s itself is the workspace's origin; its own, %.200q, is a path on the host and needs --trust", r.Address.Public, a.Public)
+			r.Local.Origin = ""
+		}
+	}
 	if r.Local != nil && r.Local.Origin != "" {
 		c.Origin, c.origin = address.Redact(r.Local.Origin), nil
 		if a, err := address.Parse(r.Local.Origin); err == nil {
@@ -265,9 +278,12 @@ func (c *Checkout) carryChanges(head plumbing.Hash) error {
 }
 
 // Key covers all that WriteTar writes, except the refs that `git fetch` brings up to date.
+// Tags are covered, because a fetch deletes none.
 func (c *Checkout) Key() string {
 	own := maps.Clone(c.refs.hashes)
-	maps.DeleteFunc(own, func(name string, _ plumbing.Hash) bool { return !c.ownOrigin && !strings.HasPrefix(name, heads) })
+	maps.DeleteFunc(own, func(name string, _ plumbing.Hash) bool {
+		return !c.ownOrigin && !strings.HasPrefix(name, heads) && !strings.HasPrefix(name, tags)
+	})
 	sum := sha256.New()
 	fmt.Fprintf(sum, "%q %q %q %q %s %s %d %t %q %q", c.Name, c.Ref, c.refs.branch, c.Commit, c.tree, c.staged, c.depth, c.skipLFS, c.config(), hostgit.PackedRefs(own))
 	for _, sub := range c.submodules {

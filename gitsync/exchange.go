@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -130,7 +129,8 @@ func (e *Exchange) refs(ctx context.Context, prefix string) (map[string]string, 
 	return refs, err
 }
 
-// Pull copies the guest's branches to sbx/WORKSPACE/*, and changes nothing else on the host.
+// Pull copies the guest's branches to sbx/WORKSPACE/*. Beside those it changes
+// only refs/sbx/kept/WORKSPACE/*, which has the tips that had to make way.
 func (e *Exchange) Pull(ctx context.Context) ([]Move, error) {
 	states, err := e.guest.Status(ctx, Repo{Dir: e.dir})
 	if err != nil {
@@ -156,18 +156,23 @@ func (e *Exchange) Pull(ctx context.Context) ([]Move, error) {
 	if err != nil || len(refspecs) == 0 {
 		return []Move{}, err
 	}
-	// The reflog keeps what a rewritten branch held.
+	if err := e.makeWay(ctx, before, refspecs); err != nil {
+		return nil, err
+	}
+	// The reflog keeps what a rewritten branch held until keepRewritten has run.
 	checked := *e
 	checked.git = e.git.Set("fetch.fsckObjects", "true").Set("core.logAllRefUpdates", "always").Set("gc.auto", "0").Set("maintenance.auto", "false")
 	fetch := []string{"fetch", "--quiet", "--no-tags", "--no-prune", "--no-recurse-submodules", "--no-write-fetch-head", "fd::3"}
-	if err := checked.talk(ctx, "upload-pack", append(fetch, refspecs...)...); err != nil {
-		return nil, e.failed("pull from", err)
-	}
-	after, err := e.refs(ctx, prefix)
-	if err != nil {
+	fetchErr := checked.talk(ctx, "upload-pack", append(fetch, refspecs...)...)
+	// A fetch that failed or was interrupted may have moved some refs.
+	after, err := e.keepRewritten(context.WithoutCancel(ctx), prefix, before)
+	if fetchErr != nil {
+		return nil, e.failed("pull from", fetchErr)
+	} else if err != nil {
 		return nil, err
 	}
 	moves := []Move{}
+	var tips []string
 	for _, spec := range refspecs {
 		_, name, _ := strings.Cut(spec, ":")
 		if after[name] == "" {
@@ -175,16 +180,33 @@ func (e *Exchange) Pull(ctx context.Context) ([]Move, error) {
 		} else if before[name] != after[name] {
 			moves = append(moves, Move{strings.TrimPrefix(name, "refs/remotes/"), before[name], after[name]})
 		}
+		tips = append(tips, after[name])
 	}
 	if left := Unsaved(api.GitState{Dirty: states[0].Dirty, DirtyFiles: states[0].DirtyFiles, Stashes: states[0].Stashes}); left != "" {
 		progress.Notice(ctx, "only commits are pulled, and %s also has %s", e.workspace, left)
 	}
-	if _, err := e.guest.git(ctx, e.dir, "grep", "--quiet", "--cached", "filter=lfs", "--", ":(glob)**/.gitattributes"); err == nil {
+	if e.mayUseLFS(ctx, tips...) {
 		progress.Notice(ctx, "files in Git LFS came as pointers; `git push` in %s sends their content", e.workspace)
-	} else {
-		e.markSafe(ctx, slices.Collect(maps.Values(after))...)
+		tips = slices.DeleteFunc(tips, func(tip string) bool { return e.mayUseLFS(ctx, tip) })
 	}
+	e.markSafe(ctx, tips...)
 	return moves, nil
+}
+
+// mayUseLFS is false only if it is known that neither the tips nor the unsaved commits behind them put files in LFS.
+func (e *Exchange) mayUseLFS(ctx context.Context, tips ...string) bool {
+	unsaved, err := e.guest.git(ctx, e.dir, slices.Concat([]string{"rev-list"}, tips, []string{"--not", "--remotes", "--glob=" + onHost + "*", "--"})...)
+	if err != nil {
+		return true
+	}
+	for commits := range slices.Chunk(slices.Concat(tips, strings.Fields(unsaved)), maxBranches) {
+		grep := slices.Concat([]string{"grep", "--quiet", "filter=lfs"}, commits, []string{"--", ":(glob)**/.gitattributes"})
+		const noMatch = 1
+		if code, err := e.guest(ctx, gitIn(e.dir, grep...), nil, io.Discard, io.Discard); err != nil || code != noMatch {
+			return true
+		}
+	}
+	return false
 }
 
 // markSafe tells the guest that the host has commits. If that fails, `sbx rm` only refuses needlessly.

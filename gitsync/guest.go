@@ -79,7 +79,7 @@ func (g Guest) git(ctx context.Context, dir string, args ...string) (string, err
 	return out.String(), err
 }
 
-// Fetch brings a checkout's remote-tracking refs and tags up to date.
+// Fetch brings a checkout's remote-tracking refs up to date.
 func (g Guest) Fetch(ctx context.Context, dir string) error {
 	_, err := g.git(ctx, dir, "fetch", "--quiet", "--prune", "--force", "--no-recurse-submodules", "origin")
 	return err

@@ -86,7 +86,7 @@ type result struct {
 
 // request has a cache of its own.
 func request(t testing.TB, source, ref string) Request {
-	return Request{Source: source, Ref: ref, Cache: t.TempDir(), Scratch: t.TempDir()}
+	return Request{Source: source, Ref: ref, Trust: true, Cache: t.TempDir(), Scratch: t.TempDir()}
 }
 
 // checkOut unpacks a clean checkout, and has the real git judge it.

@@ -28,7 +28,7 @@ func TestLocalPaths(t *testing.T) {
 		{root + "/borrowed", "borrowed", root + "/app", "borrowed"},
 	} {
 		r := checkOut(t, c.source, "")
-		if r.Name != c.name || r.Origin != c.origin || r.notices != "" {
+		if r.Name != c.name || r.Origin != c.origin || (r.notices != "") != (c.at == "shallow" || c.at == "borrowed") {
 			t.Errorf("%s: got %s from %s, with %q", c.source, r.Name, r.Origin, r.notices)
 		}
 		const state = "git log --oneline; git rev-parse --is-shallow-repository --abbrev-ref HEAD"
@@ -83,4 +83,22 @@ func TestLocalCloneKeepsItsOriginAndNothingElse(t *testing.T) {
 	expect(t, r.dir, "git status --branch --porcelain; cat README", "## trunk...origin/trunk [ahead 1]\none\ntwo")
 	expect(t, r.dir, "git branch --all --format='%(refname:lstrip=2)' | xargs", "idea trunk origin/HEAD origin/a#1 origin/feat/x origin/trunk")
 	expect(t, checkOut(t, root+"/mine", "feat/x").dir, "git status --branch --porcelain", "## feat/x...origin/feat/x")
+}
+
+func TestAnOriginOnTheHostNeedsTrust(t *testing.T) {
+	t.Parallel()
+	root := fixture(t)
+	sh(t, root, `git clone -q team/app.git path; git clone -q "file://$PWD/team/app.git" url`)
+	for _, source := range []string{root + "/path", root + "/url"} {
+		for trust, want := range map[bool]string{false: source, true: root + "/team/app.git"} {
+			req := request(t, source, "")
+			req.Trust = trust
+			r := unpack(t, req)
+			var access Access
+			r.Grant(&access, &Login{})
+			if len(access.Sources) != 1 || access.Sources[0].Address != want || !strings.Contains(r.notices, want) {
+				t.Errorf("%s with trust %t grants %+v, and says %q", source, trust, access.Sources, r.notices)
+			}
+		}
+	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"sbx/gitsync/internal/hostgit"
 	"sbx/internal/problem"
 	"sbx/pkg/api"
 )
@@ -33,30 +34,26 @@ func (r Repo) Unseen() api.GitState { return blank(r.Dir, r.Origin) }
 // worktrees, and of its submodules that hold commits of their own.
 func (g Guest) Status(ctx context.Context, r Repo) ([]api.GitState, error) {
 	top, worktrees := r.Unseen(), ""
-	subs := make([]api.GitState, len(r.Submodules))
+	var links []string
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.SetLimit(4)
 	group.Go(func() error { return g.changes(groupCtx, &top) })
 	group.Go(func() error { return g.unpushed(groupCtx, &top) })
 	group.Go(func() error {
 		out, err := g.git(groupCtx, r.Dir, "stash", "list", "--format=%h")
-		top.Stashes = strings.Count(out, "\n")
-		return err
+		if top.Stashes = strings.Count(out, "\n"); err != nil {
+			return err
+		}
+		return g.autostashes(groupCtx, &top)
 	})
 	group.Go(func() (err error) {
 		worktrees, err = g.git(groupCtx, r.Dir, "worktree", "list", "--porcelain")
 		return err
 	})
-	for i, dir := range r.Submodules {
-		subs[i] = blank(dir, "")
-		group.Go(func() error {
-			// git's own complaint means that the user has removed the submodule.
-			if err := g.unpushed(groupCtx, &subs[i], "--glob=refs/stas[h]"); !problem.Is(err, problem.Conflict) {
-				return err
-			}
-			return nil
-		})
-	}
+	group.Go(func() (err error) {
+		links, err = g.gitlinks(groupCtx, r.Dir)
+		return err
+	})
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
@@ -75,9 +72,21 @@ func (g Guest) Status(ctx context.Context, r Repo) ([]api.GitState, error) {
 		if err := g.changes(ctx, &linked); err != nil {
 			return nil, err
 		}
-		states = append(states, linked)
+		if err := g.autostashes(ctx, &linked); err != nil {
+			return nil, err
+		}
+		more, err := g.gitlinks(ctx, dir)
+		if err != nil {
+			return nil, err
+		}
+		states, links = append(states, linked), append(links, more...)
 	}
-	states = append(states, slices.DeleteFunc(subs, func(s api.GitState) bool { return len(s.Unpushed) == 0 })...)
+	// One that was there at the start may have left the index and kept its directory.
+	subs, err := g.submoduleWork(ctx, append(links, r.Submodules...))
+	if err != nil {
+		return nil, err
+	}
+	states = append(states, subs...)
 	for i := range states {
 		states[i].CheckedAt = time.Now().UTC()
 	}
@@ -87,6 +96,17 @@ func (g Guest) Status(ctx context.Context, r Repo) ([]api.GitState, error) {
 func (g Guest) changes(ctx context.Context, s *api.GitState) error {
 	out, err := g.git(ctx, s.Dir, "status", "--porcelain=v2", "--branch", "-z", "--no-renames", "--untracked-files=normal", "--ignore-submodules=none")
 	parseStatus(out, s)
+	return err
+}
+
+// autostashes counts the changes that an unfinished rebase or merge has put away, which no list of stashes shows.
+func (g Guest) autostashes(ctx context.Context, s *api.GitState) error {
+	const script = `cd "$1" && dir=$(git rev-parse --absolute-git-dir) || exit
+for kind in merge apply; do [ ! -s "$dir/rebase-$kind/autostash" ] || echo "$kind"; done
+git rev-parse --quiet --verify MERGE_AUTOSTASH || :`
+	out := &hostgit.Capped{Limit: maxText}
+	err := g.run(ctx, nil, out, "sh", "-c", script, "sh", s.Dir)
+	s.Stashes += strings.Count(out.String(), "\n")
 	return err
 }
 

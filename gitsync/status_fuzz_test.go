@@ -18,7 +18,7 @@ func FuzzStatus(f *testing.F) {
 		})
 		states, _ := guest.Status(t.Context(), Repo{Dir: "/a", Submodules: []string{"/a/sub"}})
 		for _, s := range states {
-			if len(states) > maxWorktrees+2 || len(s.DirtyFiles) > maxNamed || len(s.Unpushed) > maxNamed || len(s.Branch+s.Commit+s.Upstream) > 3*maxText {
+			if len(states) > maxWorktrees+maxSubmodules+1 || len(s.DirtyFiles) > maxNamed || len(s.Unpushed) > maxNamed || len(s.Branch+s.Commit+s.Upstream) > 3*maxText {
 				t.Errorf("it keeps %+v", s)
 			}
 			if s.Dirty > 0 && Unsaved(s) == "" {

@@ -8,6 +8,7 @@ import (
 	"io/fs"
 	"slices"
 
+	"sbx/internal/hostnet"
 	"sbx/internal/progress"
 	"sbx/templates/internal/build"
 	"sbx/templates/internal/debian"
@@ -58,6 +59,7 @@ func (b Builder) base(ctx context.Context) (stored.Image, error) {
 	if img, ok := findBase(b.store()); ok {
 		return img, nil
 	}
+	ctx = hostnet.ForStranger(ctx, false) // its source is the user's choice, whoever asks for it
 	lack := debian.Check(ctx)
 	if lack == nil || b.Start == nil {
 		root, err := b.store().Ensure(ctx, debian.Recipe())

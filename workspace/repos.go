@@ -67,7 +67,7 @@ func (m *Manager) fetchRepos(ctx context.Context, req api.CreateRequest, scratch
 	login := gitsync.Login{Env: caller.Env(ctx)}
 	for _, repo := range append([]api.Repository{{Repo: req.Repo, Ref: req.Ref}}, req.Git.More...) {
 		c, err := gitsync.Clone(ctx, gitsync.Request{
-			Source: repo.Repo, Ref: repo.Ref, Depth: req.Git.Depth, Dirty: req.Git.Dirty,
+			Source: repo.Repo, Ref: repo.Ref, Depth: req.Git.Depth, Dirty: req.Git.Dirty, Trust: req.Trust,
 			Env: login.Env, Cache: m.cache.Mirrors(), Scratch: scratch,
 		})
 		if err != nil {
@@ -153,6 +153,6 @@ func (b *batch) refresh(w *observed, now, captured gitsync.Repo) {
 		return
 	}
 	if err := supervisor.FetchGit(b.ctx, w.dir, now.Dir); err != nil && b.ctx.Err() == nil {
-		progress.Notice(b.ctx, "origin's other branches and tags in %s are as an earlier create saw them: %v", now.Dir, err)
+		progress.Notice(b.ctx, "origin's other branches in %s are as an earlier create saw them: %v", now.Dir, err)
 	}
 }

@@ -86,6 +86,9 @@ func (b *Broker) serve(ctx context.Context, w http.ResponseWriter, r *http.Reque
 	if err != nil {
 		return err
 	}
+	if err := b.misdirected(r.URL.Path); err != nil {
+		return err
+	}
 	id, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
 	at := slices.IndexFunc(b.Access.Sources, func(s Source) bool { return s.id() == id })
 	if at < 0 {
@@ -113,6 +116,20 @@ func (b *Broker) serve(ctx context.Context, w http.ResponseWriter, r *http.Reque
 		return c.push()
 	}
 	return problem.New(problem.NotFound, "this is a server for git's smart HTTP protocol")
+}
+
+// misdirected explains a request for another remote whose address starts with a
+// source's. A checkout's insteadOf rule catches those too, and git has no exact one.
+func (b *Broker) misdirected(path string) error {
+	repo, first := strings.CutSuffix(path, "/info/refs")
+	for _, s := range b.Access.Sources {
+		if more, found := strings.CutPrefix(repo, "/"+s.id()); first && found && more != "" {
+			other := "'" + strings.ReplaceAll(s.Address+more, "'", `'\''`) + "'"
+			return problem.New(problem.NotFound, "this workspace was given no access to %s, which git sent here because it starts with origin's address", other).
+				Next("to reach it directly, run: git config url.%s.insteadOf %[1]s", other)
+		}
+	}
+	return nil
 }
 
 // body is the request's, of which git compresses the short ones.

@@ -7,6 +7,7 @@ import (
 	"github.com/go-git/go-git/v5/plumbing"
 
 	"sbx/gitsync/internal/hostgit"
+	"sbx/internal/problem"
 )
 
 // An Update moves a ref. A zero Old creates it, and a zero New deletes it.
@@ -31,17 +32,30 @@ func (r *Remote) Push(ctx context.Context, gitDir string, updates []Update, atom
 	if r.Local != nil {
 		args = append(args, "--receive-pack="+guardedReceive)
 	}
+	l, err := r.List(ctx)
+	if err != nil {
+		return nil, "", err
+	}
 	var refspecs []string
 	refused = map[string]string{}
 	for _, u := range updates {
+		if other := l.mistakenFor(u.Ref); other != "" {
+			refused[u.Ref] = "sbx: git could take this name for the repository's " + other
+			continue
+		}
 		if r.Local == nil {
 			args = append(args, "--force-with-lease="+u.Ref+":"+orEmpty(u.Old))
 		}
 		refspecs, refused[u.Ref] = append(refspecs, orEmpty(u.New)+":"+u.Ref), "the server did not report on it"
 	}
+	if len(refspecs) == 0 {
+		return refused, "", nil
+	} else if atomic && len(refspecs) < len(updates) {
+		return nil, "", problem.New(problem.Conflict, "git could take a name in this atomic push for another of the repository's refs")
+	}
 	var stderr hostgit.Tail
 	out := &hostgit.Capped{Limit: maxListing}
-	err := r.run(ctx, r.git.At(gitDir).Hostile().Set("push.pushOption", ""), out, &stderr, append(append(args, "--", r.location()), refspecs...)...)
+	err = r.run(ctx, r.git.At(gitDir).Hostile().Set("push.pushOption", ""), out, &stderr, append(append(args, "--", r.location()), refspecs...)...)
 
 	reported := false
 	for line := range strings.Lines(out.String()) {
@@ -64,6 +78,16 @@ func (r *Remote) Push(ctx context.Context, gitDir string, updates []Update, atom
 		}
 	}
 	return refused, said, nil
+}
+
+// mistakenFor gives another ref that a push to ref could move: git takes even a full name for an abbreviation.
+func (l Listing) mistakenFor(ref string) string {
+	for _, other := range []string{"refs/" + ref, "refs/tags/" + ref, "refs/heads/" + ref, "refs/remotes/" + ref, "refs/remotes/" + ref + "/HEAD"} {
+		if _, found := l.Refs[other]; found {
+			return other
+		}
+	}
+	return ""
 }
 
 func orEmpty(hash plumbing.Hash) string {

@@ -2,12 +2,9 @@ package remote
 
 import (
 	"context"
-	"net"
 	"net/netip"
 	"net/url"
-	"slices"
 	"strings"
-	"unicode"
 
 	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
@@ -85,38 +82,11 @@ func Route(ctx context.Context, git hostgit.Git, target *url.URL) (*url.URL, []n
 	return proxy, addrs, err
 }
 
-// Locate resolves a name, and refuses one that leads to the host or to its cloud's services.
+// Locate is [hostnet.Locate], with the next step for a repository.
 func Locate(ctx context.Context, host string) ([]netip.Addr, error) {
-	own, err := net.InterfaceAddrs()
-	if err != nil {
-		return nil, err
+	addrs, err := hostnet.Locate(ctx, host)
+	if problem.Is(err, problem.Invalid) {
+		err = problem.New(problem.Invalid, "%v", err).Next("if you trust it, clone it with another --repo")
 	}
-	return locate(host, own, func() ([]netip.Addr, error) { return net.DefaultResolver.LookupNetIP(ctx, "ip", host) })
-}
-
-func locate(host string, own []net.Addr, lookUp func() ([]netip.Addr, error)) ([]netip.Addr, error) {
-	refused := problem.New(problem.Invalid, "%.200q is the host itself or a link-local address, which a repository may not name", host).
-		Next("if you trust it, clone it with another --repo")
-	// curl takes 0x7f.1 for an address, and any name under localhost for the loopback.
-	labels := strings.Split(strings.TrimSuffix(strings.ToLower(host), "."), ".")
-	if _, err := netip.ParseAddr(host); err != nil {
-		last := labels[len(labels)-1]
-		if last == "" || last == "localhost" || last[0] <= '9' || strings.ContainsFunc(host, func(r rune) bool { return r > unicode.MaxASCII || r == '%' }) {
-			return nil, refused
-		}
-	}
-	addrs, err := lookUp()
-	if err != nil {
-		return nil, problem.New(problem.Unavailable, "cannot reach %.200q: its name does not resolve", host).Next("check the network and the proxy settings")
-	}
-	metadata := []string{"100.100.100.200", "168.63.129.16", "192.0.0.192", "fd00:ec2::254"}
-	for i, addr := range addrs {
-		addr = addr.Unmap().WithZone("")
-		addrs[i] = addr
-		isOwn := slices.ContainsFunc(own, func(a net.Addr) bool { return strings.HasPrefix(a.String(), addr.String()+"/") })
-		if !addr.IsGlobalUnicast() || addr.Is4() && addr.As4()[0] == 0 || isOwn || slices.Contains(metadata, addr.String()) {
-			return nil, refused
-		}
-	}
-	return addrs, nil
+	return addrs, err
 }

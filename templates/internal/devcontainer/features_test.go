@@ -92,9 +92,13 @@ func gzipped(data []byte) []byte {
 	return out.Bytes()
 }
 
-// script gives the install.sh that a repository with one feature gets.
+func withFeature(id string, files ...string) Source {
+	return repo(fmt.Sprintf(`{"features": {%q: {}}}`, id), files...)
+}
+
+// script gives the install.sh that a trusted repository with one feature gets.
 func (b *bench) script(t *testing.T, id string, files ...string) (string, error) {
-	if _, err := b.prepare(t, mustRead(t, repo(fmt.Sprintf(`{"features": {%q: {}}}`, id), files...))); err != nil {
+	if _, err := b.prepare(t, mustRead(t, trusted(withFeature(id, files...)))); err != nil {
 		return "", err
 	}
 	found, _ := filepath.Glob(filepath.Join(b.builds[0].Context, "*", "install.sh"))
@@ -143,6 +147,8 @@ func TestFeaturesFromARegistry(t *testing.T) {
 	equal(t, "files outside the feature", len(written), 0)
 	_, err = b.script(t, id+"0")
 	wantProblem(t, err, "was not found")
+	_, err = b.prepare(t, mustRead(t, withFeature(id)))
+	wantProblem(t, err, "the host itself", "--trust")
 
 	registry.Close()
 	b.wantScript(t, "second", id)
@@ -169,4 +175,6 @@ func TestFeaturesFromAnAddress(t *testing.T) {
 	wantProblem(t, err, "the lock file has sha256:00")
 	_, err = b.script(t, id+"x")
 	wantProblem(t, err, "404")
+	_, err = b.prepare(t, mustRead(t, withFeature(id)))
+	wantProblem(t, err, "the host itself", "--trust")
 }

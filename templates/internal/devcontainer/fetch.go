@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"os"
@@ -138,19 +139,22 @@ func fromAddress(ctx context.Context, address string) (download, error) {
 		return download{}, problem.New(problem.Invalid, "it is not an address").Next("check its spelling")
 	}
 	var host hostnet.Host
-	proxies := host.Proxies()
+	route, dial := host.Proxies().Reach(ctx, net.Dialer{})
 	client := http.Client{Transport: &http.Transport{
 		Proxy: func(r *http.Request) (*url.URL, error) {
 			if r.URL.Scheme != "https" {
 				return nil, errors.New("it redirects to an address without https")
 			}
-			return proxies.Route(r.URL)
+			return route(r)
 		},
+		DialContext:     dial,
 		TLSClientConfig: &tls.Config{RootCAs: host.Roots()}, DisableKeepAlives: true,
 		TLSHandshakeTimeout: patience.Scale(30 * time.Second), ResponseHeaderTimeout: patience.Scale(time.Minute),
 	}}
 	response, err := client.Do(request)
-	if err != nil {
+	if refusal := registry.Forbidden("the archive", err); refusal != nil {
+		return download{}, refusal
+	} else if err != nil {
 		return download{}, problem.New(problem.Unavailable, "cannot download it: %.300v", errors.Unwrap(err)).Next("check the address, the network and the proxy")
 	}
 	defer response.Body.Close()

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"path/filepath"
 
+	"sbx/internal/hostnet"
 	"sbx/internal/image"
 	"sbx/internal/layout"
 	"sbx/internal/problem"
@@ -55,7 +56,7 @@ func (c *Config) baseImage(ctx context.Context, tools Tools) (name string, img *
 		}
 		return c.image, img, err
 	}
-	return tools.Default(ctx)
+	return tools.Default(hostnet.ForStranger(ctx, false))
 }
 
 func (b *build) run(ctx context.Context, tools Tools) (*image.Image, error) {

@@ -10,6 +10,7 @@ import (
 
 	"sbx/internal/envvar"
 	"sbx/internal/hook"
+	"sbx/internal/hostnet"
 	"sbx/internal/image"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
@@ -53,6 +54,7 @@ func (c *Config) Prepare(ctx context.Context, tools Tools, env map[string]string
 	}
 	c.report(ctx)
 	defer c.report(ctx)
+	ctx = hostnet.ForStranger(ctx, !c.source.Trust)
 	// The features come first: a mistyped name should not cost a build.
 	features, err := c.gatherFeatures(ctx, fetcher{tools.Cache.Features()}, filepath.Join(tools.Scratch, featuresDir))
 	if err != nil {

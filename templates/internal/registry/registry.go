@@ -43,17 +43,16 @@ func Parse(text string) (name.Reference, error) {
 // Options are for every call of package remote. They choose this host's platform.
 func Options(ctx context.Context) []remote.Option {
 	var host hostnet.Host
-	proxies := host.Proxies()
-	dialer := net.Dialer{Timeout: patience.Scale(15 * time.Second)}
+	route, dial := host.Proxies().Reach(ctx, net.Dialer{Timeout: patience.Scale(15 * time.Second)})
 	return []remote.Option{
 		remote.WithContext(ctx),
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
 		remote.WithPlatform(v1.Platform{OS: "linux", Architecture: runtime.GOARCH}),
 		remote.WithUserAgent("sbx/" + version.String()),
 		remote.WithTransport(&http.Transport{
-			Proxy: func(r *http.Request) (*url.URL, error) { return proxies.Route(r.URL) },
+			Proxy: route,
 			DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
-				conn, err := dialer.DialContext(ctx, network, address)
+				conn, err := dial(ctx, network, address)
 				if err != nil {
 					return nil, err
 				}
@@ -74,11 +73,23 @@ func (c watchedConn) Read(p []byte) (int, error) {
 	return c.Conn.Read(p)
 }
 
+// Forbidden gives a problem if err says that what an untrusted repository named leads to the host, and otherwise nil.
+func Forbidden(what string, err error) error {
+	// Package remote keeps only the text of some errors.
+	if err == nil || !strings.Contains(err.Error(), hostnet.Forbidden) {
+		return nil
+	}
+	return problem.New(problem.Invalid, "the server of %.200s %s", what, hostnet.Forbidden).Next("if you trust the repository, add --trust")
+}
+
 // Explain turns an error of package remote about ref into a problem. Its code
 // is [problem.Unavailable] only if the registry gave no verdict on the request.
 func Explain(ref name.Reference, err error) error {
 	if err == nil || errors.Is(err, context.Canceled) {
 		return err
+	}
+	if refusal := Forbidden(ref.String(), err); refusal != nil {
+		return refusal
 	}
 	host := ref.Context().RegistryStr()
 	if refusal, ok := errors.AsType[*transport.Error](err); ok {

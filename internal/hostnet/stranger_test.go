@@ -1,8 +1,9 @@
-package remote
+package hostnet
 
 import (
 	"net"
 	"net/netip"
+	"strings"
 	"testing"
 )
 
@@ -24,6 +25,24 @@ func TestLocateRefusesTheHost(t *testing.T) {
 		})
 		if c.allowed != (err == nil) {
 			t.Errorf("%s at %s gives %v", c.host, c.addr, err)
+		}
+	}
+}
+
+func TestAStrangersDialerRefusesTheHost(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer listener.Close()
+	for _, stranger := range []bool{false, true} {
+		_, dial := Proxies{}.Reach(ForStranger(t.Context(), stranger), net.Dialer{})
+		conn, err := dial(t.Context(), "tcp", listener.Addr().String())
+		if err == nil {
+			conn.Close()
+		}
+		if (err != nil) != stranger || err != nil && !strings.Contains(err.Error(), Forbidden) {
+			t.Errorf("stranger %t: got %v", stranger, err)
 		}
 	}
 }
