@@ -39,7 +39,7 @@ func Restamp(dir string) error {
 	}
 	defer checkout.Close()
 	index, err := checkout.ReadFile(Path)
-	if err != nil || len(index) < headerSize+sha1.Size || !bytes.HasPrefix(index, []byte(signature)) {
+	if err != nil {
 		return err
 	}
 	top, err := checkout.Open(".")
@@ -47,33 +47,44 @@ func Restamp(dir string) error {
 		return err
 	}
 	defer top.Close()
+	fd := int(top.Fd())
+	if !Stamp(index, func(name string, file *unix.Stat_t) error {
+		return unix.Fstatat(fd, name, file, unix.AT_SYMLINK_NOFOLLOW)
+	}) {
+		return nil
+	}
+	return checkout.WriteFile(Path, index, 0o644)
+}
 
+// Stamp is [Restamp] on the bytes of an index. It reports whether they are to be written back.
+func Stamp(index []byte, lstat func(name string, file *unix.Stat_t) error) bool {
+	if len(index) < headerSize+sha1.Size || !bytes.HasPrefix(index, []byte(signature)) {
+		return false
+	}
 	body, changed := index[:len(index)-sha1.Size], false
 	entries := body[headerSize:]
 	for range binary.BigEndian.Uint32(index[len(signature):]) {
 		if len(entries) <= atName {
-			return nil
+			return false
 		}
 		name, _, _ := bytes.Cut(entries[atName:], []byte{0})
 		size := (atName + len(name) + entrySizeMultiple) &^ (entrySizeMultiple - 1)
 		if size > len(entries) {
-			return nil
+			return false
 		}
-		changed = stamp(entries, int(top.Fd()), string(name)) || changed
+		changed = stamp(entries, lstat, string(name)) || changed
 		entries = entries[size:]
 	}
-	if !changed {
-		return nil
-	}
 	sum := sha1.Sum(body)
-	return checkout.WriteFile(Path, append(body, sum[:]...), 0o644)
+	copy(index[len(body):], sum[:])
+	return changed
 }
 
-func stamp(entry []byte, dir int, name string) bool {
+func stamp(entry []byte, lstat func(string, *unix.Stat_t) error, name string) bool {
 	get := func(at int) uint32 { return binary.BigEndian.Uint32(entry[at:]) }
 	put := func(at int, value uint32) { binary.BigEndian.PutUint32(entry[at:], value) }
 	var file unix.Stat_t
-	if get(atInode) != 0 || get(atCtime) != 0 || unix.Fstatat(dir, name, &file, unix.AT_SYMLINK_NOFOLLOW) != nil ||
+	if get(atInode) != 0 || get(atCtime) != 0 || lstat(name, &file) != nil ||
 		get(atSize) != uint32(file.Size) || get(atMtime) != uint32(file.Mtim.Sec) {
 		return false
 	}

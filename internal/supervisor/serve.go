@@ -99,7 +99,7 @@ func (s *supervisor) unpack(dir string, archive io.Reader) error {
 	if err != nil {
 		return err
 	}
-	if err := client.Unpack(s.ending, dir, archive); err != nil {
+	if err := s.extract(client, dir, archive); err != nil {
 		return err
 	}
 	// The daemon may still be sending the archive's padding.

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/pkg/guest/internal/untar"
+	"sbx/internal/untar"
 )
 
 func (c *connection) serveUnpack(request ssh.NewChannel) {

@@ -74,6 +74,8 @@ const (
 	Suspend = "suspend"
 	// Snapshot comes with those and the next top layer.
 	Snapshot = "snapshot"
+	// Unpack comes with a pipe that carries a tar archive. Without one it only asks whether Dir will do.
+	Unpack = "unpack"
 )
 
 // MemoryFiles is how many files saved memory has: the kernel's state, the index of the pages, the pages.
@@ -83,6 +85,7 @@ type Request struct {
 	Op     string `json:"op"`
 	Layer  uint32 `json:"layer,omitempty"`
 	Config Config `json:"config,omitzero"`
+	Dir    []byte `json:"dir,omitempty"`
 }
 
 type Reply struct {

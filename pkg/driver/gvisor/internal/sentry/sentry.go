@@ -115,6 +115,8 @@ func (s *sandbox) serve(request control.Request, fds []int) (store.Capture, erro
 	case request.Op == control.Snapshot && len(fds) == control.MemoryFiles+1 && s.started:
 		top := store.Layer{Number: request.Layer, File: os.NewFile(uintptr(fds[control.MemoryFiles]), "layer")}
 		return s.snapshot(fds[:control.MemoryFiles], top)
+	case request.Op == control.Unpack && len(fds) <= 1 && s.started:
+		return store.Capture{}, s.unpack(string(request.Dir), fds)
 	}
 	return store.Capture{}, fmt.Errorf("the sandbox cannot %q now", request.Op)
 }

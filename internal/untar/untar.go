@@ -35,11 +35,18 @@ func Extract(dir string, archive io.Reader, uid, gid int) error {
 	if !path.IsAbs(dir) {
 		return problem.New(problem.Invalid, "cannot unpack into %q", dir).Next("give an absolute path")
 	}
-	x := &extractor{uid: uid, gid: gid, buffer: make([]byte, 128<<10)}
+	x := &extractor{cursor: cursor{sys: calls{dir}}, uid: uid, gid: gid}
 	if err := x.openTarget(path.Clean(dir)); err != nil {
 		return fmt.Errorf("unpack into %s: %w", dir, err)
 	}
-	defer x.close()
+	defer unix.Close(x.root)
+	return Into(x.sys, x.root, dir, archive, uid, gid)
+}
+
+// Into is [Extract] for the directory dir, which is open in sys as root.
+func Into(sys System, root int, dir string, archive io.Reader, uid, gid int) error {
+	x := &extractor{cursor: cursor{sys: sys, root: root}, uid: uid, gid: gid, buffer: make([]byte, 128<<10)}
+	defer x.leave(0)
 
 	// Each read of an SSH channel may send a packet, so make them large.
 	entries := tar.NewReader(bufio.NewReaderSize(archive, 256<<10))
@@ -58,7 +65,7 @@ func Extract(dir string, archive io.Reader, uid, gid int) error {
 		isCheckout = isCheckout || header.Name == gitindex.Path && header.Typeflag == tar.TypeReg
 	}
 	if isCheckout {
-		if err := gitindex.Restamp(dir); err != nil {
+		if err := sys.Restamp(root); err != nil {
 			return fmt.Errorf("finish the git index in %s: %w", dir, err)
 		}
 	}
@@ -126,8 +133,8 @@ func (x *extractor) extract(header *tar.Header, content io.Reader) error {
 	case tar.TypeLink:
 		return x.link(path.Clean(header.Linkname), parent, base)
 	case tar.TypeSymlink:
-		if err = replacing(parent, base, func() error { return unix.Symlinkat(header.Linkname, parent, base) }); err == nil {
-			err = unix.Fchownat(parent, base, x.uid, x.gid, unix.AT_SYMLINK_NOFOLLOW)
+		if err = x.replacing(parent, base, func() error { return x.sys.Symlink(header.Linkname, parent, base) }); err == nil {
+			err = x.sys.Chown(parent, base, x.uid, x.gid)
 		}
 	case tar.TypeReg, tar.TypeGNUSparse:
 		err = x.writeFile(parent, base, uint32(header.Mode&0o7777), content)
@@ -137,36 +144,36 @@ func (x *extractor) extract(header *tar.Header, content io.Reader) error {
 	if err != nil {
 		return err
 	}
-	return setTime(parent, base, header)
+	return x.sys.SetTime(parent, base, header.ModTime)
 }
 
 func (x *extractor) link(source string, parent int, name string) error {
-	from := cursor{root: x.root}
+	from := cursor{sys: x.sys, root: x.root}
 	defer from.leave(0)
 	dir, err := from.enter(path.Dir(source), nil)
 	if err != nil {
 		return err
 	}
-	return replacing(parent, name, func() error { return unix.Linkat(dir, path.Base(source), parent, name, 0) })
+	return x.replacing(parent, name, func() error { return x.sys.Link(dir, path.Base(source), parent, name) })
 }
 
 // replacing runs create again after removing a file that is in its way.
-func replacing(parent int, name string, create func() error) error {
+func (x *extractor) replacing(parent int, name string, create func() error) error {
 	if err := create(); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if err := unix.Unlinkat(parent, name, 0); err != nil {
+	if err := x.sys.Unlink(parent, name); err != nil {
 		return err
 	}
 	return create()
 }
 
 func (x *extractor) makeDirectory(parent int, name string) error {
-	err := replacing(parent, name, func() error { return unix.Mkdirat(parent, name, 0o755) })
+	err := x.replacing(parent, name, func() error { return x.sys.Mkdir(parent, name, 0o755) })
 	if err != nil && !errors.Is(err, unix.EISDIR) {
 		return err
 	}
-	return unix.Fchownat(parent, name, x.uid, x.gid, unix.AT_SYMLINK_NOFOLLOW)
+	return x.sys.Chown(parent, name, x.uid, x.gid)
 }
 
 func (x *extractor) finishDirectory(header *tar.Header) error {
@@ -174,51 +181,32 @@ func (x *extractor) finishDirectory(header *tar.Header) error {
 	if err != nil {
 		return err
 	}
-	if err := unix.Fchmodat(fd, ".", uint32(header.Mode&0o7777), 0); err != nil {
+	if err := x.sys.Chmod(fd, ".", uint32(header.Mode&0o7777)); err != nil {
 		return err
 	}
-	return setTime(fd, ".", header)
+	return x.sys.SetTime(fd, ".", header.ModTime)
 }
 
 func (x *extractor) writeFile(parent int, name string, mode uint32, content io.Reader) error {
 	// The agent's umask leaves these bits alone.
 	const plain = 0o755
 	var fd int
-	err := replacing(parent, name, func() (err error) {
-		fd, err = unix.Openat(parent, name, unix.O_WRONLY|unix.O_CREAT|unix.O_EXCL|unix.O_CLOEXEC, mode&plain)
+	err := x.replacing(parent, name, func() (err error) {
+		fd, err = x.sys.Create(parent, name, mode&plain)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	defer unix.Close(fd)
-	if _, err := io.CopyBuffer(descriptor(fd), content, x.buffer); err != nil {
+	defer x.sys.Close(fd)
+	if _, err := io.CopyBuffer(descriptor{x.sys, fd}, content, x.buffer); err != nil {
 		return err
 	}
-	if err := unix.Fchown(fd, x.uid, x.gid); err != nil {
+	if err := x.sys.Chown(fd, "", x.uid, x.gid); err != nil {
 		return err
 	}
 	if mode&^plain != 0 {
-		return unix.Fchmod(fd, mode)
+		return x.sys.Chmod(fd, "", mode)
 	}
 	return nil
-}
-
-// A descriptor saves the system calls with which os.File probes a new file.
-type descriptor int
-
-func (fd descriptor) Write(p []byte) (written int, _ error) {
-	for written < len(p) {
-		n, err := unix.Write(int(fd), p[written:])
-		if err != nil && !errors.Is(err, unix.EINTR) {
-			return written, err
-		}
-		written += max(n, 0)
-	}
-	return written, nil
-}
-
-func setTime(parent int, name string, header *tar.Header) error {
-	when := unix.Timespec{Sec: header.ModTime.Unix(), Nsec: int64(header.ModTime.Nanosecond())}
-	return unix.UtimesNanoAt(parent, name, []unix.Timespec{when, when}, unix.AT_SYMLINK_NOFOLLOW)
 }

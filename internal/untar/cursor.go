@@ -13,6 +13,7 @@ import (
 // An os.Root would not confine an archive under gVisor, where O_DIRECTORY
 // follows a symbolic link despite O_NOFOLLOW.
 type cursor struct {
+	sys   System
 	root  int
 	names []string
 	fds   []int
@@ -32,10 +33,10 @@ func (c *cursor) enter(dir string, mkdir func(parent int, name string) error) (i
 			continue
 		}
 		c.leave(depth)
-		next, err := openDirectory(fd, name)
+		next, err := c.sys.OpenDirectory(fd, name)
 		if errors.Is(err, unix.ENOENT) && mkdir != nil {
 			if err = mkdir(fd, name); err == nil {
-				next, err = openDirectory(fd, name)
+				next, err = c.sys.OpenDirectory(fd, name)
 			}
 		}
 		if err != nil {
@@ -47,28 +48,10 @@ func (c *cursor) enter(dir string, mkdir func(parent int, name string) error) (i
 	return fd, nil
 }
 
-func openDirectory(parent int, name string) (int, error) {
-	fd, err := unix.Openat(parent, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
-		unix.Close(fd)
-		return -1, unix.ENOTDIR
-	}
-	return fd, nil
-}
-
 // leave closes the directories from depth down.
 func (c *cursor) leave(depth int) {
 	for _, fd := range c.fds[depth:] {
-		unix.Close(fd)
+		c.sys.Close(fd)
 	}
 	c.names, c.fds = c.names[:depth], c.fds[:depth]
-}
-
-func (c *cursor) close() {
-	c.leave(0)
-	unix.Close(c.root)
 }
