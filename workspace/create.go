@@ -21,7 +21,7 @@ import (
 
 // Create makes a running workspace.
 func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Workspace, error) {
-	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), drivers.CheckDemand(req.Isolation)); err != nil {
+	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), drivers.CheckDemand(req.Isolation), m.checkLease(req.Lease)); err != nil {
 		return api.Workspace{}, err
 	}
 	if err := timers.Check(req.Timers); err != nil {
@@ -31,7 +31,7 @@ func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Worksp
 	if req.From != "" {
 		plan = m.planFromSnapshot
 	}
-	r := record{Env: req.Env, Labels: req.Labels}
+	r := record{Env: req.Env, Labels: req.Labels, Lease: req.Lease}
 	r.Git.Push = req.Git.Push
 	if err := checkRepos(req); err != nil {
 		return api.Workspace{}, err

@@ -37,6 +37,7 @@ type Manager struct {
 	setups    *setups.Store
 	turns     turns
 	logins    logins
+	leases    leases
 	expiries  *expiries
 }
 

@@ -27,6 +27,8 @@ type record struct {
 	CreatedAt time.Time `json:"created_at"`
 	Parent    string    `json:"parent,omitempty"`
 	Snapshot  string    `json:"snapshot,omitempty"`
+	// Lease is set on a throwaway. See [leases].
+	Lease string `json:"lease,omitempty"`
 
 	Env    map[string]string `json:"env,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`

@@ -80,8 +80,8 @@ func (c *creation) captureSetup(key string) error {
 func (c *creation) setupKey() (string, error) {
 	req, r := c.req, c.w.record
 	// A restored workspace is given its own.
-	req.Name, req.Labels, req.Timers = "", nil, api.Timers{}
-	r.ID, r.Batch, r.CreatedAt, r.Labels = "", "", time.Time{}, nil
+	req.Name, req.Lease, req.Labels, req.Timers = "", "", nil, api.Timers{}
+	r.ID, r.Batch, r.Lease, r.CreatedAt, r.Labels = "", "", "", time.Time{}, nil
 	// These come after the capture, or reach the guest only through what is covered.
 	req.OnStart, req.Fresh, req.LocalEnv = nil, false, nil
 

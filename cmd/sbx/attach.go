@@ -19,6 +19,21 @@ import (
 
 // attach runs a command with this process's streams, terminal and signals, and passes its exit code on.
 func (a *app) attach(ctx context.Context, c *client.Client, name string, req api.ExecRequest, tty bool) error {
+	exit, err := a.attachStreams(ctx, c, name, req, tty)
+	if err != nil {
+		return err
+	}
+	if exit.TimedOut {
+		a.say("sbx: %s", timedOut(req))
+	}
+	return exitCode(exit.Code)
+}
+
+func timedOut(req api.ExecRequest) string {
+	return "the command was ended after " + units.FormatDuration(time.Duration(req.TimeoutMS)*time.Millisecond)
+}
+
+func (a *app) attachStreams(ctx context.Context, c *client.Client, name string, req api.ExecRequest, tty bool) (api.Exit, error) {
 	if tty {
 		req.TTY = &api.TTY{Term: cmp.Or(os.Getenv("TERM"), "xterm")}
 		req.TTY.Cols, req.TTY.Rows = a.terminalSize()
@@ -27,7 +42,7 @@ func (a *app) attach(ctx context.Context, c *client.Client, name string, req api
 	defer hangUp(nil)
 	process, err := c.Exec(ctx, name, req)
 	if err != nil {
-		return err
+		return api.Exit{}, err
 	}
 	a.progress.clear()
 
@@ -36,23 +51,14 @@ func (a *app) attach(ctx context.Context, c *client.Client, name string, req api
 	signal.Stop(a.signals)
 	go a.relaySignals(signals, process, tty, hangUp)
 
-	restore := func() {}
 	if fd := int(a.stdin.Fd()); tty && term.IsTerminal(fd) {
 		saved, err := term.MakeRaw(fd)
 		if err != nil {
-			return err
+			return api.Exit{}, err
 		}
-		restore = func() { _ = term.Restore(fd, saved) } // fails only if the terminal is gone
+		defer term.Restore(fd, saved) //nolint:errcheck // fails only if the terminal is gone
 	}
-	exit, err := process.Wait(client.Streams{Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr})
-	restore()
-	if err != nil {
-		return err
-	}
-	if exit.TimedOut {
-		a.say("sbx: the command was ended after %s", units.FormatDuration(time.Duration(req.TimeoutMS)*time.Millisecond))
-	}
-	return exitCode(exit.Code)
+	return process.Wait(client.Streams{Stdin: a.stdin, Stdout: a.stdout, Stderr: a.stderr})
 }
 
 // relaySignals gives up on a command that outlasts three interrupts, so that a guest cannot trap its user.

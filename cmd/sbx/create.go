@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -23,7 +24,7 @@ import (
 
 func (a *app) create() *cobra.Command {
 	var options createOptions
-	var asJSON bool
+	var asJSON, ifMissing bool
 	cmd := &cobra.Command{
 		Use:   "create [NAME]",
 		Short: "Make a running workspace",
@@ -42,17 +43,47 @@ The first create builds the template and boots it, which takes a few minutes. La
 			if req.Name, err = optionalName(args, 0); err != nil {
 				return err
 			}
-			w, err := c.Create(ctx, req)
+			create := c.Create
+			if ifMissing {
+				create = func(ctx context.Context, req api.CreateRequest) (api.Workspace, error) {
+					return a.createIfMissing(ctx, c, req)
+				}
+			}
+			w, err := create(ctx, req)
 			if err != nil {
 				return err
 			}
-			a.say("%s is running: driver %s, isolation %s", w.Name, w.Driver, w.Isolation)
+			a.say("%s is %s: driver %s, isolation %s", w.Name, w.State, w.Driver, w.Isolation)
 			return a.report(asJSON, w, []string{w.Name})
 		}),
 	}
 	options.register(cmd.Flags())
+	cmd.Flags().BoolVar(&ifMissing, "if-missing", false, "succeed if NAME exists, leaving it as it is")
 	jsonFlag(cmd, &asJSON)
 	return cmd
+}
+
+// createIfMissing waits for a workspace that someone else is creating, and takes over if they fail.
+func (a *app) createIfMissing(ctx context.Context, c *client.Client, req api.CreateRequest) (api.Workspace, error) {
+	if req.Name == "" {
+		return api.Workspace{}, problem.New(problem.Invalid, "--if-missing needs a name").Next("give the workspace one")
+	}
+	for ; ; time.Sleep(100 * time.Millisecond) {
+		w, err := c.Get(ctx, req.Name)
+		switch {
+		case failedWith(err, problem.NotFound):
+			if w, err = c.Create(ctx, req); !failedWith(err, problem.Exists) {
+				return w, err
+			}
+		case err != nil:
+			return w, err
+		case w.State == api.Broken:
+			return w, problem.New(problem.Conflict, "%s exists and is broken: %s", w.Name, w.Problem).Next("remove it with `sbx rm %s`", w.Name)
+		case w.State != api.Creating:
+			a.say("%s exists already, and was left as it is", w.Name)
+			return w, nil
+		}
+	}
 }
 
 // optionalName refuses an empty argument, which is more likely an unset shell

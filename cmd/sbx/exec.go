@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -30,19 +31,15 @@ The exit code is the command's own, 128+N for a signal, 124 for a time-out, 125 
 		Example: `  sbx exec api -- git log -1
   sbx exec api --user root --timeout 10m -- sh -c 'make && make install'`,
 		Annotations: map[string]string{passesCodes: "yes"},
-		Args: func(cmd *cobra.Command, args []string) error {
+		Args: func(cmd *cobra.Command, args []string) (err error) {
 			if dash := cmd.ArgsLenAtDash(); dash == 0 || dash > 1 {
 				return errors.New("the workspace's name goes before --, and the whole command after it")
 			}
 			for _, entry := range env {
 				envvar.Set(req.Env, entry)
 			}
-			limit, err := units.ParseDuration(timeout)
-			if err != nil {
-				return fmt.Errorf("--timeout: %w", err)
-			}
-			if limit > 0 {
-				req.TimeoutMS = max(limit.Milliseconds(), 1)
+			if req.TimeoutMS, err = parseTimeout(timeout); err != nil {
+				return err
 			}
 			return needs(-1, "NAME", "the command")(cmd, args)
 		},
@@ -61,4 +58,13 @@ The exit code is the command's own, 128+N for a signal, 124 for a time-out, 125 
 	flags.StringVar(&timeout, "timeout", "off", "end the command after this `duration`")
 	flags.BoolVarP(&tty, "tty", "t", false, "give the command a terminal")
 	return cmd
+}
+
+// parseTimeout gives milliseconds, rounding up, since 0 would mean no limit.
+func parseTimeout(text string) (int64, error) {
+	limit, err := units.ParseDuration(text)
+	if err != nil {
+		return 0, fmt.Errorf("--timeout: %w", err)
+	}
+	return (limit + time.Millisecond - 1).Milliseconds(), nil
 }

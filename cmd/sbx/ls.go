@@ -10,14 +10,15 @@ import (
 
 func (a *app) ls() *cobra.Command {
 	var asJSON, quiet bool
+	var labels selector
 	cmd := &cobra.Command{
 		Use:     "ls",
 		Aliases: []string{"list"},
 		Short:   "List the workspaces",
 		Example: "  sbx ls\n  sbx ls --json",
-		Args:    needs(0),
+		Args:    cobra.MatchAll(needs(0), labels.check),
 		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
-			list, err := c.List(ctx)
+			list, err := labels.list(ctx, c)
 			if err != nil {
 				return err
 			}
@@ -28,6 +29,7 @@ func (a *app) ls() *cobra.Command {
 			return a.report(asJSON, list, namesIf(quiet, rows)...)
 		}),
 	}
+	labels.register(cmd)
 	quietFlag(cmd, &quiet)
 	jsonFlag(cmd, &asJSON)
 	return cmd

@@ -36,14 +36,19 @@ func (a *app) start() *cobra.Command {
 // power makes one of the verbs that change a state. Each succeeds on a workspace that is already in that state.
 func (a *app) power(verb, short string, change func(*client.Client, context.Context, string) (api.Workspace, error)) *cobra.Command {
 	var asJSON bool
+	var labels selector
 	cmd := &cobra.Command{
 		Use:     verb + " NAME...",
 		Short:   short,
 		Example: "  sbx " + verb + " api try-1",
-		Args:    needs(-1, "NAME"),
+		Args:    labels.namesOrLabels,
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			names, err := labels.names(ctx, c, args)
+			if err != nil {
+				return err
+			}
 			changed := []api.Workspace{}
-			outcome := a.forEach(ctx, args, func(name string) error {
+			outcome := a.forEach(ctx, names, func(name string) error {
 				w, err := change(c, ctx, name)
 				if err == nil {
 					changed = append(changed, w)
@@ -57,6 +62,7 @@ func (a *app) power(verb, short string, change func(*client.Client, context.Cont
 			return outcome
 		}),
 	}
+	labels.register(cmd)
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }

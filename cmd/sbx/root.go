@@ -44,7 +44,7 @@ func (a *app) root() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.logs(), a.exec(), a.ssh()}},
+		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.logs(), a.exec(), a.ssh(), a.runCommand()}},
 		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.rm(), a.fork(), a.snapshot(), a.template()}},
 		{"Git:", []*cobra.Command{a.git(), a.diff()}},
 		{"Containment:", a.containmentCommands()},

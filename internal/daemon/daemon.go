@@ -74,6 +74,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	d.log.Info("serving", "version", d.info.Version, "pid", d.info.PID)
 	defer d.workspaces.KeepTimers(d.quitting)()
 	go d.quitWhenDeleted(held)
+	go d.workspaces.SettleLeases(d.quitting)
 	go d.workspaces.ExpireAudits(d.quitting)
 	return d.serve(ownerOnly{listener})
 }

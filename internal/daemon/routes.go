@@ -27,6 +27,7 @@ func (d *daemon) routes() http.Handler {
 		"POST /v1/workspaces/{name}/pause":     named(d, m.Pause),
 		"POST /v1/workspaces/{name}/hold":      named(d, m.Hold),
 		"POST /v1/workspaces/{name}/timers":    operation(d, m.SetTimers),
+		"POST /v1/workspaces/{name}/keep":      named(d, m.Keep),
 		"POST /v1/workspaces/{name}/stop":      named(d, m.Stop),
 		"POST /v1/workspaces/{name}/forks":     operation(d, m.Fork),
 		"POST /v1/workspaces/{name}/snapshots": operation(d, m.Snapshot),
@@ -50,6 +51,7 @@ func (d *daemon) routes() http.Handler {
 	d.templateRoutes(mux)
 	// These neither hold an upgrade back nor set one off.
 	mux.HandleFunc("GET /v1/workspaces/{name}/logs", d.logs)
+	mux.HandleFunc("POST /v1/leases/{name}", d.lease)
 	mux.HandleFunc("GET /v1/events", d.events)
 	mux.Handle("GET /v1/daemon", get(d, func() (api.Daemon, error) { return d.info, nil }))
 	mux.Handle("POST /v1/daemon/stop", get(d, func() (api.Daemon, error) {

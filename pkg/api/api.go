@@ -64,6 +64,8 @@ type CreateRequest struct {
 	Containment
 	Timers
 	Name string `json:"name,omitempty"`
+	// Lease makes it a throwaway, which is removed when nobody holds that lease.
+	Lease string `json:"lease,omitempty"`
 	// Repo is a URL, or an absolute path on the daemon's host.
 	Repo     string `json:"repo,omitempty"`
 	Ref      string `json:"ref,omitempty"`
