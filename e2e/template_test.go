@@ -165,10 +165,10 @@ func TestBuildsReachWhatTheirWorkspaceMay(t *testing.T) {
 		".devcontainer/devcontainer.json": `{"build": {"dockerfile": "Dockerfile"}}`,
 		".devcontainer/Dockerfile":        fmt.Sprintf("%s--checksum=sha256:%x http://files.test/%s /file", start, sha256.Sum256([]byte("downloaded")), name),
 	})
-	h.Sbx("create", "open", "--repo", repo)
+	h.Sbx("create", "open", "--repo", repo, "--trust") // for the registry on loopback
 	h.Expect("open", "cat /file", "downloaded")
 	// Neither the network nor the cache gives it to a workspace that may not have it.
 	before := requests.Load()
-	h.Refused(1, "the download failed", "create", "shut", "--repo", repo, "--egress", "none")
+	h.Refused(1, "the download failed", "create", "shut", "--repo", repo, "--trust", "--egress", "none")
 	rig.Equal(t, "requests", requests.Load(), before)
 }
