@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
+	"syscall"
 	"testing"
 
 	"sbx/e2e/internal/rig"
@@ -64,7 +66,10 @@ func TestAbuseHurtsOnlyItsWorkspace(t *testing.T) {
 	t.Run("a memory hog", func(t *testing.T) {
 		h := h.In(t)
 		// It would stop by itself at a gigabyte.
-		rig.Equal(t, "the exit code", h.Try("exec", "abuser", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1G", "count=1").Code != 0, true)
+		r := h.Try("exec", "abuser", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1G", "count=1")
+		if r.Code != 128+int(syscall.SIGKILL) && !strings.Contains(r.Stderr, "memory exhausted") {
+			t.Fatalf("want it killed, or refused the memory: %s", r)
+		}
 		recovers(h)
 	})
 	t.Run("a flood on the console", func(t *testing.T) {
@@ -73,8 +78,11 @@ func TestAbuseHurtsOnlyItsWorkspace(t *testing.T) {
 		expectIn(h, h.Sbx("logs", "abuser")[:4096], "flood")
 		logs, err := filepath.Glob(filepath.Join(h.Home, "workspaces", "abuser", "console.log*"))
 		rig.Must(t, err)
+		if len(logs) == 0 || len(logs) > 2 {
+			t.Fatalf("the logs are %q", logs)
+		}
 		for _, log := range logs {
-			if info, err := os.Stat(log); err != nil || info.Size() > 2<<20 || len(logs) > 2 {
+			if info, err := os.Stat(log); err != nil || info.Size() > 2<<20 {
 				t.Errorf("the logs are %q, one being %v", logs, info)
 			}
 		}
@@ -84,8 +92,11 @@ func TestAbuseHurtsOnlyItsWorkspace(t *testing.T) {
 		rig.Long(t)
 		h := h.In(t)
 		// It would stop by itself at 8191 processes.
-		h.Try("exec", "abuser", "--user", "root", "--timeout", "10s", "--", "bash", "-c",
-			`f() { if (($1)); then f $(($1-1)) & f $(($1-1)) & fi; sleep 30; }; f 12 2>/dev/null`)
+		r := h.Try("exec", "abuser", "--user", "root", "--timeout", "10s", "--", "bash", "-c",
+			`echo begun; f() { if (($1)); then f $(($1-1)) & f $(($1-1)) & fi; sleep 30; }; f 12 2>/dev/null`)
+		if r.Stdout != "begun\n" || r.Code == 0 {
+			t.Fatalf("want it to begin, and to be ended: %s", r)
+		}
 		recovers(h)
 	})
 }

@@ -144,7 +144,7 @@ func latestDenials(events []api.AuditEvent) (latest []api.AuditEvent) {
 
 func propose(policy netpolicy.Policy, events []api.AuditEvent) (entries []string) {
 	for _, e := range events {
-		if e.Kind != api.AuditAllowed {
+		if e.Kind != api.AuditAllowed || e.Protocol == "git" {
 			continue
 		}
 		// The guest chose the text. Only one host's name or address may come of it.

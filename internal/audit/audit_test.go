@@ -119,4 +119,7 @@ func TestExpiry(t *testing.T) {
 			t.Errorf("a log kept for %s expires at another time", period)
 		}
 	}
+	if err := l.Keep(time.Millisecond); err != nil || l.Expired(time.Now().Add(usualKeep/2)) {
+		t.Errorf("a later workspace of the same name has cut the period short: %v", err)
+	}
 }

@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -14,29 +15,40 @@ import (
 const usualKeep = 30 * 24 * time.Hour
 
 type retention struct {
-	KeepMS int64 `json:"keep_ms"`
+	Until time.Time `json:"until"`
 }
 
-// Keep sets how long the log stays after its last event, once the workspace is
-// gone. Zero is the usual period.
+// Keep sets how long the log stays, now that its workspace is gone. Zero is the
+// usual period. What an earlier workspace of that name was promised still holds.
 func (l Log) Keep(period time.Duration) error {
-	if period == 0 {
-		return os.RemoveAll(layout.Audit(l).Keep())
+	path := layout.Audit(l).Keep()
+	var r retention
+	if err := durable.ReadRecord(path, format, &r); errors.Is(err, durable.ErrNewer) {
+		return err
 	}
-	return durable.WriteRecord(layout.Audit(l).Keep(), format, retention{period.Milliseconds()})
+	if until := time.Now().UTC().Add(cmp.Or(period, usualKeep)); until.After(r.Until) {
+		r.Until = until
+	}
+	return durable.WriteRecord(path, format, r)
 }
 
 // Expired reports whether the log of a removed workspace is due for deletion.
 // One whose period cannot be read never is.
 func (l Log) Expired(now time.Time) bool {
-	dir, r := layout.Audit(l), retention{usualKeep.Milliseconds()}
-	if err := durable.ReadRecord(dir.Keep(), format, &r); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	dir := layout.Audit(l)
+	var r retention
+	if err := durable.ReadRecord(dir.Keep(), format, &r); err != nil && !errors.Is(err, fs.ErrNotExist) || now.Before(r.Until) {
 		return false
 	}
-	for _, path := range []string{dir.HostEvents(), older(dir.HostEvents())} {
-		if info, err := os.Stat(path); err == nil {
-			return now.Sub(info.ModTime()).Milliseconds() >= r.KeepMS
-		}
+	// A crash may have come between the last event and Keep.
+	last := cmp.Or(modified(dir.HostEvents()), modified(older(dir.HostEvents())))
+	return !last.After(modified(dir.Keep())) || now.Sub(last) >= usualKeep
+}
+
+func modified(path string) time.Time {
+	info, err := os.Stat(path)
+	if err != nil {
+		return time.Time{}
 	}
-	return true
+	return info.ModTime()
 }

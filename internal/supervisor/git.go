@@ -105,10 +105,13 @@ func (s *supervisor) startGit() error {
 			return s.Git.Login
 		},
 		Pushed: func(p gitsync.Push) {
-			// A guest can be refused at any rate, and must not push its real pushes out of the log that way.
-			if p.Refusal != "" {
-				pushes.Record(api.AuditEvent{Kind: api.AuditDenied, Protocol: "git", Target: p.Repo, Detail: "push " + cmp.Or(p.Ref, "of anything") + ": " + p.Refusal})
-			} else {
+			// A guest can be refused or send files at any rate, and must not push its real pushes out of the log that way.
+			switch {
+			case p.Refusal != "":
+				pushes.Record(api.AuditEvent{Kind: api.AuditDenied, Protocol: "git", Target: p.Repo, Detail: "push " + cmp.Or(p.Ref, p.LargeFile.OID, "of anything") + ": " + p.Refusal})
+			case p.LargeFile.OID != "":
+				pushes.Record(api.AuditEvent{Kind: api.AuditAllowed, Protocol: "git", Target: p.Repo, Bytes: p.LargeFile.Size, Detail: "large file " + p.LargeFile.OID})
+			default:
 				s.Audit.Record(api.AuditEvent{Kind: api.AuditPush, Target: p.Repo, Detail: fmt.Sprintf("%s %s -> %s", p.Ref, cmp.Or(p.Old, "new"), cmp.Or(p.New, "deleted"))})
 			}
 		},

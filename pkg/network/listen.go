@@ -9,14 +9,15 @@ import (
 	"syscall"
 
 	"sbx/internal/link"
+	"sbx/pkg/network/internal/egress"
 )
 
 // Listen serves a TCP port of the gateway's address, which only this workspace's
 // guest can reach, whatever its egress policy. The connections count towards
-// the guest's limit, and have a CloseWrite method. A port that is taken fails
+// the guest's limits, and have a CloseWrite method. A port that is taken fails
 // with [syscall.EADDRINUSE]. The listener ends with the stack.
 func (s *Stack) Listen(port uint16) (net.Listener, error) {
-	l := &listener{addr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(link.GatewayIP, port)), arrivals: make(chan net.Conn)}
+	l := &listener{gate: s.gate, addr: net.TCPAddrFromAddrPort(netip.AddrPortFrom(link.GatewayIP, port)), arrivals: make(chan net.Conn)}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if port == 0 || s.services[port] != nil {
@@ -41,6 +42,7 @@ func (s *Stack) service(port uint16) func(context.Context, *guestConn) {
 }
 
 type listener struct {
+	gate     *egress.Gate
 	addr     net.Addr
 	arrivals chan net.Conn
 	done     <-chan struct{}
@@ -52,7 +54,7 @@ func (l *listener) serve(ctx context.Context, guest *guestConn) {
 	ctx, giveBack := context.WithCancel(ctx)
 	defer giveBack()
 	select {
-	case l.arrivals <- lentConn{guest, giveBack}:
+	case l.arrivals <- lentConn{l.gate.PaceGuest(guest), giveBack}:
 		<-ctx.Done()
 	case <-l.done:
 		guest.Reset()
@@ -77,11 +79,11 @@ func (l *listener) Close() error {
 }
 
 type lentConn struct {
-	*guestConn
+	*egress.Conn
 	giveBack func()
 }
 
 func (c lentConn) Close() error {
 	defer c.giveBack()
-	return c.guestConn.Close()
+	return c.Conn.Close()
 }

@@ -102,7 +102,7 @@ func start(l link.Link, cfg Config, settings hostnet.Host, host egress.Host) (*S
 	}
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.close = sync.OnceValue(s.shutDown)
-	if err := s.serve(settings, host, roots); err != nil {
+	if err := s.serve(settings, roots); err != nil {
 		s.net.Destroy()
 		return nil, errors.Join(err, l.Close())
 	}
@@ -110,7 +110,7 @@ func start(l link.Link, cfg Config, settings hostnet.Host, host egress.Host) (*S
 	return s, nil
 }
 
-func (s *Stack) serve(settings hostnet.Host, host egress.Host, roots func() *x509.CertPool) error {
+func (s *Stack) serve(settings hostnet.Host, roots func() *x509.CertPool) error {
 	// The stack stands in for every address outside.
 	if err := s.net.SetPromiscuousMode(wire.NIC, true); err != nil {
 		return fmt.Errorf("accept packets for any address: %s", err)
@@ -121,7 +121,7 @@ func (s *Stack) serve(settings hostnet.Host, host egress.Host, roots func() *x50
 	s.net.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(s.net, 0, maxHandshakes, s.handleTCP).HandlePacket)
 	s.net.SetTransportProtocolHandler(udp.ProtocolNumber, s.handleUDP)
 
-	names := dns.New(settings, s.gate, host.Dial)
+	names := dns.New(settings, s.gate, s.gate.DialResolver)
 	route := settings.Proxies().Route
 	general := proxy.New(s.gate, s.joiner, roots, route)
 	apt := proxy.New(s.gate, s.joiner, roots, settings.AptProxies().Route(route))

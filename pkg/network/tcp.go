@@ -58,12 +58,12 @@ func (s *Stack) handleTCP(request *tcp.ForwarderRequest) {
 	s.accept(request, serve)
 }
 
-func (s *Stack) dialDirectly(ctx context.Context, t egress.Target) (net.Conn, error) {
+func (s *Stack) dialDirectly(ctx context.Context, t egress.Target) (net.Conn, *egress.Visit, error) {
 	conn, err := s.gate.Dial(ctx, t)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	return conn, nil
+	return conn, conn.Visit(), nil
 }
 
 // accept returns when the connection holds no more memory, which is not before

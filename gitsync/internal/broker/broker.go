@@ -11,8 +11,10 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
+	"sbx/gitsync/internal/lfs"
 	"sbx/gitsync/internal/remote"
 	"sbx/internal/problem"
 )
@@ -28,9 +30,10 @@ const (
 	maxTime = 2 * time.Hour
 )
 
-// A Push is what became of one ref that a guest pushed.
+// A Push is what became of one ref or one large file that a guest pushed.
 type Push struct {
 	Repo, Ref string
+	LargeFile lfs.Pointer
 	// Old and New are commits, or "" for none.
 	Old, New string
 	// Refusal is "" if the push was made.
@@ -46,8 +49,9 @@ type Broker struct {
 	Scratch string
 	Pushed  func(Push)
 
-	start sync.Once
-	slots chan struct{}
+	start    sync.Once
+	slots    chan struct{}
+	uploaded atomic.Int64
 	// listings has what each source was last said to hold, which is what a guest then asks for.
 	listings sync.Map
 }

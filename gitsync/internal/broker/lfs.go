@@ -10,9 +10,14 @@ import (
 
 	"sbx/gitsync/internal/lfs"
 	"sbx/internal/problem"
+	"sbx/internal/units"
 )
 
-const maxBatch = 1 << 20
+const (
+	maxBatch = 1 << 20
+	// maxUploads bounds what a guest can store in a repository with no commit that shows it.
+	maxUploads = lfs.MaxSize
+)
 
 // largeFiles serves Git LFS. Every file passes through the host, since the
 // addresses that a server hands out carry tokens.
@@ -44,12 +49,33 @@ func (c *call) upload(client *lfs.Client, pointer lfs.Pointer) error {
 	if c.rule == None {
 		return problem.New(problem.Conflict, "%s", refusal(None, ""))
 	}
+	if !c.charge(pointer.Size) {
+		why := "a workspace may send " + units.FormatSize(maxUploads) + " of large files between two starts"
+		c.Pushed(Push{Repo: c.source.Address, LargeFile: pointer, Refusal: why})
+		return problem.New(problem.Conflict, "%s", why).Next("pause and resume it to send more")
+	}
 	scratch, err := c.options.Git.NewView(c.Scratch, "")
 	if err != nil {
 		return err
 	}
 	defer scratch.Remove()
-	return client.Upload(c.ctx, pointer, c.request.Body, scratch.Dir)
+	if err := client.Upload(c.ctx, pointer, c.request.Body, scratch.Dir); err != nil {
+		c.uploaded.Add(-cost(pointer.Size))
+		return err
+	}
+	c.Pushed(Push{Repo: c.source.Address, LargeFile: pointer})
+	return nil
+}
+
+// cost counts a small file as a large one, since each takes an inode too.
+func cost(size int64) int64 { return min(max(size, 64*units.KiB), maxUploads+1) }
+
+func (b *Broker) charge(size int64) bool {
+	if b.uploaded.Add(cost(size)) > maxUploads {
+		b.uploaded.Add(-cost(size))
+		return false
+	}
+	return true
 }
 
 func (c *call) batch() error {

@@ -12,6 +12,8 @@ type Conn struct {
 	net.Conn
 	gate  *Gate
 	visit *Visit // nil for one to the host's proxy that serves many
+	// service marks one that is no traffic, and toGuest one whose peer is the guest.
+	service, toGuest bool
 
 	open   context.Context
 	closed context.CancelFunc
@@ -21,6 +23,38 @@ func (g *Gate) newConn(conn net.Conn) *Conn {
 	c := &Conn{Conn: conn, gate: g}
 	c.open, c.closed = context.WithCancel(context.Background())
 	return c
+}
+
+// PaceGuest holds a guest's connection to a service of the gateway to the limit on bandwidth.
+func (g *Gate) PaceGuest(guest net.Conn) *Conn {
+	c := g.newConn(guest)
+	c.service, c.toGuest = true, true
+	return c
+}
+
+// DialResolver is for the host's own resolvers, which the guest does not choose. Only the limit on bandwidth applies.
+func (g *Gate) DialResolver(ctx context.Context, network, address string) (net.Conn, error) {
+	conn, err := g.host.Dial(ctx, network, address)
+	if err != nil {
+		return nil, err
+	}
+	c := g.newConn(conn)
+	c.service = true
+	return c, nil
+}
+
+func (c *Conn) limiters() (reading, writing *rate.Limiter) {
+	r := c.gate.rules.Load()
+	if c.toGuest {
+		return r.up, r.down
+	}
+	return r.down, r.up
+}
+
+func (c *Conn) count(n int) {
+	if !c.service {
+		c.gate.traffic.Add(uint64(max(n, 0)))
+	}
 }
 
 // Visit is what the connection serves.
@@ -53,9 +87,11 @@ func (c *Conn) pay(limiter *rate.Limiter, n int) error {
 }
 
 func (c *Conn) Read(p []byte) (int, error) {
-	n, err := c.Conn.Read(c.portion(p, c.gate.rules.Load().down))
-	c.gate.traffic.Add(uint64(max(n, 0)))
-	if err := c.pay(c.gate.rules.Load().down, n); err != nil {
+	limiter, _ := c.limiters()
+	n, err := c.Conn.Read(c.portion(p, limiter))
+	c.count(n)
+	limiter, _ = c.limiters() // it may have changed during the wait
+	if err := c.pay(limiter, n); err != nil {
 		return 0, err
 	}
 	return n, err
@@ -63,13 +99,13 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 func (c *Conn) Write(p []byte) (written int, err error) {
 	for {
-		limiter := c.gate.rules.Load().up
+		_, limiter := c.limiters()
 		part := c.portion(p[written:], limiter)
 		if err := c.pay(limiter, len(part)); err != nil {
 			return written, err
 		}
 		n, err := c.Conn.Write(part)
-		c.gate.traffic.Add(uint64(max(n, 0)))
+		c.count(n)
 		if written += max(n, 0); err != nil || written == len(p) {
 			return written, err
 		}

@@ -65,7 +65,20 @@ func New(secrets Secrets, roots func() *x509.CertPool, audit func(api.AuditEvent
 func (j *Joiner) SetSecrets(secrets Secrets) { j.secrets.Store(&secrets) }
 
 // A Dialer opens a further connection, by the way that the first one took.
-type Dialer func(context.Context, egress.Target) (net.Conn, error)
+type Dialer func(context.Context, egress.Target) (net.Conn, *egress.Visit, error)
+
+// again reaches the same destination, and is judged with the same claim.
+func (dial Dialer) again(ctx context.Context, destination egress.Target, claim sniff.Claim) (net.Conn, error) {
+	conn, visit, err := dial(ctx, destination)
+	if err != nil {
+		return nil, err
+	}
+	if err := visit.Check(ctx, claim); err != nil {
+		conn.Close()
+		return nil, err
+	}
+	return conn, nil
+}
 
 // Join carries a visit until it ends. The caller closes both connections.
 func (j *Joiner) Join(ctx context.Context, guest, server relay.NetConn, visit *egress.Visit, dial Dialer) {
@@ -86,8 +99,9 @@ func (j *Joiner) Join(ctx context.Context, guest, server relay.NetConn, visit *e
 		_ = guest.SetReadDeadline(time.Time{})
 		hello := err == nil && checked.Fill() == nil && claim.Protocol == sniff.TLS
 		stop()
-		if t.Host = cmp.Or(claim.Name, t.Host); hello && len(secrets.at(t.Host, t.Port)) > 0 {
-			j.intercept(ctx, guest, server, t, secrets.Authority, dial)
+		named := t
+		if named.Host = cmp.Or(claim.Name, t.Host); hello && len(secrets.at(named.Host, t.Port)) > 0 {
+			j.intercept(ctx, guest, server, named, secrets.Authority, func(ctx context.Context) (net.Conn, error) { return dial.again(ctx, t, claim) })
 			return
 		}
 	}

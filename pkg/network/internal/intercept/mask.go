@@ -2,15 +2,19 @@ package intercept
 
 import (
 	"bytes"
-	"errors"
-	"io"
 	"net/http"
-	"slices"
+	"sync"
+	"time"
 )
 
-// minMasked is the length below which a value would turn up by chance, and
-// masking it would spoil downloads.
-const minMasked = 8
+const (
+	// minMasked is the length below which a value would turn up by chance, and
+	// masking it would spoil downloads.
+	minMasked = 8
+
+	// holdTime is how long the end of an unfinished line waits for its rest.
+	holdTime = 100 * time.Millisecond
+)
 
 // A mask is the texts that are overwritten with asterisks in what a server
 // sends, for servers that quote a request back. Lengths stay as they are.
@@ -20,91 +24,117 @@ func (m mask) with(text string) mask {
 	if len(text) < minMasked {
 		return m
 	}
-	m = append(m, []byte(text))
-	// One that is part of another must not spoil the search for that.
-	slices.SortFunc(m, func(a, b []byte) int { return len(b) - len(a) })
-	return m
+	return append(m, []byte(text))
 }
 
-func (m mask) apply(data []byte) []byte {
+// cover overwrites in shown each text that raw has. Since raw stays as it is,
+// a text that the guest has made overlap another cannot hide that from the search.
+func (m mask) cover(shown, raw []byte) {
 	for _, text := range m {
-		for rest := data; ; {
-			at := bytes.Index(rest, text)
+		for from, covered := 0, 0; ; from++ {
+			at := bytes.Index(raw[from:], text)
 			if at < 0 {
 				break
 			}
-			copy(rest[at:], bytes.Repeat([]byte{'*'}, len(text)))
-			rest = rest[at+len(text):]
-		}
-	}
-	return data
-}
-
-// unfinished is the length of the longest end of data with which a text begins.
-func (m mask) unfinished(data []byte) (longest int) {
-	for _, text := range m {
-		for n := min(len(text)-1, len(data)); n > longest; n-- {
-			if end := data[len(data)-n:]; end[0] == text[0] && bytes.HasPrefix(text, end) {
-				longest = n
+			from += at
+			for covered = max(covered, from); covered < from+len(text); covered++ {
+				shown[covered] = '*'
 			}
 		}
 	}
-	return longest
+}
+
+// reach is how many bytes of a text can come before its last.
+func (m mask) reach() (most int) {
+	for _, text := range m {
+		most = max(most, len(text)-1)
+	}
+	return most
 }
 
 func (m mask) header(header http.Header) {
 	for _, texts := range header {
 		for i, text := range texts {
-			texts[i] = string(m.apply([]byte(text)))
+			shown := []byte(text)
+			m.cover(shown, []byte(text))
+			texts[i] = string(shown)
 		}
 	}
 }
 
-// A maskedBody holds back only what could be the start of a secret, so streams stay prompt.
-type maskedBody struct {
-	io.ReadCloser
-	mask mask
-
-	data  []byte
-	ready int // how much of data may pass
-	err   error
-}
-
-func (b *maskedBody) Read(p []byte) (int, error) {
-	for b.ready == 0 && b.err == nil && len(p) > 0 {
-		var n int
-		n, b.err = b.ReadCloser.Read(p)
-		b.data = b.mask.apply(append(b.data, p[:n]...))
-		if b.ready = len(b.data); !errors.Is(b.err, io.EOF) {
-			b.ready -= b.mask.unfinished(b.data)
-		}
-	}
-	if b.ready == 0 {
-		return 0, b.err
-	}
-	n := copy(p, b.data[:b.ready])
-	b.data, b.ready = append(b.data[:0], b.data[n:]...), b.ready-n
-	return n, nil
-}
-
-// A maskedWriter also covers the headers of interim answers.
+// A maskedWriter masks an answer, and the headers of interim ones.
+//
+// It holds back the end of an unfinished line, whatever that is. If it held only
+// what begins a secret, a server that echoes would confirm guesses byte by byte.
 type maskedWriter struct {
 	http.ResponseWriter
 	mask mask
+
+	mu         sync.Mutex
+	raw, shown []byte // the end of the answer so far
+	sent       int    // how much of shown has gone
+	timer      *time.Timer
 }
 
-func (w maskedWriter) WriteHeader(status int) {
+func (w *maskedWriter) WriteHeader(status int) {
 	w.mask.header(w.Header())
 	w.ResponseWriter.WriteHeader(status)
 }
 
-func (w maskedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
-
-// A maskedError is for a transport's errors, which quote a malformed answer.
-type maskedError struct {
-	cause error
-	mask  mask
+func (w *maskedWriter) Write(p []byte) (int, error) {
+	w.stop()
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.raw, w.shown = append(w.raw, p...), append(w.shown, p...)
+	w.mask.cover(w.shown, w.raw)
+	settled := max(len(w.raw)-w.mask.reach(), bytes.LastIndexByte(w.raw, '\n')+1)
+	if err := w.sendUpTo(settled); err != nil {
+		return 0, err
+	}
+	w.raw, w.shown, w.sent = append(w.raw[:0], w.raw[settled:]...), append(w.shown[:0], w.shown[settled:]...), w.sent-settled
+	if w.sent < len(w.shown) {
+		var timer *time.Timer
+		timer = time.AfterFunc(holdTime, func() {
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			if w.timer == timer && w.sendUpTo(len(w.shown)) == nil {
+				_ = http.NewResponseController(w.ResponseWriter).Flush() // the next write reports it
+			}
+		})
+		w.timer = timer
+	}
+	return len(p), nil
 }
 
-func (e maskedError) Error() string { return string(e.mask.apply([]byte(e.cause.Error()))) }
-func (e maskedError) Unwrap() error { return e.cause }
+func (w *maskedWriter) sendUpTo(end int) (err error) {
+	if end > w.sent {
+		_, err = w.ResponseWriter.Write(w.shown[w.sent:end])
+		w.sent = end
+	}
+	return err
+}
+
+func (w *maskedWriter) FlushError() error {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return http.NewResponseController(w.ResponseWriter).Flush()
+}
+
+// release is for the end of a whole answer.
+func (w *maskedWriter) release() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	_ = w.sendUpTo(len(w.shown)) // fails only if the guest has gone
+}
+
+// stop keeps what is held from being sent by itself.
+func (w *maskedWriter) stop() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.timer != nil {
+		w.timer.Stop()
+		w.timer = nil
+	}
+}
+
+func (w *maskedWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

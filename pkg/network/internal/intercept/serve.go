@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"log"
@@ -15,6 +16,7 @@ import (
 	"net/http/httputil"
 	"net/url"
 	"strings"
+	"syscall"
 	"time"
 
 	"sbx/internal/netpolicy"
@@ -26,7 +28,7 @@ import (
 // intercept serves the guest in the name of t, and passes its requests on to a
 // server that has proved to be t. Which address the guest dialled is therefore
 // of no account.
-func (j *Joiner) intercept(ctx context.Context, guest, server net.Conn, t egress.Target, authority *tls.Certificate, dial Dialer) {
+func (j *Joiner) intercept(ctx context.Context, guest, server net.Conn, t egress.Target, authority *tls.Certificate, redial func(context.Context) (net.Conn, error)) {
 	first := make(chan net.Conn, 1)
 	first <- server
 	transport := &http.Transport{
@@ -35,7 +37,7 @@ func (j *Joiner) intercept(ctx context.Context, guest, server net.Conn, t egress
 			case conn := <-first:
 				return conn, nil
 			default:
-				return dial(ctx, t)
+				return redial(ctx)
 			}
 		},
 		TLSClientConfig:        &tls.Config{RootCAs: j.roots(), ServerName: t.Host},
@@ -117,21 +119,36 @@ func (j *Joiner) forward(w http.ResponseWriter, r *http.Request, t egress.Target
 		FlushInterval: -1,
 		ErrorLog:      log.New(io.Discard, "", 0),
 		ErrorHandler: func(w http.ResponseWriter, _ *http.Request, err error) {
-			oneconn.Fail(w, maskedError{err, hidden})
+			oneconn.Fail(w, withoutQuotations(err, t))
 		},
 		Rewrite: func(p *httputil.ProxyRequest) {
 			p.Out.URL.Scheme, p.Out.URL.Host, p.Out.URL.RawQuery = "https", t.String(), r.URL.RawQuery
 		},
 		ModifyResponse: func(response *http.Response) error {
 			hidden.header(response.Header)
-			if response.StatusCode != http.StatusSwitchingProtocols {
-				response.Body = &maskedBody{ReadCloser: response.Body, mask: hidden}
-			}
 			return nil
 		},
 	}
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 always is
 	w.Header()["Content-Type"] = nil                     // or the server would guess one
 	defer hidden.header(w.Header())                      // the trailers
-	forwarder.ServeHTTP(maskedWriter{w, hidden}, r)
+	masked := &maskedWriter{ResponseWriter: w, mask: hidden}
+	defer masked.stop()
+	forwarder.ServeHTTP(masked, r)
+	masked.release()
+}
+
+// withoutQuotations keeps a transport's own words from the guest. They quote
+// headers and malformed answers, escaped and cut in ways that no mask finds.
+func withoutQuotations(err error, t egress.Target) error {
+	if denied, ok := errors.AsType[*egress.DeniedError](err); ok {
+		return denied
+	}
+	if unverified, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return unverified
+	}
+	if errno, ok := errors.AsType[syscall.Errno](err); ok {
+		return fmt.Errorf("the connection to %s failed: %w", t, errno)
+	}
+	return fmt.Errorf("the request could not be sent to %s, or its answer could not be read", t)
 }

@@ -3,11 +3,18 @@ package intercept
 import (
 	"encoding/base64"
 	"net/http"
+	"slices"
 	"strings"
 )
 
 // maxSubstitutions bounds how much a guest can make a header grow.
 const maxSubstitutions = 8
+
+// steering has the headers that HTTP itself reads. A secret has no use in one,
+// and the way that the request then fares would tell of its value.
+func steering() []string {
+	return []string{"Accept-Encoding", "Connection", "Content-Length", "Expect", "Keep-Alive", "Proxy-Connection", "Range", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
+}
 
 // substitute puts the secrets' values in place of their placeholders. It gives
 // the names of those that it used, and what must not come back to the guest.
@@ -21,7 +28,10 @@ func substitute(header http.Header, secrets []Secret) (used []string, hidden mas
 			left -= n
 			return strings.Replace(text, secret.Placeholder, value, n)
 		}
-		for _, texts := range header {
+		for name, texts := range header {
+			if slices.Contains(steering(), name) {
+				continue
+			}
 			for i, text := range texts {
 				if login, ok := basicLogin(text); ok && strings.Contains(login, secret.Placeholder) {
 					encoded := base64.StdEncoding.EncodeToString([]byte(replace(login)))

@@ -35,9 +35,8 @@ func (s *session) tunnel(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if _, err := io.WriteString(s.guest, "HTTP/1.1 200 Connection established\r\n\r\n"); err == nil {
-		s.joiner.Join(s.ctx, withUnread(s.guest, buffered.Reader), upstream, visit, func(ctx context.Context, t egress.Target) (net.Conn, error) {
-			conn, _, err := s.connect(ctx, t.String())
-			return conn, err
+		s.joiner.Join(s.ctx, withUnread(s.guest, buffered.Reader), upstream, visit, func(ctx context.Context, t egress.Target) (net.Conn, *egress.Visit, error) {
+			return s.connect(ctx, t.String())
 		})
 	}
 }

@@ -65,7 +65,7 @@ func isRequest(line []byte) bool {
 // request reads the header that follows a line, of which some bytes are yet to
 // be taken. It accepts only what every server frames alike.
 func (r *Reader) request(line string, untaken int) error {
-	r.out, r.switching = make([]byte, untaken), false
+	r.out = make([]byte, untaken)
 	_, _ = io.ReadFull(r.in, r.out) // they are in the buffer
 	fields, ok := r.fields()
 	words := strings.Split(line, " ")
@@ -92,7 +92,7 @@ func (r *Reader) request(line string, untaken int) error {
 	if !ok || claim.Protocol == Garbled {
 		return r.rest(Claim{Protocol: Garbled})
 	}
-	r.switching = len(fields["upgrade"]) > 0 || words[0] == "CONNECT"
+	r.webSocket = strings.EqualFold(strings.Join(fields["upgrade"], ","), "websocket")
 	return r.check(claim)
 }
 

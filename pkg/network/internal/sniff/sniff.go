@@ -49,8 +49,8 @@ type Reader struct {
 	next func() error // what is to be read after those
 	err  error
 
-	// switching says that the last request may have ended HTTP on this connection.
-	switching bool
+	// webSocket says that the last request asked for one.
+	webSocket bool
 }
 
 func NewReader(guest io.Reader, check func(Claim) error) *Reader {
@@ -94,6 +94,13 @@ func (r *Reader) start() error {
 	if err != nil {
 		return err
 	}
+	// A client's frame has its mask bit set, and no server reads a method with such a byte.
+	if r.webSocket {
+		if frame, _ := r.in.Peek(2); len(frame) == 2 && frame[1]&0x80 != 0 {
+			r.raw = math.MaxInt64
+			return nil
+		}
+	}
 	const alert, handshake, major = 21, 22, 3
 	if first[0] == handshake || first[0] == alert { // some servers skip a warning before the hello
 		if record, _ := r.in.Peek(2); len(record) == 2 && record[1] == major {
@@ -106,9 +113,6 @@ func (r *Reader) start() error {
 // rest checks a last claim, and lets all else pass.
 func (r *Reader) rest(claim Claim) error {
 	r.raw = math.MaxInt64
-	if r.switching && claim.Protocol == Other {
-		return nil
-	}
 	return r.check(claim)
 }
 
