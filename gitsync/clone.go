@@ -100,6 +100,12 @@ type job struct {
 // address. A file:// URL is not a path.
 func IsLocal(source string) bool { return address.IsPath(source) }
 
+// IsOnHost is IsLocal for file URLs too.
+func IsOnHost(source string) bool {
+	a, err := address.Parse(source)
+	return IsLocal(source) || err == nil && a.Scheme == "file"
+}
+
 // Redact returns source without its credentials.
 func Redact(source string) string { return address.Redact(source) }
 

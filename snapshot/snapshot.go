@@ -11,6 +11,7 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -31,6 +32,8 @@ const format = 1
 type Origin struct {
 	Workspace string            `json:"workspace"`
 	Env       map[string]string `json:"env,omitempty"`
+	// Labels only describe it. A workspace made from it gets none of them.
+	Labels map[string]string `json:"labels,omitempty"`
 
 	Containment api.Containment `json:"containment,omitzero"`
 	// ExpiresAt is set on one that an expiry kept.
@@ -148,8 +151,9 @@ func (s *Store) describe(name string) api.Snapshot {
 		Name: name, Workspace: r.Workspace, CreatedAt: r.CreatedAt, Memory: machine.HasMemory(s.home.Snapshot(name).Machine()),
 		Driver: m.Driver, Template: m.Template, Repo: m.Repo, Ref: m.Ref,
 		CPUs: m.Shape.CPUs, MemoryBytes: m.Shape.MemoryBytes, DiskBytes: m.Shape.DiskBytes,
-		ExpiresAt: r.ExpiresAt,
+		ExpiresAt: r.ExpiresAt, Labels: map[string]string{},
 	}
+	maps.Copy(info.Labels, r.Labels)
 	if err != nil {
 		info.Problem = err.Error()
 	}

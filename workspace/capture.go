@@ -28,7 +28,9 @@ func (m *Manager) capture(ctx context.Context, w *observed, dst layout.Machine) 
 		if _, statErr := os.Lstat(string(dst)); statErr == nil || w.state == api.Running && supervisor.Crashed(w.dir) {
 			return crashedDuring("captured", w.name)
 		}
-		err = m.machines.Clone(ctx, w.dir.Machine(), dst)
+		if err = m.attachVolumes(ctx, w); err == nil {
+			err = m.machines.Clone(ctx, w.dir.Machine(), dst)
+		}
 	}
 	if err != nil {
 		return fmt.Errorf("capture %s: %w", w.name, err)
@@ -57,7 +59,7 @@ func (m *Manager) snapshot(ctx context.Context, w *observed, name string) (api.S
 }
 
 func (w *observed) origin() snapshot.Origin {
-	return snapshot.Origin{Workspace: w.name, Env: w.record.Env, Containment: w.record.Containment}
+	return snapshot.Origin{Workspace: w.name, Env: w.record.Env, Labels: w.record.Labels, Containment: w.record.Containment}
 }
 
 func (m *Manager) snapshotName(stem string) string {

@@ -10,6 +10,7 @@ import (
 	"sbx/internal/drivers"
 	"sbx/internal/envvar"
 	"sbx/internal/hook"
+	"sbx/internal/isolation"
 	"sbx/internal/machine"
 	"sbx/internal/names"
 	"sbx/internal/problem"
@@ -21,17 +22,23 @@ import (
 
 // Create makes a running workspace.
 func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Workspace, error) {
-	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), drivers.CheckDemand(req.Isolation), m.checkLease(req.Lease)); err != nil {
+	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), isolation.CheckDemand(req.Isolation), m.checkLease(req.Lease)); err != nil {
 		return api.Workspace{}, err
 	}
 	if err := timers.Check(req.Timers); err != nil {
 		return api.Workspace{}, err
 	}
 	plan := m.planFromTemplate
-	if req.From != "" {
+	if req.Rescue != "" {
+		plan = m.planRescue
+	} else if req.From != "" {
 		plan = m.planFromSnapshot
 	}
-	r := record{Env: req.Env, Labels: req.Labels, Lease: req.Lease}
+	mounts, err := cleanMounts(req.Volumes)
+	if err != nil {
+		return api.Workspace{}, err
+	}
+	r := record{Env: req.Env, Labels: req.Labels, Lease: req.Lease, Volumes: mounts}
 	r.Git.Push = req.Git.Push
 	if err := checkRepos(req); err != nil {
 		return api.Workspace{}, err
@@ -89,6 +96,9 @@ func (m *Manager) planFromTemplate(ctx context.Context, req api.CreateRequest, _
 		return nil, err
 	}
 	choice, err := m.drivers.Ready(ctx, req.Driver, req.Isolation)
+	if err == nil {
+		err = m.checkVolumes(req.Volumes, choice)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -143,6 +153,9 @@ func (c *creation) start() error {
 			return err
 		}
 		c.describe(&contents)
+		if err := refuseCoveredCheckouts(c.w.record.Volumes, contents.Git.Repos); err != nil {
+			return err
+		}
 		if err := contents.Write(c.w.dir.Machine()); err != nil {
 			return err
 		}
@@ -163,7 +176,7 @@ func (c *creation) describe(contents *machine.Record) {
 	contents.Config, contents.ForwardPorts = c.plan.Config, c.plan.Ports
 }
 
-func (m *Manager) planFromSnapshot(_ context.Context, req api.CreateRequest, r *record) (builder, error) {
+func (m *Manager) planFromSnapshot(ctx context.Context, req api.CreateRequest, r *record) (builder, error) {
 	origin, contents, err := m.snapshots.Inspect(req.From)
 	if err != nil {
 		return nil, err
@@ -187,7 +200,12 @@ func (m *Manager) planFromSnapshot(_ context.Context, req api.CreateRequest, r *
 			return nil, problem.New(problem.Invalid, "the snapshot %s settles --%s", req.From, option.flag).Next("leave out --%s or --from", option.flag)
 		}
 	}
-	if err := drivers.CheckIsolation(req.Isolation, contents.Isolation); err != nil {
+	// The driver is asked, since the record may be a stranger's.
+	choice, err := m.drivers.ChooseWithin(ctx, contents.Driver, req.Isolation)
+	if err != nil {
+		return nil, err
+	}
+	if err := cmp.Or(m.checkVolumes(r.Volumes, choice), refuseCoveredCheckouts(r.Volumes, contents.Git.Repos)); err != nil {
 		return nil, err
 	}
 	r.Snapshot, r.Env = req.From, map[string]string{}

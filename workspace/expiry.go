@@ -132,8 +132,7 @@ func (m *Manager) keepAndDelete(ctx context.Context, w *observed) (kept string, 
 	if err := fault.At("expiry-kept"); err != nil {
 		return "", err
 	}
-	defer m.auditRemoval(w, "it expired, and is kept as the snapshot "+kept)
-	if err := m.machines.Delete(string(w.dir)); err != nil {
+	if err := m.discard(ctx, w, "it expired, and is kept as the snapshot "+kept); err != nil {
 		return "", err
 	}
 	m.expiries.failures.Delete(w.record.ID)

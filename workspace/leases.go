@@ -94,10 +94,9 @@ func (m *Manager) removeAbandoned(dropped string) {
 		}
 		// It may have been kept meanwhile, or its name be another's by now.
 		if w, err := m.observe(name); err == nil && abandoned() {
-			if err := m.machines.Delete(string(w.dir)); err != nil {
+			if err := m.discard(context.Background(), w, "its lease ended"); err != nil {
 				m.log.Error("could not remove a throwaway workspace", "name", name, "error", err)
 			}
-			m.auditRemoval(w, "its lease ended")
 		}
 		release()
 	}

@@ -95,7 +95,8 @@ func checkLabels(labels map[string]string) error {
 	return nil
 }
 
-func checkExec(req api.ExecRequest) error {
+// CheckExec refuses a command that no workspace could run.
+func CheckExec(req api.ExecRequest) error {
 	if strings.ContainsRune(strings.Join(req.Argv, "")+req.User+req.Workdir, 0) {
 		return problem.New(problem.Invalid, "the command holds a NUL byte").Next("pass such data on standard input")
 	}

@@ -20,7 +20,9 @@ import (
 	"sbx/internal/supervisor"
 	"sbx/snapshot"
 	"sbx/workspace/internal/bases"
+	"sbx/workspace/internal/pool"
 	"sbx/workspace/internal/setups"
+	"sbx/workspace/internal/volumes"
 )
 
 // A Manager runs the workspaces of one state directory. Only the holder of
@@ -35,6 +37,8 @@ type Manager struct {
 	snapshots *snapshot.Store
 	bases     *bases.Store
 	setups    *setups.Store
+	volumes   *volumes.Store
+	pool      *pool.Pool
 	turns     turns
 	logins    logins
 	leases    leases
@@ -43,7 +47,7 @@ type Manager struct {
 
 // Open prepares the state directory and undoes whatever the last daemon left half done.
 func Open(home layout.Home, cache layout.Cache, log *slog.Logger) (*Manager, error) {
-	for _, dir := range []string{home.Workspaces(), home.Snapshots(), home.Pending(), home.Scratch(), home.Bases(), home.Setups()} {
+	for _, dir := range []string{home.Workspaces(), home.Snapshots(), home.Pending(), home.Scratch(), home.Bases(), home.Setups(), home.Volumes(), home.Pool()} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}
@@ -51,19 +55,28 @@ func Open(home layout.Home, cache layout.Cache, log *slog.Logger) (*Manager, err
 	if err := durable.Sync(string(home), filepath.Dir(string(home))); err != nil && !errors.Is(err, fs.ErrPermission) {
 		return nil, err
 	}
-	m := &Manager{home: home, cache: cache, log: log, drivers: drivers.New(home, cache)}
-	m.machines = machine.NewStore(home, m.drivers, func(dir string) error {
-		return supervisor.Kill(context.Background(), layout.Workspace(dir))
-	})
-	m.expiries = newExpiries()
-	m.snapshots = snapshot.NewStore(home, m.machines)
-	m.bases = bases.NewStore(home, cache, m.machines)
-	m.setups = setups.NewStore(home, m.machines)
+	m := newManager(home, cache, log)
+	m.pool.Recover()
 	// What cannot be cleaned up must not keep the healthy workspaces from being served.
 	if err := errors.Join(m.undoPending(), m.machines.Sweep()); err != nil {
 		log.Error("recovery is incomplete", "error", err)
 	}
 	return m, nil
+}
+
+func newManager(home layout.Home, cache layout.Cache, log *slog.Logger) *Manager {
+	m := &Manager{home: home, cache: cache, log: log, drivers: drivers.New(home, cache), volumes: volumes.NewStore(home), expiries: newExpiries()}
+	m.machines = machine.NewStore(home, m.drivers, func(dir string) error {
+		if err := supervisor.Kill(context.Background(), layout.Workspace(dir)); err != nil {
+			return err
+		}
+		return m.volumes.TakeBack(layout.Workspace(dir).Machine())
+	})
+	m.snapshots = snapshot.NewStore(home, m.machines)
+	m.bases = bases.NewStore(home, cache, m.machines)
+	m.setups = setups.NewStore(home, m.machines)
+	m.pool = pool.New(home, cache, m.machines, m.bases, log)
+	return m
 }
 
 // undoPending removes the workspaces of creates and forks that never committed.

@@ -89,7 +89,7 @@ func (w *observed) describe() api.Workspace {
 		Parent: w.record.Parent, Snapshot: w.record.Snapshot, Labels: w.record.Labels,
 		CPUs: w.machine.Shape.CPUs, MemoryBytes: w.machine.Shape.MemoryBytes, DiskBytes: w.machine.Shape.DiskBytes,
 		User: w.machine.Config.User, Workdir: w.machine.Config.Workdir,
-		CreatedAt: w.record.CreatedAt,
+		CreatedAt: w.record.CreatedAt, Volumes: w.mounts(),
 	}
 	w.describeGit(&info)
 	info.NextSize, info.Egress = w.nextSize(), w.record.Containment.Egress.Mode

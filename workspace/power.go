@@ -11,6 +11,7 @@ import (
 	"sbx/internal/progress"
 	"sbx/internal/supervisor"
 	"sbx/pkg/api"
+	"sbx/pkg/driver"
 )
 
 // Start makes a workspace run: from its saved memory if it is paused, and from its disk if it is stopped.
@@ -79,17 +80,19 @@ func (m *Manager) launch(ctx context.Context, w *observed, fresh bool) error {
 	if !machine.HasMemory(w.dir.Machine()) {
 		progress.Step(ctx, "Booting %s", w.name)
 	}
-	git, err := m.gitConfig(ctx, w, fresh)
-	if err != nil {
+	cfg := m.supervisorConfig(w, choice.Runtime, fresh)
+	if cfg.Git, err = m.gitConfig(ctx, w, fresh); err != nil {
 		return err
 	}
-	return supervisor.Launch(ctx, supervisor.Config{
-		Git: git,
+	return supervisor.Launch(ctx, cfg)
+}
 
-		Home: m.home, Cache: m.cache, Dir: w.dir, Runtime: choice.Runtime,
+func (m *Manager) supervisorConfig(w *observed, runtime driver.Runtime, fresh bool) supervisor.Config {
+	return supervisor.Config{
+		Home: m.home, Cache: m.cache, Dir: w.dir, Runtime: runtime,
 		Name: w.name, MachineID: w.record.ID, Env: envvar.List(w.record.Env), Fresh: fresh,
 		Containment: m.containment(w),
-	})
+	}
 }
 
 // pause leaves a workspace that is not running as it is.

@@ -27,6 +27,8 @@ type record struct {
 	CreatedAt time.Time `json:"created_at"`
 	Parent    string    `json:"parent,omitempty"`
 	Snapshot  string    `json:"snapshot,omitempty"`
+	// Volumes are those that it has for as long as it exists.
+	Volumes []api.Mount `json:"volumes,omitempty"`
 	// Lease is set on a throwaway. See [leases].
 	Lease string `json:"lease,omitempty"`
 

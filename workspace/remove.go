@@ -35,6 +35,5 @@ func (m *Manager) Remove(ctx context.Context, name string, req api.RemoveRequest
 	if !m.exists(name) {
 		return nil // an interrupted create has removed it
 	}
-	defer m.auditRemoval(w, "")
-	return m.machines.Delete(string(m.home.Workspace(name)))
+	return m.discard(ctx, w, "")
 }

@@ -15,9 +15,12 @@ import (
 // runDisk is the least free space in which a guest could be paused again.
 const runDisk = 32 * units.MiB
 
-// prepareLaunch gives a workspace its wanted size, and refuses to start it where the host lacks the room.
+// prepareLaunch gives a workspace its volumes and its wanted size, and refuses to start it where the host lacks the room.
 func (m *Manager) prepareLaunch(ctx context.Context, w *observed) error {
 	if err := m.checkDiskToRun(w); err != nil {
+		return err
+	}
+	if err := m.attachVolumes(ctx, w); err != nil {
 		return err
 	}
 	if err := m.reshape(ctx, w); err != nil {

@@ -11,7 +11,7 @@ import (
 
 // Exec gets a session that will run the command. The caller closes it.
 func (m *Manager) Exec(ctx context.Context, name string, req api.ExecRequest) (*supervisor.Session, error) {
-	if err := checkExec(req); err != nil {
+	if err := CheckExec(req); err != nil {
 		return nil, err
 	}
 	return m.connect(ctx, name, func(ctx context.Context, dir layout.Workspace) (*supervisor.Session, error) {

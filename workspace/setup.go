@@ -30,8 +30,12 @@ const (
 // setUp starts the workspace from a capture of the same set-up, or else from
 // its base, and then sets it up and captures it.
 func (c *creation) setUp() error {
-	if c.repos.first() == nil {
-		return inOrder(c.cloneBase, c.start)
+	switch {
+	case len(c.w.record.Volumes) > 0:
+		// The set-up sees what the volumes hold, which no key could cover.
+		return inOrder(c.cloneBase, c.start, c.followPlan)
+	case c.repos.first() == nil:
+		return c.startBase()
 	}
 	key, err := c.setupKey()
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
+	"sbx/internal/fault"
 	"sbx/internal/host"
 	"sbx/internal/supervisor"
 	"sbx/pkg/api"
@@ -68,7 +69,7 @@ func (t tally) total() int64 {
 func (m *Manager) Usage() (api.Usage, error) {
 	usage := api.Usage{Items: []api.UsageItem{}}
 	for _, kind := range []struct{ name, dir string }{
-		{"workspace", m.home.Workspaces()}, {"snapshot", m.home.Snapshots()}, {"base", m.home.Bases()}, {"setup", m.home.Setups()},
+		{"workspace", m.home.Workspaces()}, {"snapshot", m.home.Snapshots()}, {"volume", m.home.Volumes()}, {"base", m.home.Bases()}, {"setup", m.home.Setups()},
 	} {
 		entries, err := os.ReadDir(kind.dir)
 		if err != nil {
@@ -92,8 +93,9 @@ func (m *Manager) Usage() (api.Usage, error) {
 func (m *Manager) Prune(ctx context.Context) (api.Pruned, error) {
 	used := func() int64 { return tally{}.add(string(m.home)).add(string(m.cache)).total() }
 	before := used()
+	m.pool.Drain()
 	_, err := templates.Prune(m.cache)
-	err = errors.Join(err, m.pruneSetups(), m.pruneMirrors(), m.bases.Prune(), m.drivers.Prune(ctx), m.tidyCrashed(ctx), m.machines.Sweep())
+	err = errors.Join(err, m.pruneSetups(), m.pruneMirrors(), fault.At("pruning"), m.bases.Prune(), m.drivers.Prune(ctx), m.tidyCrashed(ctx), m.machines.Sweep())
 	return api.Pruned{FreedBytes: max(before-used(), 0)}, err
 }
 

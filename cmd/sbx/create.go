@@ -14,8 +14,8 @@ import (
 
 	"sbx/gitsync"
 	"sbx/internal/config"
-	"sbx/internal/drivers"
 	"sbx/internal/envvar"
+	"sbx/internal/isolation"
 	"sbx/internal/problem"
 	"sbx/internal/units"
 	"sbx/pkg/api"
@@ -43,6 +43,9 @@ The first create builds the template and boots it, which takes a few minutes. La
 			if req.Name, err = optionalName(args, 0); err != nil {
 				return err
 			}
+			if err := a.carry(ctx, c, &req); err != nil {
+				return err
+			}
 			create := c.Create
 			if ifMissing {
 				create = func(ctx context.Context, req api.CreateRequest) (api.Workspace, error) {
@@ -58,6 +61,7 @@ The first create builds the template and boots it, which takes a few minutes. La
 		}),
 	}
 	options.register(cmd.Flags())
+	cmd.Flags().StringVar(&options.rescue, "rescue", "", "give it a copy of the files of a `workspace` that no longer starts, in /rescue")
 	cmd.Flags().BoolVar(&ifMissing, "if-missing", false, "succeed if NAME exists, leaving it as it is")
 	jsonFlag(cmd, &asJSON)
 	return cmd
@@ -100,11 +104,11 @@ func optionalName(args []string, at int) (string, error) {
 
 // createOptions are the flags that describe a new workspace.
 type createOptions struct {
-	flags                 *pflag.FlagSet
-	from                  string
-	git                   repoFlags
-	env, envFiles, labels []string
-	setup                 setupOptions
+	flags                          *pflag.FlagSet
+	from, rescue                   string
+	git                            repoFlags
+	env, envFiles, labels, volumes []string
+	setup                          setupOptions
 }
 
 func (o *createOptions) register(flags *pflag.FlagSet) {
@@ -124,11 +128,12 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&o.envFiles, "env-file", nil, "read such variables from a `file`")
 	o.setup.register(flags)
 	flags.StringArrayVarP(&o.labels, "label", "l", nil, "attach `KEY=VALUE` to the workspace")
+	flags.StringArrayVarP(&o.volumes, "volume", "v", nil, "mount a volume, given as `NAME:PATH`")
 	registerContainment(flags)
 }
 
 func (o *createOptions) request() (api.CreateRequest, error) {
-	req := api.CreateRequest{From: o.from, Env: map[string]string{}, Labels: map[string]string{}}
+	req := api.CreateRequest{From: o.from, Rescue: o.rescue, Env: map[string]string{}, Labels: map[string]string{}}
 	if err := o.git.apply(&req); err != nil {
 		return req, err
 	}
@@ -170,7 +175,8 @@ func (o *createOptions) request() (api.CreateRequest, error) {
 		key, value, _ := strings.Cut(label, "=")
 		req.Labels[key] = value
 	}
-	return req, nil
+	req.Volumes, err = parseMounts(o.volumes)
+	return req, err
 }
 
 func applySetting(req *api.CreateRequest, key, value string) (err error) {
@@ -178,7 +184,7 @@ func applySetting(req *api.CreateRequest, key, value string) (err error) {
 	case "driver":
 		req.Driver = value
 	case "isolation":
-		req.Isolation, err = value, drivers.CheckDemand(value)
+		req.Isolation, err = value, isolation.CheckDemand(value)
 	case "template":
 		req.Template = value
 	case "cpus":

@@ -1,13 +1,16 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strconv"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
 
-	"sbx/internal/daemon"
+	"sbx/internal/problem"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
@@ -23,7 +26,7 @@ It keeps the environment of the command that started it. Stop it after you chang
 		Args:    needs(0),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(a.daemonRun(), a.daemonStatus(), a.daemonStop())
+	cmd.AddCommand(a.daemonRun(), a.daemonStatus(), a.daemonStop(), a.daemonRelay())
 	return cmd
 }
 
@@ -34,19 +37,7 @@ func (a *app) daemonRun() *cobra.Command {
 		Short:   "Run the daemon in the foreground",
 		Example: "  sbx daemon run",
 		Args:    needs(0),
-		RunE: action(func(ctx context.Context, _ []string) error {
-			home, cache, err := findDirs()
-			if err != nil {
-				return err
-			}
-			if onDemand {
-				daemon.DropInheritedFiles()
-			}
-			if err := daemon.Run(ctx, home, cache); !onDemand || !errors.Is(err, daemon.ErrRunning) {
-				return err
-			}
-			return nil
-		}),
+		RunE:    action(func(ctx context.Context, _ []string) error { return runDaemon(ctx, onDemand) }),
 	}
 	cmd.Flags().BoolVar(&onDemand, "on-demand", false, "succeed if another daemon wins the race to start")
 	cmd.Flags().Lookup("on-demand").Hidden = true
@@ -72,9 +63,10 @@ func (a *app) daemonStatus() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return a.report(asJSON, status{true, &d},
-				[]string{"pid", strconv.Itoa(d.PID)}, []string{"version", d.Version}, []string{"up", age(d.StartedAt)},
-				[]string{"state", d.Home}, []string{"cache", d.Cache})
+			return a.report(asJSON, status{true, &d}, slices.DeleteFunc([][]string{
+				{"pid", strconv.Itoa(d.PID)}, {"version", d.Version}, {"up", age(d.StartedAt)}, {"state", d.Home}, {"cache", d.Cache},
+				{"api", d.API}, {"certificate", d.APICertificate}, {"problem", d.Problem},
+			}, func(row []string) bool { return row[1] == "" })...)
 		}),
 	}
 	jsonFlag(cmd, &asJSON)
@@ -82,13 +74,43 @@ func (a *app) daemonStatus() *cobra.Command {
 }
 
 func (a *app) daemonStop() *cobra.Command {
-	return &cobra.Command{
+	var pause bool
+	cmd := &cobra.Command{
 		Use:     "stop",
 		Short:   "Stop the daemon, leaving the workspaces running",
-		Example: "  sbx daemon stop",
+		Example: "  sbx daemon stop\n  sbx daemon stop --pause",
 		Args:    needs(0),
 		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
-			return c.StopDaemon(ctx)
+			var outcome error
+			if pause {
+				outcome = a.pauseAll(ctx, c)
+			}
+			return cmp.Or(c.StopDaemon(ctx), outcome)
 		}),
 	}
+	cmd.Flags().BoolVar(&pause, "pause", false, "first pause every workspace, as before a shutdown")
+	return cmd
+}
+
+// pauseAll works on several at once, since a shutdown does not wait for long.
+func (a *app) pauseAll(ctx context.Context, c *client.Client) error {
+	all, err := c.List(ctx)
+	if err != nil {
+		return err
+	}
+	var pausing errgroup.Group
+	pausing.SetLimit(8)
+	for _, w := range all {
+		if w.State != api.Running && w.State != api.Creating {
+			continue
+		}
+		pausing.Go(func() error {
+			if _, err := c.Pause(ctx, w.Name); err != nil && !failedWith(err, problem.NotFound) {
+				a.complain(err)
+				return exitCode(codeFailure)
+			}
+			return nil
+		})
+	}
+	return pausing.Wait()
 }

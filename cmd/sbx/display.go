@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"sync"
@@ -9,6 +10,7 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
+	"sbx/internal/progress"
 	"sbx/internal/termtext"
 	"sbx/pkg/api"
 )
@@ -27,6 +29,11 @@ type display struct {
 }
 
 func newDisplay(out *os.File) *display { return &display{out: out} }
+
+// reporting shows the progress of work that this process does itself.
+func (a *app) reporting(ctx context.Context) context.Context {
+	return progress.With(ctx, func(e progress.Event) { a.progress.show(api.Progress(e)) })
+}
 
 func (d *display) show(p api.Progress) {
 	d.mu.Lock()

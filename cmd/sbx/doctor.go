@@ -5,27 +5,35 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/doctor"
 	"sbx/internal/layout"
+	"sbx/pkg/client"
 )
 
 func (a *app) doctor() *cobra.Command {
-	var asJSON bool
+	var asJSON, state bool
 	cmd := &cobra.Command{
-		Use:     "doctor",
-		Short:   "Show what this host can run, and the remedy for what it cannot",
-		Long:    "Show what this host can run, and the remedy for what it cannot. The exit code is 1 if create cannot work.",
-		Example: "  sbx doctor",
+		Use:   "doctor",
+		Short: "Show what this host can run, and the remedy for what it cannot",
+		Long: `Show what this host can run, and the remedy for what it cannot. The exit code is 1 if create cannot work.
+
+With --state, read every workspace, snapshot and volume, and say what can be saved of any that is damaged. Nothing is changed.`,
+		Example: "  sbx doctor\n  sbx doctor --state",
 		Args:    needs(0),
-		RunE: action(func(ctx context.Context, _ []string) error {
-			home, cache, err := findDirs()
+		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
+			examine := examineHere
+			if a.remote() {
+				examine = c.Diagnose
+			}
+			report, err := examine(a.reporting(ctx), state)
 			if err != nil {
 				return err
 			}
-			report := doctor.Examine(ctx, home, cache)
+			if len(report.Checks) == 0 {
+				a.say("nothing is stored")
+			}
 			var rows [][]string
 			for _, check := range report.Checks {
-				rows = append(rows, []string{string(check.Status), check.Name, check.Detail})
+				rows = append(rows, []string{check.Status, check.Name, check.Detail})
 				if check.Remedy != "" {
 					rows = append(rows, []string{" ", " ", "remedy: " + check.Remedy})
 				}
@@ -36,6 +44,7 @@ func (a *app) doctor() *cobra.Command {
 			return exitCode(codeFailure)
 		}),
 	}
+	cmd.Flags().BoolVar(&state, "state", false, "verify the stored records and disks instead")
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }

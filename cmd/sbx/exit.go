@@ -12,7 +12,7 @@ import (
 
 	"sbx/internal/problem"
 	"sbx/internal/termtext"
-	"sbx/pkg/api"
+	"sbx/internal/wire"
 )
 
 const (
@@ -59,10 +59,7 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 
 // complain prints the cause and the next step. Either may quote a guest.
 func (a *app) complain(err error) problem.Code {
-	p := problem.From(err)
-	if remote, ok := errors.AsType[*api.Error](err); ok {
-		p.Code, p.Hint = problem.Code(remote.Code), remote.Hint
-	}
+	p := wire.Problem(err)
 	if p.Hint == "" && p.Code == problem.Internal {
 		p.Hint = "`sbx doctor` checks this host, and daemon.log in the state directory may say more"
 	}

@@ -12,7 +12,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"sbx/gitsync"
-	"sbx/internal/progress"
 	"sbx/internal/termtext"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
@@ -104,7 +103,7 @@ func (a *app) exchange(cmd *cobra.Command, do func(context.Context, *gitsync.Exc
 		if err != nil {
 			return err
 		}
-		ctx = progress.With(ctx, func(e progress.Event) { a.progress.show(api.Progress(e)) })
+		ctx = a.reporting(ctx)
 		e, err := gitsync.NewExchange(ctx, here, w, which, guestOf(c, w.Name))
 		if err != nil {
 			return err

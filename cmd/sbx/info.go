@@ -32,7 +32,7 @@ func (a *app) info() *cobra.Command {
 				{"repo", w.Repo}, {"ref", w.Ref}, {"push", w.Push}, {"parent", w.Parent}, {"snapshot", w.Snapshot},
 				{"user", w.User}, {"workdir", w.Workdir},
 				{"cpus", strconv.Itoa(w.CPUs)}, {"memory", units.FormatSize(w.MemoryBytes)}, {"disk", units.FormatSize(w.DiskBytes)},
-				{"labels", strings.Join(envvar.List(w.Labels), ", ")},
+				{"volumes", describeMounts(w.Volumes)}, {"labels", strings.Join(envvar.List(w.Labels), ", ")},
 				{"created", w.CreatedAt.Local().Format(time.RFC3339)},
 			}
 			rows = append(rows, containmentRows(w)...)

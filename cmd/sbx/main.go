@@ -4,25 +4,9 @@ package main
 
 import (
 	"os"
-
-	"sbx/internal/payload"
-	"sbx/internal/supervisor"
-	"sbx/pkg/driver/firecracker"
-	"sbx/pkg/driver/gvisor"
-	"sbx/pkg/guest"
 )
 
 func main() {
-	gvisor.Main()
-	if len(os.Args) > 1 {
-		switch os.Args[1] {
-		case payload.Role:
-			os.Exit(guest.Main(os.Args[2:]))
-		case firecracker.Role:
-			os.Exit(firecracker.Main(os.Args[2:]))
-		case supervisor.Role:
-			os.Exit(supervisor.Main())
-		}
-	}
+	playRole()
 	os.Exit(newApp().run(os.Args[1:]))
 }

@@ -42,7 +42,7 @@ The editor is that of --editor, SBX_EDITOR or the setting "editor", or else the 
 			if err != nil {
 				return err
 			}
-			home, _, err := writeSSHConfig()
+			home, _, err := a.writeSSHConfig(ctx, c)
 			if err != nil {
 				return err
 			}

@@ -16,6 +16,8 @@ import (
 type app struct {
 	stdin, stdout, stderr *os.File
 	progress              *display
+	// host is the machine that connect chose, or empty for this one.
+	host string
 	// signals carries the first signal to run, unless a command takes it over.
 	signals chan os.Signal
 }
@@ -45,10 +47,10 @@ func (a *app) root() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.logs(), a.exec(), a.ssh(), a.runCommand()}},
-		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.rm(), a.fork(), a.snapshot(), a.template()}},
+		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.rm(), a.fork(), a.snapshot(), a.volume(), a.template()}},
 		{"Git:", []*cobra.Command{a.git(), a.diff()}},
 		{"Containment:", a.containmentCommands()},
-		{"Access:", a.access()},
+		{"Access:", []*cobra.Command{a.sshConfig(), a.sshProxy(), a.open(), a.cp(), a.forward(), a.ports(), a.url(), a.key(), a.token(), a.mcp()}},
 		{"This host:", []*cobra.Command{a.doctor(), a.df(), a.prune(), a.daemon(), a.version()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
@@ -56,6 +58,14 @@ func (a *app) root() *cobra.Command {
 			cmd.GroupID = group.title
 			root.AddCommand(cmd)
 		}
+	}
+	root.AddCommand(a.manual())
+	a.complete(root)
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.Example = "  source <(sbx completion bash)"
+	for _, shell := range completion.Commands() {
+		shell.Example = "  sbx completion " + shell.Name() + " > sbx." + shell.Name()
 	}
 	return root
 }
@@ -92,14 +102,11 @@ func action(work func(ctx context.Context, args []string) error) func(*cobra.Com
 // request is action for the commands that talk to the daemon.
 func (a *app) request(work func(ctx context.Context, c *client.Client, args []string) error) func(*cobra.Command, []string) error {
 	return action(func(ctx context.Context, args []string) error {
-		program, err := os.Executable()
+		c, err := a.connect()
 		if err != nil {
 			return err
 		}
-		c, err := client.New(client.Options{Program: program, Progress: a.progress.show})
-		if err != nil {
-			return err
-		}
+		defer c.Close()
 		return work(ctx, c, args)
 	})
 }

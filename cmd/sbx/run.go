@@ -104,6 +104,9 @@ func (a *app) runJob(ctx context.Context, c *client.Client, o *runOptions) (err 
 	if !o.create.flags.Changed("dirty") {
 		job.Workspace.Git.Dirty = job.Workspace.Ref == "" && job.Workspace.Repo != "" && gitsync.IsLocal(job.Workspace.Repo)
 	}
+	if err := a.carry(ctx, c, &job.Workspace); err != nil {
+		return err
+	}
 	var stdout io.Writer = a.stdout
 	if o.asJSON {
 		stdout = a.stderr

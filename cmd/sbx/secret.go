@@ -10,6 +10,7 @@ import (
 
 	"sbx/internal/problem"
 	"sbx/internal/secrets"
+	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
 
@@ -84,42 +85,17 @@ func (a *app) readSecret(ctx context.Context, name string) (string, error) {
 }
 
 func (a *app) secretLs() *cobra.Command {
-	var asJSON, quiet bool
-	cmd := &cobra.Command{
-		Use:     "ls",
-		Short:   "List the stored secrets, without their values",
-		Example: "  sbx secret ls",
-		Args:    needs(0),
-		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
-			list, err := c.Secrets(ctx)
-			if err != nil {
-				return err
-			}
-			rows := [][]string{{"SECRET", "AGE"}}
-			for _, s := range list {
-				rows = append(rows, []string{s.Name, age(s.SetAt)})
-			}
-			return a.report(asJSON, list, namesIf(quiet, rows)...)
-		}),
-	}
-	quietFlag(cmd, &quiet)
-	jsonFlag(cmd, &asJSON)
-	return cmd
+	return listing(a, "List the stored secrets, without their values", "sbx secret ls", (*client.Client).Secrets, []string{"SECRET", "AGE"}, func(s api.StoredSecret) []string {
+		return []string{s.Name, age(s.SetAt)}
+	})
 }
 
 func (a *app) secretRm() *cobra.Command {
-	return &cobra.Command{
-		Use:     "rm NAME...",
-		Short:   "Delete stored secrets; requests that need one fail from then on",
-		Example: "  sbx secret rm API_TOKEN",
-		Args:    needs(-1, "NAME"),
-		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.forEach(ctx, args, func(name string) error {
-				if err := secrets.CheckName(name); err != nil {
-					return err
-				}
-				return c.RemoveSecret(ctx, name)
-			})
-		}),
-	}
+	const short = "Delete stored secrets; requests that need one fail from then on"
+	return a.removal("SECRET", short, "sbx secret rm API_TOKEN", func(c *client.Client, ctx context.Context, name string) error {
+		if err := secrets.CheckName(name); err != nil {
+			return err
+		}
+		return c.RemoveSecret(ctx, name)
+	})
 }

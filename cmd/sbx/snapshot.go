@@ -13,7 +13,7 @@ func (a *app) snapshot() *cobra.Command {
 	cmd := a.snapshotCreate("snapshot")
 	cmd.Short = "Keep a workspace as it is now, and go back to that later"
 	cmd.Example += "\n  sbx snapshot restore api ready\n  sbx create other --from ready"
-	cmd.AddCommand(a.snapshotCreate("create"), a.snapshotLs(), a.snapshotRm(), a.snapshotRestore())
+	cmd.AddCommand(a.snapshotCreate("create"), a.snapshotLs(), a.snapshotRm(), a.snapshotRestore(), a.snapshotExport(), a.snapshotImport())
 	return cmd
 }
 
@@ -83,15 +83,7 @@ func holds(s api.Snapshot) string {
 }
 
 func (a *app) snapshotRm() *cobra.Command {
-	return &cobra.Command{
-		Use:     "rm SNAPSHOT...",
-		Short:   "Delete snapshots; what was made from them stays",
-		Example: "  sbx snapshot rm ready",
-		Args:    needs(-1, "SNAPSHOT"),
-		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.forEach(ctx, args, func(name string) error { return c.RemoveSnapshot(ctx, name) })
-		}),
-	}
+	return a.removal("SNAPSHOT", "Delete snapshots; what was made from them stays", "sbx snapshot rm ready", (*client.Client).RemoveSnapshot)
 }
 
 func (a *app) snapshotRestore() *cobra.Command {

@@ -1,16 +1,22 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 
+	"github.com/gliderlabs/ssh"
 	"github.com/spf13/cobra"
 
+	"sbx/internal/durable"
 	"sbx/internal/layout"
 	"sbx/internal/sshconfig"
+	"sbx/pkg/client"
 	"sbx/sshgw"
 )
 
@@ -25,8 +31,8 @@ With --install, one Include line at the top of ~/.ssh/config brings it in. That 
 		Example: `  sbx ssh-config --install && ssh sbx-api
   sbx ssh-config > sbx.conf && ssh -F sbx.conf sbx-api`,
 		Args: needs(0),
-		RunE: action(func(context.Context, []string) error {
-			home, config, err := writeSSHConfig()
+		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
+			home, config, err := a.writeSSHConfig(ctx, c)
 			if err == nil && install {
 				err = a.installSSHConfig(home)
 			}
@@ -62,29 +68,45 @@ func (a *app) installSSHConfig(home layout.Home) error {
 	return nil
 }
 
-func writeSSHConfig() (layout.Home, string, error) {
+func (a *app) writeSSHConfig(ctx context.Context, c *client.Client) (layout.Home, string, error) {
 	home, cache, err := findDirs()
 	if err == nil {
 		err = home.Prepare()
 	}
+	program, programErr := lastingProgram()
+	if err := cmp.Or(err, programErr); err != nil {
+		return "", "", err
+	}
+	// An editor starts ssh with none of the shell's variables, and the config file may name another host by then.
+	settings := sshconfig.Settings{Home: home, Proxy: []string{program, "ssh-proxy", "--host", cmp.Or(a.host, localHost)}}
+	if a.remote() {
+		settings.Home = home.Remote(fmt.Sprintf("%.8x", sha256.Sum256([]byte(a.host))))
+		settings.HostKey, err = fetchIdentity(ctx, c, settings.Home)
+	} else {
+		settings.Proxy = append(settings.Proxy, "--home", string(home), "--cache", string(cache))
+		if path, err := layout.FindConfig(); err == nil && os.Getenv("SBX_CONFIG") != "" {
+			settings.Proxy = append(settings.Proxy, "--config", path)
+		}
+		var identity sshgw.Identity
+		if identity, err = sshgw.LoadIdentity(home); err == nil {
+			settings.HostKey = identity.Host.PublicKey()
+		}
+	}
 	if err != nil {
 		return "", "", err
 	}
-	identity, err := sshgw.LoadIdentity(home)
+	config, err := sshconfig.Write(settings)
+	return settings.Home, config, err
+}
+
+// fetchIdentity keeps a server's key in home. It is of use only to someone who can log in to that server.
+func fetchIdentity(ctx context.Context, c *client.Client, home layout.Home) (hostKey ssh.PublicKey, _ error) {
+	identity, err := c.SSHIdentity(ctx)
 	if err != nil {
-		return "", "", err
+		return nil, err
 	}
-	program, err := lastingProgram()
-	if err != nil {
-		return "", "", err
-	}
-	// An editor starts ssh with none of the shell's variables.
-	proxy := []string{program, "ssh-proxy", "--home", string(home), "--cache", string(cache)}
-	if path, err := layout.FindConfig(); err == nil && os.Getenv("SBX_CONFIG") != "" {
-		proxy = append(proxy, "--config", path)
-	}
-	config, err := sshconfig.Write(sshconfig.Settings{Home: home, HostKey: identity.Host.PublicKey(), Proxy: proxy})
-	return home, config, err
+	hostKey, _, _, _, err = ssh.ParseAuthorizedKey([]byte(identity.HostKey))
+	return hostKey, errors.Join(err, os.MkdirAll(home.SSH(), 0o700), durable.WriteFile(home.SSHClientKey(), []byte(identity.PrivateKey), 0o600))
 }
 
 // lastingProgram prefers this program's name on the PATH, which a package manager keeps from one version to the next.

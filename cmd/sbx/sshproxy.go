@@ -40,9 +40,9 @@ func (a *app) sshProxy() *cobra.Command {
 			return context.Cause(ctx)
 		}),
 	}
-	for _, name := range []string{"home", "cache", "config"} {
+	for _, name := range []string{"home", "cache", "config", "host"} {
 		variable := "SBX_" + strings.ToUpper(name)
-		cmd.Flags().Func(name, "use this `path` as $"+variable, func(path string) error { return os.Setenv(variable, path) })
+		cmd.Flags().Func(name, "use this `value` as $"+variable, func(path string) error { return os.Setenv(variable, path) })
 	}
 	return cmd
 }

@@ -35,45 +35,21 @@ func (a *app) template() *cobra.Command {
 }
 
 func (a *app) templateLs() *cobra.Command {
-	var asJSON, quiet bool
-	cmd := &cobra.Command{
-		Use:     "ls",
-		Short:   "List the templates, and the images in the cache",
-		Example: "  sbx template ls",
-		Args:    needs(0),
-		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
-			list, err := c.Templates(ctx)
-			if err != nil {
-				return err
-			}
-			rows := [][]string{{"TEMPLATE", "KIND", "SIZE", "AGE", "DESCRIPTION"}}
-			for _, t := range list {
-				row := []string{t.Name, t.Kind, "", "", fmt.Sprintf("%.60s", t.Description)}
-				if t.CreatedAt != nil {
-					row[2], row[3] = units.FormatSize(t.SizeBytes), age(*t.CreatedAt)
-				}
-				rows = append(rows, row)
-			}
-			return a.report(asJSON, list, namesIf(quiet, rows)...)
-		}),
-	}
-	quietFlag(cmd, &quiet)
-	jsonFlag(cmd, &asJSON)
-	return cmd
+	heading := []string{"TEMPLATE", "KIND", "SIZE", "AGE", "DESCRIPTION"}
+	return listing(a, "List the templates, and the images in the cache", "sbx template ls", (*client.Client).Templates, heading, func(t api.Template) []string {
+		row := []string{t.Name, t.Kind, "", "", fmt.Sprintf("%.60s", t.Description)}
+		if t.CreatedAt != nil {
+			row[2], row[3] = units.FormatSize(t.SizeBytes), age(*t.CreatedAt)
+		}
+		return row
+	})
 }
 
 func (a *app) templateRm() *cobra.Command {
-	return &cobra.Command{
-		Use:   "rm TEMPLATE...",
-		Short: "Delete templates or cached images; what was made from them stays",
-		Long: `Delete templates or cached images. Workspaces and snapshots keep what they have.
-A built-in template is built again at its next use, with the newest packages.`,
-		Example: "  sbx template rm tools debian:bookworm",
-		Args:    needs(-1, "TEMPLATE"),
-		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
-			return a.forEach(ctx, args, func(name string) error { return c.RemoveTemplate(ctx, name) })
-		}),
-	}
+	cmd := a.removal("TEMPLATE", "Delete templates or cached images; what was made from them stays", "sbx template rm tools debian:bookworm", (*client.Client).RemoveTemplate)
+	cmd.Long = `Delete templates or cached images. Workspaces and snapshots keep what they have.
+A built-in template is built again at its next use, with the newest packages.`
+	return cmd
 }
 
 func (a *app) templateBuild() *cobra.Command {
@@ -92,6 +68,11 @@ an image, or a template as sbx/NAME.`,
 			req, err := options.request(args[0], append(args, ".")[1])
 			if err != nil {
 				return err
+			}
+			if a.remote() {
+				if req.Context, err = stage(ctx, c, req.Context, req.Context); err != nil {
+					return err
+				}
 			}
 			t, err := c.BuildTemplate(ctx, req)
 			if err != nil {

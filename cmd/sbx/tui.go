@@ -21,16 +21,31 @@ func (a *app) tui(cmd *cobra.Command, args []string) error {
 		return cmd.Help()
 	}
 	return action(func(ctx context.Context, _ []string) error {
-		program, err := os.Executable()
+		options, err := clientOptions()
 		if err != nil {
+			return err
+		}
+		c, err := client.New(options)
+		if err != nil {
+			return err
+		}
+		defer c.Close()
+		// ssh may have to ask for a password, which it cannot once the view has the terminal.
+		if _, err := c.Gateway(ctx); err != nil && options.Host != "" {
 			return err
 		}
 		// The view takes the signals, so that Ctrl-C while a shell opens ends only that.
 		signal.Stop(a.signals)
 		return tui.Run(ctx, tui.Options{
-			Client:  client.Options{Program: program},
-			Shell:   func(name string) *exec.Cmd { return exec.Command(program, "ssh", name) },
-			Request: standingRequest,
+			Client: c,
+			Shell:  func(name string) *exec.Cmd { return exec.Command(options.Program, "ssh", name) },
+			Request: func(repo, ref, snapshot string) (api.CreateRequest, error) {
+				req, err := standingRequest(repo, ref, snapshot)
+				if err == nil && options.Host != "" {
+					err = carry(ctx, c, &req)
+				}
+				return req, err
+			},
 		})
 	})(cmd, args)
 }

@@ -27,6 +27,9 @@ The token in it keeps other users and web pages out. It lasts as long as the wor
 			if err != nil {
 				return err
 			}
+			if a.remote() {
+				a.say("sbx: note: that is an address on the server's loopback; `sbx forward %s %d` brings the port here", args[0], port)
+			}
 			return a.report(asJSON, preview, []string{preview.URL})
 		}),
 	}

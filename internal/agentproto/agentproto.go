@@ -61,7 +61,14 @@ type Hello struct {
 	Workdir string   `json:"workdir,omitempty"` // empty means the user's home
 	Env     []string `json:"-"`                 // NAME=VALUE; see Greeting
 	Files   []File   `json:"files,omitempty"`
-	CACerts []byte   `json:"-"` // PEM; see Greeting
+	CACerts []byte   `json:"-"`                // PEM; see Greeting
+	Mounts  []Mount  `json:"mounts,omitempty"` // one for each volume of the machine
+}
+
+// A Mount puts a volume, or one directory of it, at a path.
+type Mount struct {
+	Path   string `json:"path"`
+	Subdir string `json:"subdir,omitempty"`
 }
 
 // A File is written as root, unless it already has this content.

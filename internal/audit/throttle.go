@@ -60,6 +60,14 @@ func (t *Throttle) Record(e api.AuditEvent) {
 	}
 }
 
+// Redirect sends the events from now on to another log.
+func (t *Throttle) Redirect(log Log) {
+	t.Flush()
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.log = log
+}
+
 // Flush writes the counts that are waiting.
 func (t *Throttle) Flush() {
 	t.mu.Lock()

@@ -24,13 +24,13 @@ const (
 	agentVariable = "SSH_AUTH_SOCK"
 )
 
-// Attach adds this process's environment to a request that may change something.
-func Attach(r *http.Request) {
+// Attach adds an environment to a request that may change something.
+func Attach(r *http.Request, env []string) {
 	if r.Method == http.MethodGet && r.Header.Get("Upgrade") == "" {
 		return
 	}
 	var all []byte
-	for _, entry := range os.Environ() {
+	for _, entry := range env {
 		if len(entry) <= maxEntry && len(all)+len(entry) <= maxTotal {
 			all = append(append(all, entry...), 0)
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -23,8 +24,8 @@ func Keys() []string {
 
 // Config is the config file's contents.
 type Config struct {
-	path   string
-	values map[string]string
+	path, text string
+	values     map[string]string
 }
 
 // Load reads the config file. There need not be one, unless $SBX_CONFIG names it.
@@ -41,6 +42,7 @@ func Load() (Config, error) {
 	if err != nil {
 		return c, fmt.Errorf("read the config file: %w", err)
 	}
+	c.text = text
 	var values map[string]any
 	if _, err := toml.Decode(text, &values); err != nil {
 		return c, problem.New(problem.Invalid, "%s: %s", path, strings.TrimPrefix(err.Error(), "toml: ")).Next(`write each setting like memory = "4G"`)
@@ -57,6 +59,11 @@ func Load() (Config, error) {
 		}
 	}
 	return c, nil
+}
+
+// Mentions reports whether a file that could not be understood seems to set key.
+func (c Config) Mentions(key string) bool {
+	return regexp.MustCompile(`(?m)^\s*"?` + key + `"?\s*=`).MatchString(c.text)
 }
 
 // Lookup gives a setting, or "", and where it came from for use in errors.

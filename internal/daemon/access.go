@@ -2,14 +2,11 @@ package daemon
 
 import (
 	"context"
-	"errors"
 	"net"
-	"net/http"
 	"strconv"
 	"time"
 
 	"sbx/internal/audit"
-	"sbx/internal/filecopy"
 	"sbx/internal/problem"
 	"sbx/internal/supervisor"
 	"sbx/internal/wire"
@@ -17,40 +14,16 @@ import (
 	"sbx/sshgw"
 )
 
-// upgrading serves a route whose connection becomes a session.
-func upgrading[Request any](d *daemon, open func(ctx context.Context, name string, req Request) (*supervisor.Session, error)) http.HandlerFunc {
-	return func(w http.ResponseWriter, r *http.Request) {
-		var req Request
-		if err := decode(w, r, &req); err != nil {
-			fail(w, err)
-			return
-		}
-		d.handOver(w, r, func(ctx context.Context) (*supervisor.Session, error) { return open(ctx, r.PathValue("name"), req) })
-	}
+func (d *daemon) openSSH(c *call, _ none) (*supervisor.Session, error) {
+	return d.workspaces.SSH(c.ctx, c.name, sshgw.Remote{})
 }
 
-func (d *daemon) openSSH(ctx context.Context, name string, _ none) (*supervisor.Session, error) {
-	return d.workspaces.SSH(ctx, name, sshgw.Remote{})
-}
-
-func (d *daemon) openCopy(ctx context.Context, name string, req api.CopyRequest) (*supervisor.Session, error) {
-	session, err := d.workspaces.Exec(ctx, name, api.ExecRequest{Argv: filecopy.Command(req), User: req.User})
-	if err == nil {
-		e := api.AuditEvent{Kind: api.AuditTransfer, User: req.User, Path: string(req.Path), Detail: "cp download"}
-		if req.Upload {
-			e.Detail = "cp upload of " + string(req.Base)
-		}
-		audit.Of(d.gateway.home, name).Record(e)
-	}
-	return session, err
-}
-
-func (d *daemon) openDial(ctx context.Context, name string, req api.PortRequest) (*supervisor.Session, error) {
+func (d *daemon) openDial(c *call, req api.PortRequest) (*supervisor.Session, error) {
 	port, err := checkPort(req)
 	if err != nil {
 		return nil, err
 	}
-	return d.openPort(ctx, forwardUse{name, port, "forward"})
+	return d.openPort(c.ctx, forwardUse{c.name, port, "forward"})
 }
 
 func checkPort(req api.PortRequest) (uint16, error) {
@@ -109,8 +82,5 @@ func (d *daemon) dialPreview(ctx context.Context, name string, port uint16) (net
 		return conn, nil
 	}
 	conn.Close()
-	if refusal, ok := errors.AsType[*api.Error](err); ok {
-		err = problem.New(problem.Code(refusal.Code), "%s", refusal.Message).Next("%s", refusal.Hint)
-	}
-	return nil, err
+	return nil, wire.Problem(err)
 }

@@ -12,12 +12,17 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/caller"
+	"github.com/VictoriaMetrics/metrics"
+	"golang.org/x/sync/errgroup"
+
+	"sbx/internal/config"
 	"sbx/internal/layout"
 	"sbx/internal/lock"
 	"sbx/internal/logfile"
 	"sbx/internal/patience"
 	"sbx/internal/problem"
+	"sbx/internal/replies"
+	"sbx/internal/tokens"
 	"sbx/internal/unixsock"
 	"sbx/internal/version"
 	"sbx/pkg/api"
@@ -33,7 +38,11 @@ var ErrRunning = errors.New("a daemon is already running")
 
 type daemon struct {
 	info       api.Daemon
+	home       layout.Home
 	log        *slog.Logger
+	tokens     *tokens.Store
+	replies    replies.Store
+	metrics    *metrics.Set
 	workspaces *workspace.Manager
 	program    program
 	gateway    *gateway
@@ -60,6 +69,10 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 		info:    api.Daemon{Version: version.String(), PID: os.Getpid(), Home: string(home), Cache: string(cache), StartedAt: time.Now().UTC()},
 		log:     slog.New(slog.NewTextHandler(logfile.New(home.DaemonLog()), nil)),
 		program: findProgram(),
+		home:    home, tokens: tokens.NewStore(home), replies: replies.Store(home.Replies()), metrics: metrics.NewSet(),
+	}
+	if err := errors.Join(os.RemoveAll(home.Uploads()), os.MkdirAll(home.Uploads(), 0o700), os.MkdirAll(home.Replies(), 0o700)); err != nil {
+		d.log.Error("could not prepare for uploads and idempotency keys", "error", err)
 	}
 	d.quitting, d.quit = context.WithCancel(ctx)
 	defer d.quit()
@@ -70,13 +83,30 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	if err != nil {
 		return fmt.Errorf("listen on %s: %w", home.DaemonSocket(), err)
 	}
-	defer d.openGateway(home)()
+	// A mistake in the settings must not keep the workspaces from being managed.
+	settings, unread := config.Load()
+	defer d.openGateway(settings, unread)()
+	listeners := map[net.Listener]http.Handler{ownersListener{listener}: d.handler(false)}
+	tcp, deaf := d.listenTCP(settings)
+	if tcp != nil {
+		listeners[tcp] = d.handler(true)
+	}
+	poolSize, badSize := settings.PoolSize()
+	if err := errors.Join(unread, deaf, badSize); err != nil {
+		d.info.Problem = err.Error()
+		d.log.Error("not following all the settings", "error", err)
+	}
+	var pool sync.WaitGroup
+	defer pool.Wait()
+	defer d.quit()
+	pool.Go(func() { d.workspaces.KeepPool(d.quitting, poolSize) })
 	d.log.Info("serving", "version", d.info.Version, "pid", d.info.PID)
 	defer d.workspaces.KeepTimers(d.quitting)()
 	go d.quitWhenDeleted(held)
 	go d.workspaces.SettleLeases(d.quitting)
 	go d.workspaces.ExpireAudits(d.quitting)
-	return d.serve(ownerOnly{listener})
+	go d.replies.Expire(d.quitting)
+	return d.serve(listeners)
 }
 
 // claim takes the daemon's lock, waiting for a daemon that is on its way in or out.
@@ -96,17 +126,25 @@ func claim(ctx context.Context, home layout.Home) (*os.File, error) {
 	return nil, problem.New(problem.Timeout, "a process holds %s and does not serve", home.DaemonLock()).Next("end that `sbx daemon run` process")
 }
 
-func (d *daemon) serve(listener net.Listener) error {
+func (d *daemon) serve(listeners map[net.Listener]http.Handler) error {
 	operations, cancelOperations := context.WithCancelCause(context.Background())
 	defer cancelOperations(nil)
-	server := &http.Server{
-		Handler:           caller.Handler(d.routes()),
-		BaseContext:       func(net.Listener) context.Context { return operations },
-		ReadHeaderTimeout: time.Minute,
-		ErrorLog:          slog.NewLogLogger(d.log.Handler(), slog.LevelError),
+	var servers []*http.Server
+	failed := make(chan error, len(listeners))
+	for listener, handler := range listeners {
+		server := &http.Server{
+			Handler:     handler,
+			BaseContext: func(net.Listener) context.Context { return operations },
+			ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+				return context.WithValue(ctx, connKey{}, conn)
+			},
+			ReadHeaderTimeout: patience.Scale(30 * time.Second),
+			IdleTimeout:       time.Minute,
+			ErrorLog:          slog.NewLogLogger(d.log.Handler(), slog.LevelError),
+		}
+		servers = append(servers, server)
+		go func() { failed <- server.Serve(listener) }()
 	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
 	select {
 	case err := <-failed:
 		return err
@@ -119,7 +157,11 @@ func (d *daemon) serve(listener net.Listener) error {
 	defer impatience.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), drainLimit+15*time.Second)
 	defer cancel()
-	return server.Shutdown(ctx)
+	var stopping errgroup.Group
+	for _, server := range servers {
+		stopping.Go(func() error { return server.Shutdown(ctx) })
+	}
+	return stopping.Wait()
 }
 
 // quitWhenDeleted keeps a deleted state directory from leaving a process behind.
@@ -134,10 +176,10 @@ func (d *daemon) quitWhenDeleted(held *os.File) {
 	}
 }
 
-// ownerOnly drops connections from other users, in case the state directory's mode was loosened.
-type ownerOnly struct{ *net.UnixListener }
+// ownersListener drops connections from other users, in case the state directory's mode was loosened.
+type ownersListener struct{ *net.UnixListener }
 
-func (l ownerOnly) Accept() (net.Conn, error) {
+func (l ownersListener) Accept() (net.Conn, error) {
 	for {
 		conn, err := l.AcceptUnix()
 		if err != nil {

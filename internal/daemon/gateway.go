@@ -1,12 +1,11 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"log/slog"
 	"net"
-	"net/http"
-	"strings"
+	"os"
 	"sync"
 	"time"
 
@@ -17,8 +16,6 @@ import (
 	"sbx/internal/preview"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
-	"sbx/internal/supervisor"
-	"sbx/internal/unixsock"
 	"sbx/pkg/api"
 	"sbx/sshgw"
 )
@@ -37,7 +34,8 @@ type gateway struct {
 }
 
 // openGateway cannot fail: a port that is taken must not keep the workspaces from being managed.
-func (d *daemon) openGateway(home layout.Home) (shut func()) {
+func (d *daemon) openGateway(settings config.Config, unread error) (shut func()) {
+	home := d.home
 	ctx, cancel := context.WithCancelCause(context.Background())
 	stop := func() { cancel(problem.New(problem.Unavailable, "the daemon was stopped").Next("connect again")) }
 	context.AfterFunc(d.quitting, stop)
@@ -45,7 +43,7 @@ func (d *daemon) openGateway(home layout.Home) (shut func()) {
 	d.gateway = g
 	g.previews = preview.Open(ctx, home, preview.Workspaces{Identify: d.identify, Dial: d.dialPreview}, slog.NewLogLogger(d.log.Handler(), slog.LevelWarn))
 	var door sync.WaitGroup
-	if err := d.openDoor(ctx, &door); err != nil {
+	if err := cmp.Or(unread, d.openDoor(ctx, settings, &door)); err != nil {
 		g.status.Problem = err.Error()
 		d.log.Error("not listening for ssh", "error", err)
 	}
@@ -56,18 +54,10 @@ func (d *daemon) openGateway(home layout.Home) (shut func()) {
 	}
 }
 
-func (d *daemon) openDoor(ctx context.Context, running *sync.WaitGroup) error {
-	settings, err := config.Load()
-	if err != nil {
-		return err
-	}
-	address, source := settings.Lookup(config.SSHListen)
-	if address == "" || address == "off" || address == "false" {
+func (d *daemon) openDoor(ctx context.Context, settings config.Config, running *sync.WaitGroup) error {
+	address, source := listenAddress(settings, config.SSHListen)
+	if address == "" {
 		return nil
-	}
-	// Other machines are let in only by naming an address for them.
-	if !strings.Contains(address, ":") {
-		address = "127.0.0.1:" + address
 	}
 	identity, err := sshgw.LoadIdentity(d.gateway.home)
 	if err != nil {
@@ -93,44 +83,36 @@ func (d *daemon) connectRemote(ctx context.Context, name string, remote sshgw.Re
 	}
 	count(1)
 	context.AfterFunc(ctx, func() { count(-1) })
-	return takeSession(d.workspaces.SSH(ctx, name, remote))
-}
-
-// takeSession makes the daemon itself the client of a session.
-func takeSession(session *supervisor.Session, err error) (net.Conn, error) {
+	conn, err := takeSession(d.workspaces.SSH(ctx, name, remote))
 	if err != nil {
 		return nil, err
 	}
-	defer session.Close()
-	ours, theirs, err := unixsock.Pair()
-	if err != nil {
-		return nil, err
-	}
-	defer theirs.Close()
-	if err := session.Hand(theirs); err != nil {
-		return nil, errors.Join(err, ours.Close())
-	}
-	return ours, nil
+	return conn, nil
 }
 
-func (d *daemon) gatewayRoutes(mux *http.ServeMux) {
-	g := d.gateway
-	for pattern, handle := range map[string]http.HandlerFunc{
-		"POST /v1/workspaces/{name}/ssh":      upgrading(d, d.openSSH),
-		"POST /v1/workspaces/{name}/dial":     upgrading(d, d.openDial),
-		"POST /v1/workspaces/{name}/copy":     upgrading(d, d.openCopy),
-		"POST /v1/workspaces/{name}/previews": operation(d, d.preview),
-		"GET /v1/workspaces/{name}/ports":     named(d, d.workspaces.Ports),
+func (d *daemon) gatewayRoutes() []handler {
+	return []handler{
+		upgrading(d, d.openSSH).as("POST"+workspacePath+"/ssh", "openSSH", "Speak SSH to a workspace in a session, with the owner's key", ownerOnly),
+		upgrading(d, d.openDial).as("POST"+workspacePath+"/dial", "openPort", "Connect to a port of a workspace in a session"),
+		operation(d, d.preview).as("POST"+workspacePath+"/previews", "createPreview", "Give the address of a workspace's web server on the host's loopback"),
+		named(d, d.workspaces.Ports).as("GET"+workspacePath+"/ports", "listPorts", "List the TCP ports that listen in a workspace"),
 
-		"GET /v1/gateway": get(d, func() (api.Gateway, error) { return g.status, nil }),
-		"GET /v1/keys":    get(d, g.grants.List),
-		"POST /v1/keys":   operation(d, d.addKeys),
-		"DELETE /v1/keys": operation(d, func(_ context.Context, _ string, req api.KeyRemoval) ([]api.Key, error) {
-			return g.grants.Remove(req.Key)
-		}),
-	} {
-		mux.Handle(pattern, d.counted(handle))
+		get(d, func() (api.Gateway, error) { return d.gateway.status, nil }).as("GET /v1/gateway", "getGateway", "Say where the daemon listens for SSH"),
+		get(d, d.sshIdentity).as("GET /v1/gateway/identity", "getSSHIdentity", "Give the gateway's host key and the owner's private key", ownerOnly),
+		listing(d, func() ([]api.Key, error) { return d.gateway.grants.List() }).as("GET /v1/keys", "listKeys", "List the keys that may log in over TCP", ownerOnly),
+		operation(d, d.addKeys).as("POST /v1/keys", "addKeys", "Let keys log in", ownerOnly),
+		named(d, func(_ context.Context, key string) ([]api.Key, error) { return d.gateway.grants.Remove(key) }).
+			as("DELETE /v1/keys/{name}", "removeKeys", "Revoke the keys with a name or a fingerprint", ownerOnly),
 	}
+}
+
+func (d *daemon) sshIdentity() (api.SSHIdentity, error) {
+	identity, err := sshgw.LoadIdentity(d.home)
+	if err != nil {
+		return api.SSHIdentity{}, err
+	}
+	private, err := os.ReadFile(d.home.SSHClientKey())
+	return api.SSHIdentity{HostKey: string(ssh.MarshalAuthorizedKey(identity.Host.PublicKey())), PrivateKey: string(private)}, err
 }
 
 func (d *daemon) addKeys(ctx context.Context, _ string, req api.KeyRequest) ([]api.Key, error) {

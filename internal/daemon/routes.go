@@ -2,73 +2,107 @@ package daemon
 
 import (
 	"context"
-	"net/http"
+	"io"
+	"slices"
 
-	"sbx/internal/problem"
+	"sbx/internal/doctor"
+	"sbx/internal/layout"
+	"sbx/internal/openapi"
+	"sbx/internal/wire"
 	"sbx/pkg/api"
 )
 
-// none is the request or the result of a call that has none.
-type none struct{}
+// routes is the whole API. The server and the OpenAPI document are both made from it.
+func (d *daemon) routes() []handler {
+	return slices.Concat(d.lifecycleRoutes(), d.commandRoutes(), d.fileRoutes(), d.storageRoutes(), d.containmentRoutes(), d.gatewayRoutes(), d.hostRoutes())
+}
 
-func (d *daemon) routes() http.Handler {
+const workspacePath = " /v1/workspaces/{name}"
+
+func (d *daemon) lifecycleRoutes() []handler {
 	m := d.workspaces
-	mux := http.NewServeMux()
-	for pattern, handle := range map[string]http.HandlerFunc{
-		"GET /v1/workspaces": get(d, m.List),
-		"POST /v1/workspaces": operation(d, func(ctx context.Context, _ string, req api.CreateRequest) (api.Workspace, error) {
-			return m.Create(ctx, req)
-		}),
-		"GET /v1/workspaces/{name}": named(d, func(_ context.Context, name string) (api.Workspace, error) { return m.Get(name) }),
-		"DELETE /v1/workspaces/{name}": operation(d, func(ctx context.Context, name string, req api.RemoveRequest) (none, error) {
-			return none{}, m.Remove(ctx, name, req)
-		}),
-		"POST /v1/workspaces/{name}/start":     named(d, m.Start),
-		"POST /v1/workspaces/{name}/pause":     named(d, m.Pause),
-		"POST /v1/workspaces/{name}/hold":      named(d, m.Hold),
-		"POST /v1/workspaces/{name}/timers":    operation(d, m.SetTimers),
-		"POST /v1/workspaces/{name}/keep":      named(d, m.Keep),
-		"POST /v1/workspaces/{name}/stop":      named(d, m.Stop),
-		"POST /v1/workspaces/{name}/forks":     operation(d, m.Fork),
-		"POST /v1/workspaces/{name}/snapshots": operation(d, m.Snapshot),
-		"POST /v1/workspaces/{name}/restore":   operation(d, m.Restore),
-		"POST /v1/workspaces/{name}/exec":      d.exec,
-
-		"GET /v1/workspaces/{name}/git": named(d, m.GitStatus),
-
-		"GET /v1/snapshots": get(d, m.Snapshots().List),
-		"DELETE /v1/snapshots/{name}": named(d, func(_ context.Context, name string) (none, error) {
-			return none{}, m.Snapshots().Remove(name)
-		}),
-
-		"GET /v1/usage":  get(d, m.Usage),
-		"POST /v1/prune": named(d, func(ctx context.Context, _ string) (api.Pruned, error) { return m.Prune(ctx) }),
-	} {
-		mux.Handle(pattern, d.counted(handle))
+	return []handler{
+		listing(d, m.List).as("GET /v1/workspaces", "listWorkspaces", "List the workspaces"),
+		operation(d, d.create).as("POST /v1/workspaces", "createWorkspace", "Make a running workspace", creates),
+		named(d, func(_ context.Context, name string) (api.Workspace, error) { return m.Get(name) }).
+			as("GET"+workspacePath, "getWorkspace", "Describe a workspace"),
+		exchange(d, func(c *call, _ none) (none, error) {
+			return none{}, m.Remove(c.ctx, c.name, api.RemoveRequest{Force: c.flag("force")})
+		}).taking(flag("force", "Delete it even with uncommitted or unpushed work.")).as("DELETE"+workspacePath, "removeWorkspace", "Delete a workspace"),
+		named(d, m.Start).as("POST"+workspacePath+"/start", "startWorkspace", "Resume or boot a workspace"),
+		named(d, m.Pause).as("POST"+workspacePath+"/pause", "pauseWorkspace", "Save a workspace's memory and end its host processes"),
+		named(d, m.Hold).as("POST"+workspacePath+"/hold", "holdWorkspace", "Pause a workspace so that no connection wakes it"),
+		named(d, m.Stop).as("POST"+workspacePath+"/stop", "stopWorkspace", "Shut a workspace down, keeping its files"),
+		operation(d, m.SetTimers).as("POST"+workspacePath+"/timers", "setTimers", "Change the idle limit and the TTL"),
+		operation(d, m.Resize).as("POST"+workspacePath+"/resize", "resizeWorkspace", "Change the size from the next boot on"),
+		operation(d, m.Fork).as("POST"+workspacePath+"/forks", "forkWorkspace", "Copy a workspace with its processes", creates),
+		operation(d, m.Snapshot).as("POST"+workspacePath+"/snapshots", "createSnapshot", "Keep a workspace as it is now", creates),
+		operation(d, m.Restore).as("POST"+workspacePath+"/restore", "restoreSnapshot", "Go back to a snapshot, keeping the present state as another", creates),
+		named(d, m.GitStatus).as("GET"+workspacePath+"/git", "getGitStatus", "Describe the checkouts"),
+		d.untilQuit(sending(d, binaryType, nil, d.logs)).taking(flag("follow", "Go on with what is added.")).as("GET"+workspacePath+"/logs", "getLogs", "Read the console's log"),
+		d.untilQuit(sending(d, wire.StreamType, typeOf[api.Event](), d.events)).taking(flag("measure", "Have running workspaces report their activity.")).
+			as("GET /v1/events", "watchEvents", "Stream the present state and then each change"),
+		handler{serve: d.lease}.as("POST /v1/leases/{name}", "holdLease", "Hold a lease until the connection ends, which removes the workspaces created under it", watches),
+		named(d, m.Keep).as("POST"+workspacePath+"/keep", "keepWorkspace", "Take a workspace out of its lease"),
 	}
-	d.containmentRoutes(mux)
-	d.gatewayRoutes(mux)
-	d.templateRoutes(mux)
-	// These neither hold an upgrade back nor set one off.
-	mux.HandleFunc("GET /v1/workspaces/{name}/logs", d.logs)
-	mux.HandleFunc("POST /v1/leases/{name}", d.lease)
-	mux.HandleFunc("GET /v1/events", d.events)
-	mux.Handle("GET /v1/daemon", get(d, func() (api.Daemon, error) { return d.info, nil }))
-	mux.Handle("POST /v1/daemon/stop", get(d, func() (api.Daemon, error) {
-		d.quit()
-		return d.info, nil
-	}))
-	mux.HandleFunc("/", func(w http.ResponseWriter, r *http.Request) {
-		fail(w, problem.New(problem.NotFound, "the daemon has no route %s %q", r.Method, r.URL.Path).
-			Next("if it is an older sbx, run `sbx daemon stop` and try again"))
-	})
-	return mux
 }
 
-func get[Result any](d *daemon, do func() (Result, error)) http.HandlerFunc {
-	return named(d, func(context.Context, string) (Result, error) { return do() })
+func (d *daemon) storageRoutes() []handler {
+	m := d.workspaces
+	return []handler{
+		listing(d, func() ([]api.Snapshot, error) { return m.Snapshots().List() }).as("GET /v1/snapshots", "listSnapshots", "List the snapshots, oldest first"),
+		removing(d, func(name string) error { return m.Snapshots().Remove(name) }).as("DELETE /v1/snapshots/{name}", "removeSnapshot", "Delete a snapshot"),
+		sending(d, archiveType, nil, func(c *call, w io.Writer) error { return m.Snapshots().Export(c.ctx, c.name, w) }).
+			as("GET /v1/snapshots/{name}/archive", "exportSnapshot", "Read a snapshot as an archive"),
+		receiving(d, archiveType, func(c *call) (api.Snapshot, error) { return m.Import(c.ctx, c.text("name"), c.Body) }).
+			taking(openapi.Parameter{Name: "name", Type: "string", About: "Use this in place of the archive's own."}).
+			as("POST /v1/snapshots", "importSnapshot", "Make a snapshot from an archive"),
+
+		listing(d, m.Volumes).as("GET /v1/volumes", "listVolumes", "List the volumes"),
+		exchange(d, func(_ *call, req api.VolumeRequest) (api.Volume, error) { return m.CreateVolume(req) }).as("POST /v1/volumes", "createVolume", "Make an empty volume", creates),
+		removing(d, m.RemoveVolume).as("DELETE /v1/volumes/{name}", "removeVolume", "Delete a volume"),
+
+		listing(d, func() ([]api.Template, error) { return m.Templates(), nil }).as("GET /v1/templates", "listTemplates", "List the templates and cached images"),
+		operation(d, d.build).as("POST /v1/templates", "buildTemplate", "Make a template from a Dockerfile", creates),
+		removing(d, m.RemoveTemplate).as("DELETE /v1/templates/{name}", "removeTemplate", "Delete a template or a cached image"),
+
+		handler{Operation: openapi.Operation{Upload: tarType, Result: typeOf[api.Upload]()}, serve: d.upload}.
+			taking(openapi.Parameter{Name: "base", Type: "string", About: "What to call the top of the archive."}).
+			as("POST /v1/uploads/{name}", "holdUpload", "Put a client's files on the host until the connection ends", ownerOnly),
+		get(d, m.Usage).as("GET /v1/usage", "getUsage", "Say what takes up the host's disk"),
+		named(d, func(ctx context.Context, _ string) (api.Pruned, error) { return m.Prune(ctx) }).as("POST /v1/prune", "prune", "Delete what can be made again"),
+	}
 }
 
-func named[Result any](d *daemon, do func(context.Context, string) (Result, error)) http.HandlerFunc {
-	return operation(d, func(ctx context.Context, name string, _ none) (Result, error) { return do(ctx, name) })
+func (d *daemon) hostRoutes() []handler {
+	return []handler{
+		get(d, func() (none, error) { return none{}, nil }).as("GET /v1/health", "getHealth", "Succeed if the daemon serves", watches, public),
+		sending(d, "text/plain; version=0.0.4", nil, d.writeMetrics).as("GET /v1/metrics", "getMetrics", "Read the metrics, for Prometheus", watches),
+		sending(d, "application/vnd.oai.openapi+json", nil, func(_ *call, w io.Writer) error { return WriteOpenAPI(w) }).as("GET /v1/openapi.json", "getOpenAPI", "Read this document", watches),
+		exchange(d, func(c *call, _ none) (api.Diagnosis, error) {
+			return doctor.Examine(c.ctx, d.home, layout.Cache(d.info.Cache), c.flag("state"))
+		}).taking(flag("state", "Verify what is stored instead.")).as("GET /v1/doctor", "getDiagnosis", "Say what the host can run"),
+		get(d, func() (api.Daemon, error) { return d.info, nil }).as("GET /v1/daemon", "getDaemon", "Describe the daemon", watches),
+		get(d, func() (api.Daemon, error) {
+			d.quit()
+			return d.info, nil
+		}).as("POST /v1/daemon/stop", "stopDaemon", "Stop the daemon, leaving the workspaces running", watches, ownerOnly),
+
+		listing(d, d.tokens.List).as("GET /v1/tokens", "listTokens", "List the tokens", ownerOnly),
+		exchange(d, func(_ *call, req api.TokenRequest) (api.Token, error) { return d.tokens.Create(req) }).as("POST /v1/tokens", "createToken", "Make a token", ownerOnly),
+		removing(d, d.tokens.Remove).as("DELETE /v1/tokens/{name}", "removeToken", "Revoke a token", ownerOnly),
+	}
+}
+
+// WriteOpenAPI describes the API. It needs no daemon.
+func WriteOpenAPI(w io.Writer) error {
+	var operations []openapi.Operation
+	for _, h := range new(daemon).routes() {
+		operations = append(operations, h.Operation)
+	}
+	text, err := openapi.Document("Persistent, isolated workspaces. docs/api.md has the conventions and the limits.", typeOf[Failure](), operations)
+	if err == nil {
+		_, err = w.Write(text)
+	}
+	return err
 }

@@ -1,93 +1,103 @@
 package daemon
 
 import (
+	"bytes"
 	"context"
-	"fmt"
+	"errors"
+	"io"
+	"net"
 	"net/http"
 	"sync"
-	"syscall"
 
+	"sbx/internal/duplex"
+	"sbx/internal/openapi"
 	"sbx/internal/problem"
-	"sbx/internal/progress"
 	"sbx/internal/supervisor"
+	"sbx/internal/unixsock"
 	"sbx/internal/wire"
 	"sbx/pkg/api"
 )
 
-func (d *daemon) exec(w http.ResponseWriter, r *http.Request) {
-	var req api.ExecRequest
-	if err := decode(w, r, &req); err != nil {
-		fail(w, err)
-		return
-	}
-	d.handOver(w, r, func(ctx context.Context) (*supervisor.Session, error) {
-		return d.workspaces.Exec(ctx, r.PathValue("name"), req)
-	})
+// upgrading serves a route whose connection becomes a session.
+func upgrading[Request any](d *daemon, open func(c *call, req Request) (*supervisor.Session, error)) handler {
+	return handler{Operation: openapi.Operation{Request: typeOf[Request](), Upgrades: true}, serve: func(w http.ResponseWriter, r *http.Request) {
+		var req Request
+		err := decode(w, r, &req)
+		if err == nil && r.Header.Get("Upgrade") != wire.Upgrade {
+			err = problem.New(problem.Invalid, "this route needs the header `Upgrade: %s`", wire.Upgrade).Next("docs/api.md describes sessions")
+		}
+		if err != nil {
+			fail(w, err)
+			return
+		}
+		c, header := newCall(r), http.Header{"Connection": {"Upgrade"}, "Upgrade": {wire.Upgrade}}
+		var mu sync.Mutex
+		c.ctx = noticesInHeader(c.ctx, header, &mu)
+		session, err := open(c, req)
+		if err != nil {
+			fail(w, err)
+			return
+		}
+		defer session.Close()
+		var reply bytes.Buffer
+		mu.Lock()
+		reply.WriteString("HTTP/1.1 101 Switching Protocols\r\n")
+		_ = header.Write(&reply) // a buffer takes all
+		reply.WriteString("\r\n")
+		mu.Unlock()
+		noteStatus(w, http.StatusSwitchingProtocols)
+		if err := handOver(w, reply.Bytes(), session); err != nil {
+			d.log.Warn("could not hand a session over", "path", r.URL.Path, "error", err)
+		}
+	}}
 }
 
-// handOver upgrades the client's connection and gives it to a supervisor.
-// From then on the daemon has no part in it, and may be stopped or replaced.
-func (d *daemon) handOver(w http.ResponseWriter, r *http.Request, open func(context.Context) (*supervisor.Session, error)) {
-	if r.Header.Get("Upgrade") != wire.Upgrade {
-		fail(w, problem.New(problem.Invalid, "this route needs the header `Upgrade: %s`", wire.Upgrade))
-		return
-	}
-	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {wire.Upgrade}}
-	var mu sync.Mutex
-	session, err := open(progress.With(r.Context(), func(e progress.Event) {
-		mu.Lock()
-		defer mu.Unlock()
-		if e.Notice != "" {
-			header.Add(wire.NoticeHeader, e.Notice)
-		}
-	}))
+// handOver gives a client's Unix socket to a supervisor. From then on the daemon has no
+// part in it, and may be stopped or replaced. Any other connection it has to carry itself.
+func handOver(w http.ResponseWriter, reply []byte, session *supervisor.Session) error {
+	conn, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
-		fail(w, err)
-		return
-	}
-	defer session.Close()
-	conn, buffered, err := http.NewResponseController(w).Hijack()
-	if err != nil {
-		fail(w, err)
-		return
+		return err
 	}
 	defer conn.Close()
-	fmt.Fprint(buffered, "HTTP/1.1 101 Switching Protocols\r\n")
-	mu.Lock()
-	_ = header.Write(buffered) // Flush reports it
-	mu.Unlock()
-	fmt.Fprint(buffered, "\r\n")
-	if err = buffered.Flush(); err == nil {
-		err = session.Hand(conn.(syscall.Conn))
+	if _, err := conn.Write(reply); err != nil {
+		return err
 	}
-	if err != nil {
-		d.log.Warn("could not hand a session over", "path", r.URL.Path, "error", err)
+	if local, ok := conn.(*net.UnixConn); ok {
+		return session.Hand(local)
 	}
-}
-
-func (d *daemon) logs(w http.ResponseWriter, r *http.Request) {
-	name := r.PathValue("name")
-	if _, err := d.workspaces.Get(name); err != nil {
-		fail(w, err)
-		return
-	}
-	ctx, cancel := context.WithCancel(r.Context())
-	defer cancel()
-	defer context.AfterFunc(d.quitting, cancel)()
-	w.Header().Set("Content-Type", "application/octet-stream")
-	if err := d.workspaces.Logs(ctx, name, r.URL.Query().Get("follow") == "true", flushing{w}); err != nil && ctx.Err() == nil {
-		d.log.Warn("could not send a log", "name", name, "error", err)
-		// The status has gone out. A broken reply is the only way left to tell.
-		panic(http.ErrAbortHandler)
-	}
-}
-
-type flushing struct{ w http.ResponseWriter }
-
-func (f flushing) Write(p []byte) (int, error) {
-	n, err := f.w.Write(p)
+	ours, err := takeSession(session, nil)
 	if err == nil {
-		err = http.NewResponseController(f.w).Flush()
+		duplex.Join(ours, conn.(duplex.Stream))
 	}
-	return n, err
+	return err
+}
+
+// takeSession makes the daemon itself the client of a session.
+func takeSession(session *supervisor.Session, err error) (*net.UnixConn, error) {
+	if err != nil {
+		return nil, err
+	}
+	defer session.Close()
+	ours, theirs, err := unixsock.Pair()
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	if err := session.Hand(theirs); err != nil {
+		return nil, errors.Join(err, ours.Close())
+	}
+	return ours, nil
+}
+
+// run runs a command for a call, and hangs it up if the call ends first.
+func (d *daemon) run(c *call, req api.ExecRequest, stdin io.Reader, stdout, stderr io.Writer) (api.Exit, error) {
+	conn, err := takeSession(d.workspaces.Exec(c.ctx, c.name, req))
+	if err != nil {
+		return api.Exit{}, err
+	}
+	defer conn.Close()
+	defer context.AfterFunc(c.ctx, func() { conn.Close() })()
+	exit, err := wire.NewFrames(conn).Attend(stdin, stdout, stderr)
+	return exit, wire.Explain(c.ctx, c.name, err)
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"os"
 
+	"sbx/internal/problem"
 	"sbx/internal/wire"
 )
 
@@ -30,7 +31,8 @@ func (p program) replaced() bool {
 func (d *daemon) counted(handle http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		d.mu.Lock()
-		if d.active == 0 && d.program.replaced() {
+		// A client over TCP could not start it.
+		if d.active == 0 && visitOf(r.Context()).token == "" && d.program.replaced() {
 			d.quit()
 		}
 		d.active++
@@ -43,7 +45,7 @@ func (d *daemon) counted(handle http.HandlerFunc) http.HandlerFunc {
 		if d.quitting.Err() != nil {
 			w.Header().Set(wire.RetryHeader, "1")
 			w.Header().Set("Connection", "close")
-			w.WriteHeader(http.StatusServiceUnavailable)
+			respond(w, http.StatusServiceUnavailable, Failure{*wire.Error(problem.New(problem.Unavailable, "the daemon is stopping, and has done nothing").Next("ask the next one"))})
 			return
 		}
 		handle(w, r)

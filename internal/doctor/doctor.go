@@ -8,91 +8,87 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"sbx/internal/config"
 	"sbx/internal/drivers"
 	"sbx/internal/host"
+	"sbx/internal/isolation"
 	"sbx/internal/layout"
 	"sbx/internal/problem"
 	"sbx/internal/units"
+	"sbx/pkg/api"
 	"sbx/templates"
+	"sbx/workspace"
 )
 
-// A Status is how a check came out.
-type Status string
-
+// How a check came out.
 const (
-	OK Status = "ok"
-	// Warn is for what makes sbx slower or less able, but does not stop it.
-	Warn Status = "warn"
-	Fail Status = "fail"
+	ok   = "ok"
+	warn = "warn"
+	fail = "fail"
 )
 
-// A Check is one finding.
-type Check struct {
-	Name   string `json:"name"`
-	Status Status `json:"status"`
-	Detail string `json:"detail"`
-	Remedy string `json:"remedy,omitempty"`
-}
+type report struct{ api.Diagnosis }
 
-// A Report is all the findings.
-type Report struct {
-	// OK says that `sbx create` can work.
-	OK bool `json:"ok"`
-	// Driver and Isolation are what it would use.
-	Driver    string  `json:"driver"`
-	Isolation string  `json:"isolation"`
-	Checks    []Check `json:"checks"`
-}
-
-func (r *Report) add(name, detail string, err error, ifFailed Status) {
-	check := Check{Name: name, Status: OK, Detail: detail}
+func (r *report) add(name, detail string, err error, ifFailed string) {
+	check := api.Check{Name: name, Status: ok, Detail: detail}
 	if err != nil {
-		check = Check{name, ifFailed, err.Error(), problem.From(err).Hint}
+		check = api.Check{Name: name, Status: ifFailed, Detail: err.Error(), Remedy: problem.From(err).Hint}
 	}
-	r.OK = r.OK && check.Status != Fail
+	r.OK = r.OK && check.Status != fail
 	r.Checks = append(r.Checks, check)
 }
 
-// Examine runs the checks.
-func Examine(ctx context.Context, home layout.Home, cache layout.Cache) Report {
-	r := Report{OK: true}
+// Examine checks the host, or with state what the state directory stores.
+func Examine(ctx context.Context, home layout.Home, cache layout.Cache, state bool) (api.Diagnosis, error) {
+	if !state {
+		return examineHost(ctx, home, cache).Diagnosis, nil
+	}
+	checks, err := workspace.Verify(ctx, home, cache)
+	return api.Diagnosis{OK: !slices.ContainsFunc(checks, func(c api.Check) bool { return c.Status == fail }), Checks: checks}, err
+}
+
+func examineHost(ctx context.Context, home layout.Home, cache layout.Cache) report {
+	r := report{api.Diagnosis{OK: true}}
 	settings, err := config.Load()
-	r.add("settings", "no mistakes", err, Fail)
-	r.add("kvm", "usable", host.ProbeKVM(), Warn)
+	if err == nil {
+		_, err = settings.PoolSize()
+	}
+	r.add("settings", "no mistakes", err, fail)
+	r.add("kvm", "usable", host.ProbeKVM(), warn)
 
 	set := drivers.New(home, cache)
 	for _, d := range set {
 		runtime, err := d.Probe(ctx)
-		r.add(d.Name, runtime.Version+", isolation "+runtime.Isolation, err, Warn)
+		r.add(d.Name, runtime.Version+", isolation "+runtime.Isolation, err, warn)
 	}
 	wanted, _ := settings.Lookup("driver")
 	demand, _ := settings.Lookup("isolation")
 	choice, err := set.ChooseWithin(ctx, wanted, demand)
-	err = cmp.Or(drivers.CheckDemand(demand), err)
+	err = cmp.Or(isolation.CheckDemand(demand), err)
 	if err == nil {
 		r.Driver, r.Isolation = choice.Name, choice.Runtime.Isolation
 	}
-	r.add("driver", "create will use "+r.Driver, err, Fail)
+	r.add("driver", "create will use "+r.Driver, err, fail)
 
 	built, err := templates.Check(cache)
-	r.add("template", map[bool]string{true: "built", false: "the first create will build it"}[built], err, Fail)
+	r.add("template", map[bool]string{true: "built", false: "the first create will build it"}[built], err, fail)
 
 	detail, err := examineDir(string(home), home.Prepare())
 	if err == nil && host.InMemory(string(home)) {
-		r.add("state", "", problem.New(problem.Unavailable, "%s is in memory: a reboot empties it, and a guest crashes if it fills", home).Next("set SBX_HOME to a directory on a disk"), Warn)
+		r.add("state", "", problem.New(problem.Unavailable, "%s is in memory: a reboot empties it, and a guest crashes if it fills", home).Next("set SBX_HOME to a directory on a disk"), warn)
 	} else {
-		r.add("state", detail, err, Fail)
+		r.add("state", detail, err, fail)
 	}
 	detail, err = examineDir(string(cache), os.MkdirAll(string(cache), 0o700))
-	r.add("cache", detail, err, Fail)
+	r.add("cache", detail, err, fail)
 
 	total, available, err := host.Memory()
 	if err == nil && available < units.GiB {
 		err = problem.New(problem.NoRoom, "only %s is available", units.FormatSize(available)).Next("pause a workspace, or create with a smaller --memory")
 	}
-	r.add("memory", fmt.Sprintf("%s of %s available", units.FormatSize(available), units.FormatSize(total)), err, Warn)
+	r.add("memory", fmt.Sprintf("%s of %s available", units.FormatSize(available), units.FormatSize(total)), err, warn)
 	return r
 }
 

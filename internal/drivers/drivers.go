@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
+	"sbx/internal/isolation"
 	"sbx/internal/layout"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
@@ -19,6 +21,8 @@ import (
 
 // Auto is the name that leaves the choice to sbx.
 const Auto = "auto"
+
+const emulated = "emulated-microvm"
 
 // Named is a driver with its name.
 type Named struct {
@@ -69,7 +73,7 @@ type Choice struct {
 // Choose probes the named driver, or for [Auto] finds the best that works.
 // A driver asked for by name is used or refused, never swapped.
 func (s Set) Choose(ctx context.Context, name string) (Choice, error) {
-	return s.ChooseWithin(ctx, name, AnyIsolation)
+	return s.ChooseWithin(ctx, name, isolation.Any)
 }
 
 // ChooseWithin is Choose among the drivers that meet a demand for isolation.
@@ -89,10 +93,19 @@ func (s Set) Ready(ctx context.Context, name, demand string) (Choice, error) {
 	}, demand)
 }
 
+// ForVolumes is Ready for the best driver that can use volumes of a kind.
+func (s Set) ForVolumes(ctx context.Context, kind, demand string) (Choice, error) {
+	able := slices.DeleteFunc(slices.Clone(s), func(d Named) bool { return d.VolumeKind() != kind })
+	if len(able) == 1 {
+		return able.Ready(ctx, able[0].Name, demand)
+	}
+	return able.Ready(ctx, Auto, demand)
+}
+
 func probe(ctx context.Context, d Named, demand string) (Choice, error) {
 	runtime, err := d.Probe(ctx)
 	if err == nil {
-		err = CheckIsolation(demand, runtime.Isolation)
+		err = isolation.Check(demand, runtime.Isolation)
 	}
 	return Choice{d, runtime}, err
 }
@@ -128,7 +141,7 @@ func (s Set) choose(ctx context.Context, name string, try func(Named) (Choice, e
 	if slow == nil {
 		return Choice{}, fmt.Errorf("no driver works on this host: %w", last)
 	}
-	if demand != VMIsolation && last != nil {
+	if demand != isolation.VM && last != nil {
 		p := problem.From(last)
 		progress.Notice(ctx, "using emulation, which is many times slower, because %s; to be faster, %s", p.Message, p.Hint)
 	}

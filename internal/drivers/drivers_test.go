@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"sbx/internal/isolation"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
 	"sbx/pkg/driver"
@@ -33,11 +34,11 @@ func TestAutoSaysWhyItPassesOverItsFirstChoice(t *testing.T) {
 		set := Set{{"first", first}, {"second", faulty{}}}
 		var said []string
 		ctx := progress.With(t.Context(), func(e progress.Event) { said = append(said, e.Notice) })
-		choice, err := set.Ready(ctx, Auto, AnyIsolation)
+		choice, err := set.Ready(ctx, Auto, isolation.Any)
 		if got := strings.Join(append(said, choice.Name), ": "); err != nil || got != want {
 			t.Errorf("got %q and %v, want %q", got, err, want)
 		}
-		if _, err := set.Ready(ctx, "first", AnyIsolation); errors.Is(err, cause) != (first != faulty{}) {
+		if _, err := set.Ready(ctx, "first", isolation.Any); errors.Is(err, cause) != (first != faulty{}) {
 			t.Errorf("asking for %+v by name gave %v", first, err)
 		}
 		if choice, _ := set.Choose(ctx, Auto); first.probe == nil && choice.Name != "first" {

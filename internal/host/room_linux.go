@@ -1,24 +1,13 @@
-// Package host reads what the host has to offer.
 package host
 
 import (
 	"fmt"
-	"io/fs"
 	"os"
 	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
-
-// FreeDisk gives the bytes that an ordinary user may still write under dir.
-func FreeDisk(dir string) (int64, error) {
-	var st unix.Statfs_t
-	if err := unix.Statfs(dir, &st); err != nil {
-		return 0, &fs.PathError{Op: "statfs", Path: dir, Err: err}
-	}
-	return int64(st.Bavail) * st.Bsize, nil
-}
 
 // InMemory reports whether dir is on a file system that a reboot empties.
 func InMemory(dir string) bool {

@@ -70,6 +70,11 @@ func (h Home) Scratch() string { return in(h, "scratch") }
 // Bases holds this state directory's links to, or copies of, [Cache.Bases].
 func (h Home) Bases() string { return in(h, "bases") }
 
+// Pool holds the guests that wait for a create. One that has been taken leaves a link to its workspace.
+func (h Home) Pool() string { return in(h, "pool") }
+
+func (h Home) Spare(id string) Workspace { return Workspace(in(h.Pool(), id)) }
+
 // Shared is where a driver keeps what its disks share but cannot hard-link.
 func (h Home) Shared(driver string) string { return in(h, "shared", driver) }
 

@@ -7,6 +7,7 @@ import (
 	"os"
 	"time"
 
+	"sbx/internal/agentproto"
 	"sbx/internal/checkouts"
 	"sbx/internal/durable"
 	"sbx/internal/hook"
@@ -32,6 +33,14 @@ type Record struct {
 	ForwardPorts []int           `json:"forward_ports,omitempty"`
 
 	Git checkouts.Contents `json:"git,omitzero"`
+	// Volumes are in the disk directory, by their index here.
+	Volumes []Volume `json:"volumes,omitempty"`
+}
+
+// A Volume is a further disk of a machine.
+type Volume struct {
+	agentproto.Mount
+	Bytes int64 `json:"bytes"`
 }
 
 func Read(dir layout.Machine) (Record, error) {

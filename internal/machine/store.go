@@ -13,6 +13,7 @@ import (
 	"sbx/internal/durable"
 	"sbx/internal/fault"
 	"sbx/internal/layout"
+	"sbx/pkg/driver"
 )
 
 // A Store makes and deletes the machine directories of one state directory.
@@ -21,13 +22,13 @@ import (
 type Store struct {
 	home    layout.Home
 	drivers drivers.Set
-	// halt ends any guest that is running in a directory.
+	// halt ends any guest that is running in a directory, and takes out what must outlive it.
 	halt func(dir string) error
 
 	inUse sync.Map // scratch paths that Sweep must leave
 }
 
-// NewStore takes the function that ends any guest running in a directory about to be deleted.
+// NewStore takes the function that is run on each directory before it is deleted.
 func NewStore(home layout.Home, set drivers.Set, halt func(dir string) error) *Store {
 	return &Store{home: home, drivers: set, halt: halt}
 }
@@ -47,6 +48,14 @@ func (s *Store) Clone(ctx context.Context, src, dst layout.Machine) error {
 	}
 	if err := d.CloneDisk(ctx, src.Disk(), dst.Disk()); err != nil {
 		return err
+	}
+	for i := range record.Volumes {
+		if err := d.CloneVolume(ctx, driver.VolumeDir(src.Disk(), i), driver.VolumeDir(dst.Disk(), i)); err != nil {
+			return err
+		}
+		if err := durable.Sync(dst.Disk()); err != nil {
+			return err
+		}
 	}
 	if err := fault.At("clone"); err != nil {
 		return err

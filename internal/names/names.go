@@ -32,13 +32,19 @@ func CheckWorkspace(name string) error {
 }
 
 // CheckSnapshot refuses a name that is not safe as a file name and as an argument.
-func CheckSnapshot(name string) error {
+func CheckSnapshot(name string) error { return check("snapshot", name) }
+
+// CheckVolume and CheckToken have the rule of [CheckSnapshot].
+func CheckVolume(name string) error { return check("volume", name) }
+func CheckToken(name string) error  { return check("token", name) }
+
+func check(what, name string) error {
 	valid := name != "" && len(name) <= maxSnapshot
 	for i, r := range name {
 		valid = valid && (lowerOrDigit(r) || 'A' <= r && r <= 'Z' || i > 0 && strings.ContainsRune("._-", r))
 	}
 	if !valid {
-		return problem.New(problem.Invalid, "%q cannot name a snapshot", name).
+		return problem.New(problem.Invalid, "%q cannot name a %s", name, what).
 			Next("use up to %d letters, digits, dots, hyphens and underscores, starting with a letter or digit", maxSnapshot)
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 )
 
@@ -31,6 +32,9 @@ const (
 	loaderName  = "sbx-agent" // what ps shows as the name of PID 1
 	libraryDir  = "lib"
 )
+
+// VolumeDir is where the agent finds a volume, to mount it at its path.
+func VolumeDir(index int) string { return "/run/sbx-volume-" + strconv.Itoa(index) }
 
 func argv(dynamic bool, args ...string) []string {
 	var front []string

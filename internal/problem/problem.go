@@ -19,9 +19,12 @@ const (
 	Conflict    Code = "conflict"    // the present state does not allow it
 	Unavailable Code = "unavailable" // the host, a guest or a remote server cannot serve it
 	NoRoom      Code = "no_room"     // the host lacks memory or disk
-	Timeout     Code = "timeout"
-	Canceled    Code = "canceled"
-	Internal    Code = "internal"
+	// Unauthorized lacks a valid token, and Forbidden asks for more than a token allows.
+	Unauthorized Code = "unauthorized"
+	Forbidden    Code = "forbidden"
+	Timeout      Code = "timeout"
+	Canceled     Code = "canceled"
+	Internal     Code = "internal"
 )
 
 // An Error is a problem. It survives JSON, so it can cross between processes.

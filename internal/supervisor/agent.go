@@ -42,6 +42,9 @@ func (s *supervisor) newAgent() (*agent, error) {
 		Hostname: s.Name, MachineID: s.MachineID, User: config.User, Workdir: config.Workdir,
 		Env: slices.Concat(config.Env, setup.Env, s.Env), CACerts: setup.CACerts,
 	}
+	for _, v := range s.record.Volumes {
+		hello.Mounts = append(hello.Mounts, v.Mount)
+	}
 	for _, path := range slices.Sorted(maps.Keys(setup.Files)) {
 		hello.Files = append(hello.Files, agentproto.File{Path: path, Data: setup.Files[path], Mode: 0o644})
 	}

@@ -22,19 +22,36 @@ import (
 // Launch starts a supervisor and waits until its guest takes commands.
 // Canceling ctx ends the wait, not the supervisor.
 func Launch(ctx context.Context, cfg Config) error {
+	c, err := launch(ctx, cfg)
+	if err == nil {
+		c.Close()
+	}
+	return err
+}
+
+func launch(ctx context.Context, cfg Config) (*channel, error) {
 	// The lock is taken here and inherited, so there is no moment at which a
 	// supervisor exists and the workspace looks idle.
 	held, err := lock.Try(cfg.Dir.Lock())
 	if err != nil {
-		return fmt.Errorf("launch %s: %w", cfg.Name, err)
+		return nil, fmt.Errorf("launch %s: %w", cfg.Name, err)
 	}
 	c, err := spawn(cfg, held)
 	held.Close()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	defer c.Close()
-	if err = c.send(cfg); err == nil {
+	if err := c.configure(ctx, cfg); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// configure waits for a supervisor that fails to be gone.
+func (c *channel) configure(ctx context.Context, cfg Config) error {
+	err := c.send(cfg)
+	if err == nil {
 		err = c.await(ctx)
 	}
 	if err == nil || ctx.Err() != nil {

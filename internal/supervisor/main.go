@@ -26,6 +26,8 @@ type supervisor struct {
 	console *logfile.Writer
 	log     *slog.Logger
 	lock    *os.File
+	// alias is the link by which the runtime of a former spare finds Dir.
+	alias string
 
 	// turn is held by the start and by each operation on the machine. The one
 	// that ends the machine keeps it, so nothing is served after that.
@@ -72,8 +74,14 @@ func Main() int {
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	s.turn <- struct{}{}
-	if err = s.listen(); err == nil {
+	if !s.Spare {
+		err = s.listen()
+	}
+	if err == nil {
 		err = s.start(s.reporting(context.Background(), launch))
+	}
+	if err == nil && s.Spare {
+		err = s.awaitAssignment(launch)
 	}
 	launch.finish(err)
 	launch.Close()
@@ -145,6 +153,9 @@ func (s *supervisor) close() {
 	select {
 	case <-told:
 	case <-time.After(time.Second):
+	}
+	if s.alias != "" {
+		_ = os.Remove(s.alias) // or the daemon will
 	}
 	if lock.Linked(s.lock) {
 		if err := Tidy(s.Dir); err != nil {

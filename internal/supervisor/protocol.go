@@ -43,6 +43,8 @@ type Config struct {
 	// Fresh says that the guest is not yet anyone's work. It is given up if its
 	// agent does not answer, since it could not be given its own identity.
 	Fresh bool
+	// Spare has it wait, once the guest runs, for another Config. See [Spare].
+	Spare bool
 
 	Git GitConfig
 }

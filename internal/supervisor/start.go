@@ -158,8 +158,12 @@ func (s *supervisor) startRuntime(ctx context.Context, d driver.Driver, memory s
 	}
 	ctx, cancel := patience.Within(ctx, runtimeLimit)
 	defer cancel()
+	var volumes []int64
+	for _, v := range s.record.Volumes {
+		volumes = append(volumes, v.Bytes)
+	}
 	m, err := d.Start(ctx, driver.Spec{
-		Shape: s.record.Shape, Disk: s.Dir.Machine().Disk(), Memory: memory, Run: s.Dir.Run(),
+		Shape: s.record.Shape, Volumes: volumes, Disk: s.Dir.Machine().Disk(), Memory: memory, Run: s.Dir.Run(),
 		AgentKey: s.key.Public().(ed25519.PublicKey), Console: s.console, Lock: s.lock,
 	})
 	if errors.Is(err, context.DeadlineExceeded) {

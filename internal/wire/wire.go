@@ -10,6 +10,7 @@ const StreamType = "application/x-ndjson"
 // A Line is one line of such a reply. A failure that is not streamed is a Line too.
 type Line[T any] struct {
 	Progress *api.Progress `json:"progress,omitempty"`
+	Output   *api.Output   `json:"output,omitempty"`
 	Result   *T            `json:"result,omitempty"`
 	Error    *api.Error    `json:"error,omitempty"`
 }
@@ -17,6 +18,16 @@ type Line[T any] struct {
 // RetryHeader is set when a daemon that is going away has refused a request
 // without acting on it. The client starts the next daemon and asks again.
 const RetryHeader = "Sbx-Retry"
+
+// KeyHeader carries the key under which a creating call may be repeated, and
+// ReplayHeader is set on the reply to a repeat.
+const (
+	KeyHeader    = "Idempotency-Key"
+	ReplayHeader = "Idempotent-Replayed"
+)
+
+// MaxPage is the most that one reply lists.
+const MaxPage = 10_000
 
 // NoticeHeader carries, in the reply that opens a session, what the user must
 // be told about the wake before it.

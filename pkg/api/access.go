@@ -45,9 +45,16 @@ type KeyRequest struct {
 	LifetimeMS int64 `json:"lifetime_ms,omitempty"`
 }
 
-// KeyRemoval names a key by its fingerprint, or all the keys of a name.
-type KeyRemoval struct {
-	Key string `json:"key"`
+// SSHIdentity is what the owner's ssh needs to reach workspaces from another machine.
+type SSHIdentity struct {
+	// HostKey is as in a known_hosts file, and PrivateKey in OpenSSH's format.
+	HostKey    string `json:"host_key"`
+	PrivateKey string `json:"private_key"`
+}
+
+// An Upload is where a client's files are on the daemon's host.
+type Upload struct {
+	Path string `json:"path"`
 }
 
 // Gateway says how other machines reach workspaces by SSH.

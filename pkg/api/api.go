@@ -34,6 +34,7 @@ type Workspace struct {
 	CPUs        int               `json:"cpus"`
 	MemoryBytes int64             `json:"memory_bytes"`
 	DiskBytes   int64             `json:"disk_bytes"`
+	Volumes     []Mount           `json:"volumes"`
 	// NextSize is what it gets at its next boot, if that differs.
 	NextSize *Size `json:"next_size,omitempty"`
 	// Egress is the mode of its network policy.
@@ -84,6 +85,9 @@ type CreateRequest struct {
 	DiskBytes   int64             `json:"disk_bytes,omitempty"`
 	Env         map[string]string `json:"env,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
+	Volumes     []Mount           `json:"volumes,omitempty"`
+	// Rescue names a workspace that need not be able to start. The new one has a copy of its files in /rescue.
+	Rescue string `json:"rescue,omitempty"`
 
 	Setup
 }
@@ -99,7 +103,7 @@ type ForkRequest struct {
 	BranchPrefix string `json:"branch_prefix,omitempty"`
 }
 
-// RemoveRequest says how to remove a workspace.
+// RemoveRequest says how to remove a workspace. It goes in the query.
 type RemoveRequest struct {
 	// Force removes it even if that may lose work that sbx cannot vouch for.
 	Force bool `json:"force,omitempty"`
@@ -110,6 +114,8 @@ type Snapshot struct {
 	Name string `json:"name"`
 	// Workspace is what it was taken of. It may be gone.
 	Workspace string `json:"workspace"`
+	// Labels are those that its workspace had.
+	Labels map[string]string `json:"labels"`
 	// Memory says that it holds running processes, and not only a disk.
 	Memory      bool      `json:"memory"`
 	Driver      string    `json:"driver"`
@@ -175,6 +181,11 @@ type Daemon struct {
 	Home      string    `json:"home"`
 	Cache     string    `json:"cache"`
 	StartedAt time.Time `json:"started_at"`
+	// API is its URL over TCP, if it listens there, and APICertificate the file of the certificate that it shows.
+	API            string `json:"api,omitempty"`
+	APICertificate string `json:"api_certificate,omitempty"`
+	// Problem says which of its settings it could not follow.
+	Problem string `json:"problem,omitempty"`
 }
 
 // Progress is news of an operation that is under way: a step, or a notice.
@@ -195,7 +206,7 @@ type Progress struct {
 // An Error is why a request failed.
 type Error struct {
 	// Code is one of invalid, not_found, exists, conflict, unavailable,
-	// no_room, timeout, canceled and internal.
+	// no_room, unauthorized, forbidden, timeout, canceled and internal.
 	Code    string `json:"code"`
 	Message string `json:"message"`
 	// Hint is the next step, for a person.

@@ -12,39 +12,85 @@ package client
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"net/http"
 	"net/url"
 	"path/filepath"
+	"strconv"
 
 	"sbx/internal/layout"
+	"sbx/internal/relay"
+	"sbx/internal/wire"
 	"sbx/pkg/api"
 )
 
-// Options says where the daemon is.
+// Options says where the daemon is. The zero value is this machine's.
 type Options struct {
 	// Home is the state directory. Empty means $SBX_HOME, or its default.
 	Home string
 	// Program is the sbx that is run when there is no daemon. Empty means "sbx" on the PATH.
 	Program string
+
+	// Host is another machine, in place of those two: ssh://[USER@]HOST[:PORT][/PATH/TO/sbx],
+	// or the https:// or loopback http:// address of its API.
+	Host string
+	// Token and TLS are for an API address. A nil TLS trusts the system's authorities.
+	Token string
+	TLS   *tls.Config
+
 	// Progress, if set, is given news of each call that is under way.
 	Progress func(api.Progress)
 }
 
-// A Client is safe for use by several goroutines. It holds no connection between calls.
+// A Client is safe for use by several goroutines.
 type Client struct {
-	home    layout.Home
 	options Options
+	// One of these says where the daemon is.
+	home  layout.Home
+	relay *relay.Client
+	api   *url.URL
 }
 
-// New makes a client. The daemon is started by the first call that needs it.
+// New makes a client. The first call that needs a daemon starts one, except at an API address.
 func New(options Options) (*Client, error) {
-	if options.Home == "" {
-		home, err := layout.FindHome()
-		return &Client{home, options}, err
+	c := &Client{options: options}
+	var err error
+	switch {
+	case options.Host != "":
+		if err := c.parseHost(); err != nil {
+			return nil, wire.Error(err)
+		}
+	case options.Home == "":
+		c.home, err = layout.FindHome()
+	default:
+		options.Home, err = filepath.Abs(options.Home)
+		c.home = layout.Home(options.Home)
 	}
-	home, err := filepath.Abs(options.Home)
-	return &Client{layout.Home(home), options}, err
+	return c, err
+}
+
+// WithProgress gives the same client, whose calls report to progress instead.
+func (c *Client) WithProgress(progress func(api.Progress)) *Client {
+	other := *c
+	other.options.Progress = progress
+	return &other
+}
+
+// Close ends the connection to an ssh:// host, and with it every session. Other clients hold nothing between calls.
+func (c *Client) Close() error {
+	if c.relay != nil {
+		c.relay.Close()
+	}
+	return nil
+}
+
+type idempotencyKey struct{}
+
+// WithIdempotencyKey makes a call that creates something safe to repeat: for a
+// day, the same request under the same key gives the first result.
+func WithIdempotencyKey(ctx context.Context, key string) context.Context {
+	return context.WithValue(ctx, idempotencyKey{}, key)
 }
 
 func workspacePath(name, rest string) string { return "/v1/workspaces/" + segment(name) + rest }
@@ -64,7 +110,7 @@ func (c *Client) Create(ctx context.Context, req api.CreateRequest) (api.Workspa
 
 // List describes every workspace. It wakes none.
 func (c *Client) List(ctx context.Context) ([]api.Workspace, error) {
-	return call[[]api.Workspace](ctx, c, http.MethodGet, "/v1/workspaces", nil)
+	return list[api.Workspace](ctx, c, "/v1/workspaces?")
 }
 
 // Get describes one workspace.
@@ -89,7 +135,7 @@ func (c *Client) Stop(ctx context.Context, name string) (api.Workspace, error) {
 
 // Remove deletes a workspace. Its forks and snapshots stay.
 func (c *Client) Remove(ctx context.Context, name string, req api.RemoveRequest) error {
-	_, err := call[struct{}](ctx, c, http.MethodDelete, workspacePath(name, ""), req)
+	_, err := call[struct{}](ctx, c, http.MethodDelete, workspacePath(name, "?force="+strconv.FormatBool(req.Force)), nil)
 	return err
 }
 
@@ -110,13 +156,18 @@ func (c *Client) Restore(ctx context.Context, name string, req api.RestoreReques
 
 // Snapshots describes every snapshot, oldest first.
 func (c *Client) Snapshots(ctx context.Context) ([]api.Snapshot, error) {
-	return call[[]api.Snapshot](ctx, c, http.MethodGet, "/v1/snapshots", nil)
+	return list[api.Snapshot](ctx, c, "/v1/snapshots?")
 }
 
 // RemoveSnapshot deletes a snapshot. What was made from it stays.
 func (c *Client) RemoveSnapshot(ctx context.Context, name string) error {
 	_, err := call[struct{}](ctx, c, http.MethodDelete, "/v1/snapshots/"+segment(name), nil)
 	return err
+}
+
+// Diagnose says what the daemon's host can run, or with state whether what it stores is whole.
+func (c *Client) Diagnose(ctx context.Context, state bool) (api.Diagnosis, error) {
+	return call[api.Diagnosis](ctx, c, http.MethodGet, "/v1/doctor?state="+strconv.FormatBool(state), nil)
 }
 
 // Usage says what takes up the host's disk.
@@ -136,9 +187,5 @@ func (c *Client) Logs(ctx context.Context, name string, follow bool) (io.ReadClo
 	if follow {
 		path += "?follow=true"
 	}
-	reply, err := c.send(ctx, request{method: http.MethodGet, path: path})
-	if err != nil {
-		return nil, err
-	}
-	return reply, nil
+	return c.download(ctx, path)
 }

@@ -47,7 +47,7 @@ func (c *Client) Download(ctx context.Context, name, guestPath, hostPath string,
 // copy runs the two ends of a copy. pipe is the guest's end of what joins them.
 func (c *Client) copy(ctx context.Context, name string, req api.CopyRequest, streams Streams, pipe io.Closer, local func(context.Context) error) error {
 	ctx = progress.With(ctx, func(e progress.Event) { c.report(api.Progress(e)) })
-	r, err := c.openSession(ctx, workspacePath(name, "/copy"), req)
+	process, err := c.openProcess(ctx, name, "/copy", req)
 	if err != nil {
 		return err
 	}
@@ -55,7 +55,7 @@ func (c *Client) copy(ctx context.Context, name string, req api.CopyRequest, str
 	go func() { finished <- local(ctx) }()
 	var reports filecopy.Reports
 	streams.Stderr = &reports
-	exit, err := (&Process{name: name, ctx: ctx, reply: r, frames: wire.NewFrames(r)}).Wait(streams)
+	exit, err := process.Wait(streams)
 	pipe.Close()
 	localErr, remoteErr := <-finished, reports.Outcome(ctx, name, exit.Code)
 

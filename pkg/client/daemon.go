@@ -43,7 +43,7 @@ func (c *Client) StopDaemon(ctx context.Context) error {
 	return c.awaitDaemonExit(ctx, info.PID)
 }
 
-func (c *Client) dial(ctx context.Context, passive bool) (*net.UnixConn, error) {
+func (c *Client) dialLocal(ctx context.Context, passive bool) (*net.UnixConn, error) {
 	conn, err := unixsock.Dial(ctx, c.home.DaemonSocket())
 	switch {
 	case err == nil:
@@ -127,15 +127,17 @@ func (c *Client) spawnDaemon() (<-chan error, error) {
 // awaitDaemonExit waits until the daemon has let go of the state directory, or another serves it.
 func (c *Client) awaitDaemonExit(ctx context.Context, stopped int) error {
 	for {
-		if held, err := lock.Held(c.home.DaemonLock()); err != nil || !held {
-			return err
+		if c.home != "" {
+			if held, err := lock.Held(c.home.DaemonLock()); err != nil || !held {
+				return err
+			}
 		}
 		select {
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		case <-time.After(5 * time.Millisecond):
 		}
-		if info, err := c.Daemon(ctx); err == nil && info.PID != stopped {
+		if info, err := c.Daemon(ctx); err == nil && info.PID != stopped || err != nil && c.home == "" {
 			return nil
 		}
 	}

@@ -11,8 +11,8 @@ import (
 )
 
 // Dial connects to a TCP port on a workspace's loopback, waking the workspace
-// if need be. The connection has a CloseWrite method, and depends on neither
-// ctx nor the daemon. The workspace stays awake while it is open.
+// if need be. The connection has a CloseWrite method, and does not depend on
+// ctx, or except over TCP on the daemon. The workspace stays awake while it is open.
 func (c *Client) Dial(ctx context.Context, name string, port int) (net.Conn, error) {
 	r, err := c.openSession(ctx, workspacePath(name, "/dial"), api.PortRequest{Port: port})
 	if err != nil {
@@ -43,15 +43,13 @@ func (r *reply) asConn(ctx context.Context, err error) (net.Conn, error) {
 		r.Close()
 		return nil, err
 	}
-	return sessionConn{r.conn, r.conn, r.Reader}, nil
+	return sessionConn{r.conn, r.Reader}, nil
 }
 
 // A sessionConn reads through the buffer that the HTTP reply was read with.
 type sessionConn struct {
-	net.Conn
-	socket *net.UnixConn
-	in     io.Reader
+	connection
+	in io.Reader
 }
 
 func (c sessionConn) Read(p []byte) (int, error) { return c.in.Read(p) }
-func (c sessionConn) CloseWrite() error          { return c.socket.CloseWrite() }

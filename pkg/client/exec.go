@@ -2,11 +2,9 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"io"
 	"net/http"
 
-	"sbx/internal/problem"
 	"sbx/internal/wire"
 	"sbx/pkg/api"
 )
@@ -19,7 +17,7 @@ type Streams struct {
 	Stdout, Stderr io.Writer
 }
 
-// A Process is a command in a workspace. It does not depend on the daemon.
+// A Process is a command in a workspace. Except over TCP, it does not depend on the daemon.
 type Process struct {
 	name   string
 	ctx    context.Context
@@ -40,7 +38,11 @@ func (c *Client) Run(ctx context.Context, name string, req api.ExecRequest, stre
 // Exec starts a command, waking the workspace if need be. The caller must call
 // Wait. Canceling ctx hangs the command up.
 func (c *Client) Exec(ctx context.Context, name string, req api.ExecRequest) (*Process, error) {
-	r, err := c.openSession(ctx, workspacePath(name, "/exec"), req)
+	return c.openProcess(ctx, name, "/exec", req)
+}
+
+func (c *Client) openProcess(ctx context.Context, name, route string, req any) (*Process, error) {
+	r, err := c.openSession(ctx, workspacePath(name, route), req)
 	if err != nil {
 		return nil, err
 	}
@@ -49,14 +51,7 @@ func (c *Client) Exec(ctx context.Context, name string, req api.ExecRequest) (*P
 
 func (c *Client) openSession(ctx context.Context, path string, body any) (*reply, error) {
 	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {wire.Upgrade}, "Content-Type": {"application/json"}}
-	r, err := c.send(ctx, request{method: http.MethodPost, path: path, header: header, body: body})
-	if err != nil {
-		return nil, err
-	}
-	for _, notice := range r.header.Values(wire.NoticeHeader) {
-		c.report(api.Progress{Notice: notice})
-	}
-	return r, nil
+	return c.send(ctx, request{method: http.MethodPost, path: path, header: header, body: body})
 }
 
 // Signal sends a signal, named as "INT" or "KILL", to the command's process group.
@@ -70,49 +65,6 @@ func (p *Process) Resize(cols, rows uint16) error {
 // Wait connects the streams, and returns when the command has ended and all its output is written.
 func (p *Process) Wait(streams Streams) (api.Exit, error) {
 	defer p.reply.Close()
-	window, done := make(chan struct{}, wire.Window), make(chan struct{})
-	defer close(done)
-	go p.sendInput(streams.Stdin, window, done)
-	outputs := map[wire.Kind]io.Writer{wire.Stdout: streams.Stdout, wire.Stderr: streams.Stderr}
-	for {
-		kind, payload, err := p.frames.Read()
-		switch {
-		case err != nil && p.ctx.Err() != nil:
-			return api.Exit{}, context.Cause(p.ctx)
-		case err != nil:
-			return api.Exit{}, wire.Error(problem.New(problem.Unavailable, "the connection to %s was lost", p.name).
-				Next("`sbx info %s` shows whether it still runs", p.name))
-		case outputs[kind] != nil:
-			if _, err := outputs[kind].Write(payload); err != nil {
-				return api.Exit{}, err
-			}
-		case kind == wire.Taken && len(window) > 0:
-			<-window
-		case kind == wire.Exit:
-			var exit api.Exit
-			err := json.Unmarshal(payload, &exit)
-			return exit, err
-		case kind == wire.Failed:
-			failure := new(api.Error)
-			if err := json.Unmarshal(payload, failure); err != nil {
-				return api.Exit{}, err
-			}
-			return api.Exit{}, failure
-		}
-	}
-}
-
-// sendInput ignores errors: input that cannot be read has ended, and a broken connection is seen by Wait.
-func (p *Process) sendInput(stdin io.Reader, window chan<- struct{}, done <-chan struct{}) {
-	if stdin != nil {
-		_ = p.frames.Copy(wire.Stdin, stdin, func() error {
-			select {
-			case window <- struct{}{}:
-				return nil
-			case <-done:
-				return io.ErrClosedPipe
-			}
-		})
-	}
-	_ = p.frames.Write(wire.StdinEOF, nil)
+	exit, err := p.frames.Attend(streams.Stdin, streams.Stdout, streams.Stderr)
+	return exit, wire.Explain(p.ctx, p.name, err)
 }

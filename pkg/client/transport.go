@@ -8,8 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
+	"maps"
 	"net/http"
+	"strconv"
 	"syscall"
 	"time"
 
@@ -22,7 +23,9 @@ import (
 type request struct {
 	method, path string
 	header       http.Header
-	body         any
+	// body is sent as JSON, and upload as it is.
+	body   any
+	upload io.Reader
 	// passive keeps the request from starting a daemon.
 	passive bool
 }
@@ -30,8 +33,7 @@ type request struct {
 // A reply owns its connection. Reading it gives the body, or after an upgrade the session.
 type reply struct {
 	io.Reader
-	header http.Header
-	conn   *net.UnixConn
+	conn   connection
 	detach func() bool
 }
 
@@ -60,24 +62,15 @@ func (c *Client) send(ctx context.Context, req request) (*reply, error) {
 // sendOnce uses a connection of its own, which costs microseconds on a Unix
 // socket, and which a session can then keep.
 func (c *Client) sendOnce(ctx context.Context, req request) (_ *reply, err error) {
-	var body []byte
-	if req.body != nil {
-		if body, err = json.Marshal(req.body); err != nil {
-			return nil, err
-		}
-	}
-	out, err := http.NewRequest(req.method, "http://sbx"+req.path, bytes.NewReader(body))
+	out, err := c.prepare(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	if req.header != nil {
-		out.Header = req.header
-	}
-	caller.Attach(out)
-	conn, err := c.dial(ctx, req.passive)
+	conn, env, err := c.dial(ctx, req.passive)
 	if err != nil {
 		return nil, err
 	}
+	caller.Attach(out, env)
 	r := &reply{conn: conn, detach: context.AfterFunc(ctx, func() {
 		// Ending our half cancels the operation. Its reply then says that it is undone.
 		_ = conn.CloseWrite()
@@ -88,13 +81,29 @@ func (c *Client) sendOnce(ctx context.Context, req request) (_ *reply, err error
 			r.Close()
 		}
 	}()
-	if err := out.Write(conn); err != nil {
+	upload := &upload{from: req.upload, wanted: make(chan bool, 1)}
+	defer upload.answer(false)
+	if req.upload != nil {
+		go upload.send(out, conn)
+	} else if err := out.Write(conn); err != nil {
 		return nil, errRetry
 	}
 	in := bufio.NewReader(conn)
 	response, err := http.ReadResponse(in, out) //nolint:bodyclose // closing the connection is enough
+	begun := err == nil && response.StatusCode == http.StatusContinue
+	if begun {
+		upload.answer(true)
+		response, err = http.ReadResponse(in, out) //nolint:bodyclose // likewise
+	}
+	if err == nil {
+		for _, notice := range response.Header.Values(wire.NoticeHeader) {
+			c.report(api.Progress{Notice: notice})
+		}
+	}
 	switch {
-	case err != nil && (req.method == http.MethodGet || errors.Is(err, syscall.ECONNRESET)):
+	case upload.failure.Load() != nil:
+		return nil, *upload.failure.Load()
+	case err != nil && !begun && (req.method == http.MethodGet || c.api == nil && errors.Is(err, syscall.ECONNRESET)):
 		// A reset means that the daemon closed the connection with the request unread.
 		return nil, errRetry
 	case err != nil:
@@ -102,10 +111,10 @@ func (c *Client) sendOnce(ctx context.Context, req request) (_ *reply, err error
 	case response.Header.Get(wire.RetryHeader) != "":
 		return nil, errRetry
 	case response.StatusCode == http.StatusSwitchingProtocols:
-		r.Reader, r.header = in, response.Header
+		r.Reader = in
 		return r, nil
 	case response.StatusCode == http.StatusOK:
-		r.Reader, r.header = response.Body, response.Header
+		r.Reader = response.Body
 		return r, nil
 	}
 	var line wire.Line[struct{}]
@@ -113,6 +122,27 @@ func (c *Client) sendOnce(ctx context.Context, req request) (_ *reply, err error
 		return nil, fmt.Errorf("the daemon answered %s", response.Status)
 	}
 	return nil, line.Error
+}
+
+func (c *Client) prepare(ctx context.Context, req request) (out *http.Request, err error) {
+	var body []byte
+	if req.body != nil {
+		if body, err = json.Marshal(req.body); err != nil {
+			return nil, err
+		}
+	}
+	if out, err = http.NewRequest(req.method, "http://sbx"+req.path, bytes.NewReader(body)); err != nil {
+		return nil, err
+	}
+	maps.Copy(out.Header, req.header)
+	if key, ok := ctx.Value(idempotencyKey{}).(string); ok {
+		out.Header.Set(wire.KeyHeader, key)
+	}
+	if c.api != nil {
+		out.Host = c.api.Host
+		out.Header.Set("Authorization", "Bearer "+c.options.Token)
+	}
+	return out, nil
 }
 
 // cancelLimit is how long a canceled request waits for the daemon to undo it.
@@ -130,6 +160,16 @@ func (c *Client) lost(cause error) error {
 
 func call[Result any](ctx context.Context, c *Client, method, path string, body any) (Result, error) {
 	return stream[Result](ctx, c, request{method: method, path: path, body: body})
+}
+
+// list gets every page. The path ends in ? or &.
+func list[Item any](ctx context.Context, c *Client, path string) ([]Item, error) {
+	for all := []Item{}; ; {
+		page, err := call[[]Item](ctx, c, http.MethodGet, path+"offset="+strconv.Itoa(len(all)), nil)
+		if all = append(all, page...); err != nil || len(page) < wire.MaxPage {
+			return all, err
+		}
+	}
 }
 
 // stream makes a call, passing its progress on.

@@ -55,6 +55,11 @@ type Driver interface {
 	// Several clones of one src may be made at once.
 	CloneDisk(ctx context.Context, src, dst string) error
 
+	// CheckDisk says what is damaged in a disk on which no guest is running, as far as the host can tell.
+	CheckDisk(ctx context.Context, dir string) error
+
+	Volumes
+
 	// Start prepares a guest, frozen: nothing is written to the disk before
 	// [Machine.Run]. It may return [ErrMemoryUnusable]. The context bounds the
 	// start alone. The runtime dies with the calling process.
@@ -71,6 +76,8 @@ type Fetcher interface {
 type Spec struct {
 	Shape Shape
 	Disk  string
+	// Volumes has the size of each volume in Disk. Saved memory needs those that it was saved with.
+	Volumes []int64
 	// Memory is the saved memory to restore, or empty to boot from the disk.
 	// It is renamed between Start and Run, so Start opens what it will need.
 	Memory string

@@ -51,7 +51,10 @@ type agent struct {
 	stopping atomic.Bool
 	activity activity
 
-	helloMu sync.Mutex // one writer of the guest's files at a time
+	background background
+
+	helloMu sync.Mutex   // one writer of the guest's files at a time
+	mounted map[int]bool // by the volume's index
 
 	mu          sync.Mutex
 	connections []*connection // oldest first
@@ -79,7 +82,7 @@ func run(args []string) error {
 	// setting: it never picks PID 1, and an adjustment would be inherited too.
 	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20})
 
-	a := &agent{children: newReaper()}
+	a := &agent{children: newReaper(), mounted: map[int]bool{}}
 	switch args[0] {
 	case payload.ModeMicroVM:
 		if a.machine, err = boot.Run(); err != nil {

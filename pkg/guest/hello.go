@@ -62,6 +62,7 @@ func (a *agent) hello(from *connection, g agentproto.Greeting) agentproto.Acknow
 	if g.Hostname != "" {
 		warn(updateHosts(g.Hostname))
 	}
+	warn(a.mountVolumes(g.Mounts, g.User))
 	ack.WantCerts = g.CertsDigest != installedCertsDigest("/")
 	a.defaults.Store(&defaults{user: g.User, workdir: g.Workdir, env: g.RawEnv.Strings()})
 	return ack

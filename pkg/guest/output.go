@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -40,6 +41,33 @@ func (w *widening) moved(n int) {
 func (w *widening) Write(p []byte) (int, error) {
 	w.moved(len(p))
 	return w.File.Write(p)
+}
+
+// pump runs [pumpOutput] on each stream. With untilExit, as on a terminal, nothing
+// is delivered that the process's children write after it has gone.
+func (p *process) pump(stdout, stderr io.Writer, untilExit bool) (delivering, draining *sync.WaitGroup) {
+	outputs := map[*os.File]io.Writer{p.stdout: stdout}
+	if !p.onTerminal {
+		outputs[p.stderr] = stderr
+	}
+	delivering, draining = new(sync.WaitGroup), new(sync.WaitGroup)
+	for from, to := range outputs {
+		delivering.Add(1)
+		draining.Add(1)
+		spawn(func() {
+			defer draining.Done()
+			pumpOutput(to, from, p.onTerminal, delivering.Done)
+		})
+	}
+	spawn(func() {
+		<-p.exited
+		if p.onTerminal || untilExit {
+			for from := range outputs {
+				_ = from.SetReadDeadline(time.Now())
+			}
+		}
+	})
+	return delivering, draining
 }
 
 // pumpOutput copies a process's output to the client and calls delivered when

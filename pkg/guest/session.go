@@ -2,7 +2,6 @@ package guest
 
 import (
 	"io"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
@@ -33,7 +32,20 @@ type session struct {
 }
 
 func (c *connection) serveExec(request ssh.NewChannel) {
-	p, err := c.startExec(request)
+	var asked agentproto.Command
+	err := c.decode(request, &asked)
+	if err == nil && len(asked.Argv) > 0 && asked.Argv[0] == agentproto.ProgramProcess {
+		c.serveBackground(request, asked)
+		return
+	}
+	var cmd *command
+	var p *process
+	if err == nil {
+		cmd, err = c.agent.commandFor(asked)
+	}
+	if err == nil {
+		p, err = cmd.start(c.agent.children)
+	}
 	if err != nil {
 		refuse(request, err)
 		return
@@ -49,12 +61,8 @@ func (c *connection) serveExec(request ssh.NewChannel) {
 	s.run(requests)
 }
 
-func (c *connection) startExec(request ssh.NewChannel) (*process, error) {
-	var asked agentproto.Command
-	if err := c.decode(request, &asked); err != nil {
-		return nil, err
-	}
-	cmd, err := c.agent.newCommand(asked.User, asked.Workdir, asked.Env)
+func (a *agent) commandFor(asked agentproto.Command) (*command, error) {
+	cmd, err := a.newCommand(asked.User, asked.Workdir, asked.Env)
 	if err != nil {
 		return nil, err
 	}
@@ -70,7 +78,7 @@ func (c *connection) startExec(request ssh.NewChannel) (*process, error) {
 	if tty := asked.TTY; tty != nil {
 		cmd.terminal = &terminal{name: tty.Term, size: agentproto.WindowChange{Cols: uint32(tty.Cols), Rows: uint32(tty.Rows)}}
 	}
-	return cmd.start(c.agent.children)
+	return cmd, nil
 }
 
 // run serves the channel until it closes.
@@ -128,28 +136,7 @@ func (s *session) pumpInput() {
 // open for as long as any process writes to them.
 func (s *session) attend() {
 	p := s.process
-	outputs := map[*os.File]io.Writer{p.stdout: s.channel}
-	if !p.onTerminal {
-		outputs[p.stderr] = s.channel.Stderr()
-	}
-	var delivering, draining sync.WaitGroup
-	for from, to := range outputs {
-		delivering.Add(1)
-		draining.Add(1)
-		spawn(func() {
-			defer draining.Done()
-			pumpOutput(to, from, p.onTerminal, delivering.Done)
-		})
-	}
-	spawn(func() {
-		<-p.exited
-		if p.onTerminal || !s.likeSSHD {
-			for from := range outputs {
-				_ = from.SetReadDeadline(time.Now())
-			}
-		}
-	})
-
+	delivering, draining := p.pump(s.channel, s.channel.Stderr(), !s.likeSSHD)
 	delivering.Wait()
 	sendEOF := sync.OnceFunc(func() { _ = s.channel.CloseWrite() })
 	select {

@@ -42,8 +42,7 @@ type jobDoneMsg struct {
 func (m *model) start(title string, work func(context.Context, *client.Client) (outcome, error)) tea.Cmd {
 	j := &job{title: title, keys: m.keys}
 	m.jobs = append(m.jobs, j)
-	options := m.options.Client
-	options.Progress = func(p api.Progress) {
+	c := m.options.Client.WithProgress(func(p api.Progress) {
 		j.mu.Lock()
 		defer j.mu.Unlock()
 		if p.Notice != "" {
@@ -52,14 +51,11 @@ func (m *model) start(title string, work func(context.Context, *client.Client) (
 			j.progress = p
 		}
 		m.news.ring()
-	}
+	})
 	done := make(chan jobDoneMsg, 1)
 	m.running.Go(func() {
 		result := jobDoneMsg{job: j}
-		var c *client.Client
-		if c, result.err = client.New(options); result.err == nil {
-			result.outcome, result.err = work(m.ctx, c)
-		}
+		result.outcome, result.err = work(m.ctx, c)
 		done <- result
 	})
 	return func() tea.Msg { return <-done }

@@ -23,8 +23,8 @@ const frameTime = 50 * time.Millisecond
 
 // Options are what the view needs of the program around it. Both functions must be set.
 type Options struct {
-	// Client says where the daemon is. Its Progress is not used.
-	Client client.Options
+	// Client should report no progress of its own.
+	Client *client.Client
 	// Shell gives the command that opens a shell in a workspace.
 	Shell func(name string) *exec.Cmd
 	// Request describes a new workspace with the user's standing settings. Any argument may be empty.
@@ -34,13 +34,8 @@ type Options struct {
 // Run takes over the terminal until the user quits or ctx ends. Operations
 // that are still under way are then canceled, and so undone.
 func Run(ctx context.Context, options Options) error {
-	options.Client.Progress = nil
-	c, err := client.New(options.Client)
-	if err != nil {
-		return err
-	}
 	ctx, cancel := context.WithCancel(ctx)
-	m := newModel(ctx, options, c)
+	m := newModel(ctx, options, options.Client)
 	defer m.running.Wait()
 	defer cancel()
 	m.style.color = os.Getenv("NO_COLOR") == ""
@@ -56,7 +51,8 @@ func Run(ctx context.Context, options Options) error {
 			}
 		}
 	}()
-	if _, err = program.Run(); errors.Is(err, tea.ErrInterrupted) {
+	_, err := program.Run()
+	if errors.Is(err, tea.ErrInterrupted) {
 		return nil
 	}
 	return err

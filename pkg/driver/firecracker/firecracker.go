@@ -46,6 +46,7 @@ func New(home layout.Home, cache layout.Cache) driver.Driver {
 }
 
 type firecracker struct {
+	microvm.Volumes
 	programs program.Store
 	launch   func(context.Context, jail.Spec) (vmm, error)
 

@@ -11,6 +11,7 @@ import (
 	"sbx/internal/patience"
 	"sbx/pkg/driver/firecracker/internal/api"
 	"sbx/pkg/driver/firecracker/internal/program"
+	"sbx/pkg/driver/internal/microvm"
 )
 
 // freezeLimit bounds a request that the caller cannot cancel. It allows for
@@ -22,6 +23,7 @@ type machine struct {
 	api     api.Client
 	version program.Version
 	disk    string
+	volumes int
 	// outbox is the one directory of the host in which Firecracker can write.
 	outbox string
 
@@ -79,18 +81,20 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 	if err := shareImages(m.disk, disk); err != nil {
 		return err
 	}
-	err := m.capture(ctx, memory, func() error { return copyWritable(m.disk, disk) })
+	err := m.capture(ctx, memory, func() error {
+		return errors.Join(copyWritable(m.disk, disk), microvm.CopyVolumes(m.disk, disk, m.volumes))
+	})
 	if err = m.thaw(ctx, err); err != nil {
 		return err
 	}
-	return errors.Join(syncDisk(disk), m.seal(memory))
+	return errors.Join(microvm.SyncVolumes(disk, m.volumes), syncDisk(disk), m.seal(memory))
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	// Firecracker flushes the disk too, but only logs a failure.
-	err := m.capture(ctx, memory, func() error { return syncDisk(m.disk) })
+	err := m.capture(ctx, memory, func() error { return errors.Join(microvm.SyncVolumes(m.disk, m.volumes), syncDisk(m.disk)) })
 	if err == nil {
 		err = m.seal(memory)
 	}

@@ -36,7 +36,7 @@ func (f *firecracker) Start(ctx context.Context, spec driver.Spec) (driver.Machi
 	if err := checkShape(spec.Shape); err != nil {
 		return nil, err
 	}
-	m := &machine{disk: spec.Disk, outbox: filepath.Join(spec.Run, captureName)}
+	m := &machine{disk: spec.Disk, volumes: len(spec.Volumes), outbox: filepath.Join(spec.Run, captureName)}
 	if err := os.Mkdir(m.outbox, 0o700); err != nil {
 		return nil, err
 	}
@@ -73,6 +73,9 @@ func (f *firecracker) spawn(ctx context.Context, m *machine, spec driver.Spec, p
 		fileOf("/", "dev/net/tun", jail.Device),
 		fileOf("/", "dev/urandom", jail.Device),
 	)
+	for i := range spec.Volumes {
+		files = append(files, jail.File{Source: filepath.Join(spec.Disk, microvm.VolumePath(i)), Path: volumeName(i), Access: jail.Write})
+	}
 	m.version = p.Version
 	m.vmm, err = f.launch(ctx, jail.Spec{
 		Files: files,
@@ -84,6 +87,8 @@ func (f *firecracker) spawn(ctx context.Context, m *machine, spec driver.Spec, p
 	m.api = api.Client{Transport: m.vmm}
 	return err
 }
+
+func volumeName(index int) string { return fmt.Sprint("volume", index) }
 
 func fileOf(dir, name string, access jail.Access) jail.File {
 	return jail.File{Source: filepath.Join(dir, name), Path: name, Access: access}
@@ -115,14 +120,17 @@ func (f *firecracker) boot(ctx context.Context, m *machine, spec driver.Spec) er
 	if _, err := io.Copy(m.initrd, initramfs); err != nil {
 		return err
 	}
+	drives := []api.Drive{
+		{ID: "root", Path: microvm.RootFile},
+		{ID: "modules", Path: microvm.ModulesFile},
+		{ID: "disk", Path: diskFile, Writable: true},
+	}
+	for i := range spec.Volumes {
+		drives = append(drives, api.Drive{ID: volumeName(i), Path: volumeName(i), Writable: true})
+	}
 	return m.api.Configure(ctx, api.Guest{
 		CPUs: int64(spec.Shape.CPUs), MemoryMiB: spec.Shape.MemoryBytes / mib,
-		Kernel: microvm.KernelFile, Initrd: initrdName, Args: args,
-		Drives: []api.Drive{
-			{ID: "root", Path: microvm.RootFile},
-			{ID: "modules", Path: microvm.ModulesFile},
-			{ID: "disk", Path: diskFile, Writable: true},
-		},
+		Kernel: microvm.KernelFile, Initrd: initrdName, Args: args, Drives: drives,
 		Tap: jail.Tap, MAC: link.GuestMAC.String(),
 	})
 }

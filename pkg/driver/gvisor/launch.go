@@ -39,8 +39,8 @@ func (l *launch) pass(f *os.File) int {
 	return int(control.Socket) + len(l.files)
 }
 
-func (l *launch) passDisk(files store.Files) control.Disk {
-	disk := control.Disk{Head: l.pass(files.Head)}
+func (l *launch) passDisk(files store.Files, bytes int64) control.Disk {
+	disk := control.Disk{Bytes: bytes, Head: l.pass(files.Head)}
 	for _, layer := range files.Layers {
 		disk.Layers = append(disk.Layers, control.Layer{Number: layer.Number, File: l.pass(layer.File), Sole: layer.Sole})
 	}

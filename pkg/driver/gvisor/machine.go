@@ -2,11 +2,15 @@ package gvisor
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 
+	"sbx/internal/durable"
 	"sbx/internal/link"
+	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/cgroup"
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/store"
@@ -17,13 +21,23 @@ type machine struct {
 	link  link.Link
 	group *cgroup.Group
 	// disk is held open because the directory may be renamed.
-	disk *os.File
-	kit  string
+	disk    *os.File
+	kit     string
+	volumes int
 
 	release sync.Once
 }
 
 func (m *machine) Link() link.Link { return m.link }
+
+// diskDirs lists the root and then the volumes of a disk directory.
+func (m *machine) diskDirs(disk string) []string {
+	dirs := []string{disk}
+	for i := range m.volumes {
+		dirs = append(dirs, driver.VolumeDir(disk, i))
+	}
+	return dirs
+}
 
 func (m *machine) Run(ctx context.Context) error {
 	_, err := m.finish(ctx, control.Request{Op: control.Run})
@@ -36,18 +50,32 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 		return err
 	}
 	defer files.close()
-	own := fmt.Sprintf("/proc/self/fd/%d", m.disk.Fd())
-	top, err := store.AddLayer(own)
-	if err != nil {
-		return err
+	own := m.diskDirs(fmt.Sprintf("/proc/self/fd/%d", m.disk.Fd()))
+	request, passed := control.Request{Op: control.Snapshot}, slices.Clone(files)
+	for _, dir := range own {
+		top, err := store.AddLayer(dir)
+		if err != nil {
+			return err
+		}
+		defer top.File.Close()
+		request.Layers, passed = append(request.Layers, top.Number), append(passed, top.File)
 	}
-	defer top.File.Close()
-	reply, err := m.finish(ctx, control.Request{Op: control.Snapshot, Layer: top.Number}, append(files, top.File)...)
+	reply, err := m.finish(ctx, request, passed...)
+	if err == nil && len(reply.Captures) != len(own) {
+		err = errors.New("the sandbox left out a disk")
+	}
 	if err != nil {
 		return fmt.Errorf("save the guest: %w", err)
 	}
-	if err := store.Publish(own, disk, reply.Capture); err != nil {
-		return err
+	for i, dst := range m.diskDirs(disk) {
+		if err := store.Publish(own[i], dst, reply.Captures[i]); err != nil {
+			return err
+		}
+	}
+	if m.volumes > 0 {
+		if err := durable.Sync(disk); err != nil {
+			return err
+		}
 	}
 	return files.finish(memory)
 }

@@ -22,7 +22,7 @@ import (
 const goPanic = 2
 
 func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine, err error) {
-	m := &machine{kit: filepath.Join(spec.Run, kitDir)}
+	m := &machine{kit: filepath.Join(spec.Run, kitDir), volumes: len(spec.Volumes)}
 	defer func() {
 		if err != nil {
 			m.Kill()
@@ -52,12 +52,16 @@ func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine,
 		return nil, err
 	}
 	defer agent.Close()
-	disk, err := store.OpenFiles(spec.Disk)
-	if err != nil {
-		return nil, err
+	l.config.Payload = l.passDisk(agent, 0)
+	sizes := append([]int64{spec.Shape.DiskBytes}, spec.Volumes...)
+	for i, dir := range m.diskDirs(spec.Disk) {
+		disk, err := store.OpenFiles(dir)
+		if err != nil {
+			return nil, err
+		}
+		defer disk.Close()
+		l.config.Disks = append(l.config.Disks, l.passDisk(disk, sizes[i]))
 	}
-	defer disk.Close()
-	l.config.Disk, l.config.Payload = l.passDisk(disk), l.passDisk(agent)
 	if m.disk, err = os.Open(spec.Disk); err != nil {
 		return nil, err
 	}
@@ -74,7 +78,7 @@ func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine,
 }
 
 func configFor(spec driver.Spec) (c control.Config, err error) {
-	c.CPUs, c.MemoryBytes, c.DiskBytes = spec.Shape.CPUs, spec.Shape.MemoryBytes, spec.Shape.DiskBytes
+	c.CPUs, c.MemoryBytes = spec.Shape.CPUs, spec.Shape.MemoryBytes
 	c.SandboxBytes = hostMemoryLimit(c.MemoryBytes)
 	var st unix.Statfs_t
 	if err := unix.Statfs(spec.Disk, &st); err != nil {

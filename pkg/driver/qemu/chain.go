@@ -66,6 +66,9 @@ func openChain(dir string) (*chain, error) {
 	if err != nil {
 		return nil, err
 	}
+	if err := c.checkHeaders(); err != nil {
+		return nil, err
+	}
 	info, err := os.Stat(c.path(c.top()))
 	if err != nil {
 		return nil, err
@@ -117,9 +120,9 @@ func (c *chain) sealed() *chain {
 	return &chain{c.dir, slices.Clone(c.layers[:len(c.layers)-1])}
 }
 
-// share makes dst a disk directory of the same layers.
+// share makes dst a disk directory of the same layers. It may have its volumes already.
 func (c *chain) share(dst string) error {
-	if err := os.Mkdir(dst, 0o700); err != nil {
+	if err := os.MkdirAll(dst, 0o700); err != nil {
 		return err
 	}
 	names := []string{microvm.KernelFile, microvm.BootModulesFile, microvm.RootFile, microvm.ModulesFile}

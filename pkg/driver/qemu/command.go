@@ -71,7 +71,7 @@ func (c *command) network(socket *os.File) {
 	c.add("-device", fmt.Sprintf("virtio-net-device,netdev=net,mac=%s,host_mtu=%d", link.GuestMAC, link.MTU))
 }
 
-func (c *command) disks(disk *chain) error {
+func (c *command) disks(disk *chain, volumes int) error {
 	nodes := []object{
 		blockNode("root", microvm.RootFile, "raw", false),
 		blockNode("modules", microvm.ModulesFile, "raw", false),
@@ -83,6 +83,11 @@ func (c *command) disks(disk *chain) error {
 		}
 		nodes = append(nodes, node)
 	}
+	writable := []string{disk.top().node()}
+	for i := range volumes {
+		name := fmt.Sprint("volume", i)
+		nodes, writable = append(nodes, blockNode(name, microvm.VolumePath(i), "raw", true)), append(writable, name)
+	}
 	for _, node := range nodes {
 		text, err := json.Marshal(node)
 		if err != nil {
@@ -92,7 +97,9 @@ func (c *command) disks(disk *chain) error {
 	}
 	c.add("-device", "virtio-blk-device,drive=root", "-device", "virtio-blk-device,drive=modules")
 	// On a full host disk the guest waits. An I/O error would cost it its file system.
-	c.add("-device", "virtio-blk-device,werror=enospc,drive="+disk.top().node())
+	for _, name := range writable {
+		c.add("-device", "virtio-blk-device,werror=enospc,drive="+name)
+	}
 	return nil
 }
 

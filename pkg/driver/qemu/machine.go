@@ -20,6 +20,7 @@ type machine struct {
 	link    link.Link
 	console io.Writer
 	ram     *ram
+	volumes int
 
 	// mu is held for as long as the guest is frozen for a capture, so that
 	// retryWrites cannot thaw it in the middle of one.
@@ -56,14 +57,14 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 	m.mu.Lock()
 	err := m.switchTop(func() error { return m.qmp.do("stop", nil) })
 	if err == nil {
-		err = m.save(ctx, memory, false)
+		err = errors.Join(microvm.CopyVolumes(m.disk.dir, disk, m.volumes), m.save(ctx, memory, false))
 	}
 	err = errors.Join(err, m.thaw())
 	m.mu.Unlock()
 	if err != nil {
 		return err
 	}
-	if err := m.disk.sealed().share(disk); err != nil {
+	if err := errors.Join(microvm.SyncVolumes(disk, m.volumes), m.disk.sealed().share(disk)); err != nil {
 		return err
 	}
 	return m.ram.finish(ctx, memory)

@@ -31,6 +31,8 @@ const (
 func New() driver.Driver { return &qemu{} }
 
 type qemu struct {
+	microvm.Volumes
+
 	// Asking QEMU its version takes as long as a restore, so the answer is
 	// kept for as long as the program's file is the same.
 	mu      sync.Mutex

@@ -17,7 +17,7 @@ import (
 )
 
 func (*qemu) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
-	m := &machine{console: spec.Console, frozen: true}
+	m := &machine{console: spec.Console, volumes: len(spec.Volumes), frozen: true}
 	var err error
 	if m.disk, err = openChain(spec.Disk); err != nil {
 		return nil, err
@@ -91,7 +91,7 @@ func (s *starter) spawn() error {
 	}
 	s.temporary = append(s.temporary, memory)
 	cmd.memory(memory, s.ram.size)
-	if err := cmd.disks(s.disk); err != nil {
+	if err := cmd.disks(s.disk, s.volumes); err != nil {
 		return err
 	}
 

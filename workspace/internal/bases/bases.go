@@ -35,9 +35,15 @@ type Base struct {
 	Shape    driver.Shape
 }
 
-// key covers this build of sbx too, because its agent is in the saved memory,
+// The identity of a guest that is nobody's yet.
+const (
+	Hostname  = "template"
+	MachineID = "11111111111111111111111111111111"
+)
+
+// Key covers this build of sbx too, because its agent is in the saved memory,
 // and the runtime's version, so that new workspaces get an upgraded one.
-func (b Base) key() (string, error) {
+func (b Base) Key() (string, error) {
 	build, err := payload.ID()
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %v", build, b.Driver.Runtime, b.Template, b.Image.ID, b.Shape))
 	return fmt.Sprintf("%s-%x", b.Driver.Name, sum[:8]), err
@@ -58,7 +64,7 @@ func NewStore(home layout.Home, cache layout.Cache, machines *machine.Store) *St
 
 // Clone makes dst a copy of the base, booting that first if nobody has.
 func (s *Store) Clone(ctx context.Context, base Base, dst layout.Machine) error {
-	key, err := base.key()
+	key, err := base.Key()
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
 	"sbx/internal/durable"
 	"sbx/internal/fault"
@@ -37,7 +36,7 @@ func (s *Store) boot(ctx context.Context, base Base, dir layout.Workspace) error
 	progress.Step(ctx, "Booting the %s template, once for this size of machine", base.Template)
 	err := supervisor.Launch(ctx, supervisor.Config{
 		Home: s.home, Cache: s.cache, Dir: dir, Runtime: base.Driver.Runtime,
-		Name: "template", MachineID: strings.Repeat("1", 32), Fresh: true,
+		Name: Hostname, MachineID: MachineID, Fresh: true,
 	})
 	if err == nil {
 		err = fault.At("base-booted")

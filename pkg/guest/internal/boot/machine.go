@@ -47,6 +47,15 @@ func (*Machine) Reseed(entropy []byte) error {
 	return nil
 }
 
+// MountVolume mounts the device of a volume, which follow that of the writable disk.
+func (*Machine) MountVolume(index int, target string) error {
+	device := "/dev/vd" + string(rune('d'+index))
+	if err := await(device); err != nil {
+		return err
+	}
+	return mount{device, target, "ext4", unix.MS_NOATIME, "noinit_itable,discard"}.do()
+}
+
 // Seal remounts the disk read-only. If that fails, the next boot replays the
 // journal instead.
 func (m *Machine) Seal() {

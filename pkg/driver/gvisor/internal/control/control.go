@@ -37,24 +37,25 @@ type Config struct {
 	// Probe asks for a reply as soon as the sandbox is known to work, and no guest.
 	Probe bool `json:"probe,omitempty"`
 
-	Link    int  `json:"link"`
-	Disk    Disk `json:"disk"`
-	Payload Disk `json:"payload"`
+	Link int `json:"link"`
+	// Disks are the root and then the volumes.
+	Disks   []Disk `json:"disks"`
+	Payload Disk   `json:"payload"`
 	// Memory is the files that a save wrote. Without them, Argv is booted.
 	Memory []int    `json:"memory,omitempty"`
 	Argv   []string `json:"argv,omitempty"`
 
 	CPUs        int   `json:"cpus"`
 	MemoryBytes int64 `json:"memory_bytes"`
-	DiskBytes   int64 `json:"disk_bytes"`
 	// SandboxBytes bounds the guest's memory and the kernel's own together.
 	SandboxBytes int64    `json:"sandbox_bytes"`
 	HostReserve  int64    `json:"host_reserve"`
 	HostBoot     [16]byte `json:"host_boot"`
 }
 
-// Disk is [store.Files].
+// Disk is [store.Files], with how much may be added to its image.
 type Disk struct {
+	Bytes  int64   `json:"bytes"`
 	Head   int     `json:"head"`
 	Layers []Layer `json:"layers"`
 }
@@ -72,7 +73,7 @@ const (
 	Run     = "run"
 	// Suspend comes with the three files of the memory, and leaves the guest frozen.
 	Suspend = "suspend"
-	// Snapshot comes with those and the next top layer.
+	// Snapshot comes with those and the next top layer of each disk.
 	Snapshot = "snapshot"
 	// Unpack comes with a pipe that carries a tar archive. Without one it only asks whether Dir will do.
 	Unpack = "unpack"
@@ -82,17 +83,17 @@ const (
 const MemoryFiles = 3
 
 type Request struct {
-	Op     string `json:"op"`
-	Layer  uint32 `json:"layer,omitempty"`
-	Config Config `json:"config,omitzero"`
-	Dir    []byte `json:"dir,omitempty"`
+	Op     string   `json:"op"`
+	Layers []uint32 `json:"layers,omitempty"`
+	Config Config   `json:"config,omitzero"`
+	Dir    []byte   `json:"dir,omitempty"`
 }
 
 type Reply struct {
 	Error string `json:"error,omitempty"`
 	// BadMemory says that the error was in loading the saved memory.
-	BadMemory bool          `json:"bad_memory,omitempty"`
-	Capture   store.Capture `json:"capture,omitzero"`
+	BadMemory bool            `json:"bad_memory,omitempty"`
+	Captures  []store.Capture `json:"captures,omitempty"`
 }
 
 // Err gives the failure, if any. The kernel's saving code keeps only the text of its causes.

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -76,7 +75,7 @@ func explainSave(err error) error {
 func (s *sandbox) suspend(files []int) error {
 	err := s.save(files)
 	if err == nil {
-		err = s.disk.Settle()
+		err = s.eachDisk((*store.Store).Settle)
 	}
 	if err != nil {
 		s.thaw()
@@ -84,27 +83,23 @@ func (s *sandbox) suspend(files []int) error {
 	return err
 }
 
-func (s *sandbox) snapshot(files []int, top store.Layer) (capture store.Capture, err error) {
-	if err = s.save(files); err == nil {
-		capture, err = s.disk.Seal(top)
+func (s *sandbox) snapshot(files []int, tops []store.Layer) (captures []store.Capture, err error) {
+	err = s.save(files)
+	for i := 0; err == nil && i < len(tops); i++ {
+		var capture store.Capture
+		if capture, err = s.disks[i].Seal(tops[i]); err == nil {
+			captures = append(captures, capture)
+		}
 	}
 	s.thaw()
-	if err != nil {
-		return capture, errors.Join(err, top.File.Close())
+	for i, top := range tops {
+		if i < len(captures) {
+			err = errors.Join(err, s.disks[i].sealed(captures[i], top))
+		} else {
+			top.File.Close()
+		}
 	}
-	layers := append(slices.Clone(s.diskFiles.Layers), top)
-	if err = s.disk.Sync(); err == nil {
-		layers = slices.DeleteFunc(layers, func(l store.Layer) bool {
-			if l.Number == top.Number || slices.Contains(capture.Layers, l.Number) {
-				return false
-			}
-			s.disk.Forget(l.Number)
-			l.File.Close()
-			return true
-		})
-	}
-	s.diskFiles.Layers = layers
-	return capture, err
+	return captures, err
 }
 
 // restore loads the kernel's state. The pages follow while the guest runs.
@@ -120,7 +115,7 @@ func (s *sandbox) restore() error {
 	if err != nil {
 		return err
 	}
-	ctx := diskfs.WithStores(k.SupervisorContext(), map[string]*store.Store{diskSource: s.disk, payloadSource: s.payload})
+	ctx := diskfs.WithStores(k.SupervisorContext(), s.stores())
 	ctx = context.WithValue(ctx, vfs.CtxRestoreFilesystemFDMap, map[vfs.RestoreID]int{consoleID(): unix.Stdout})
 	ctx = context.WithValue(ctx, stack.CtxRestoreStack, interfaces.Stack)
 	state := stateio.NewBufioReadCloser(fd.New(files[0]))

@@ -34,6 +34,7 @@ import (
 
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/patch"
+	"sbx/pkg/driver/gvisor/internal/store"
 )
 
 // newKernel makes a kernel to boot or to restore into. It is all that needs the host's /proc.
@@ -110,7 +111,7 @@ func (s *sandbox) initKernel() error {
 
 // createInit mounts the file systems and makes the agent's process.
 func (s *sandbox) createInit() error {
-	if err := s.disk.ReleaseOrphans(); err != nil {
+	if err := s.eachDisk((*store.Store).ReleaseOrphans); err != nil {
 		return err
 	}
 	rlimits, err := limits.NewLinuxLimitSet()

@@ -7,6 +7,8 @@ import (
 	"runtime/metrics"
 	"time"
 
+	"sbx/pkg/driver/gvisor/internal/store"
+
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
@@ -50,7 +52,7 @@ func (s *sandbox) limitMemory() {
 		}
 		if total := int64(usage) + s.overhead(); total > s.config.SandboxBytes {
 			log.Warningf("out of memory: the sandbox holds %d MiB, so the workspace stops", total>>20)
-			_ = s.disk.Sync() // Nothing is lost without it unless the host fails too.
+			_ = s.eachDisk((*store.Store).Sync) // Nothing is lost without it unless the host fails too.
 			os.Exit(1)
 		}
 		time.Sleep(min(max(20*time.Millisecond, time.Duration(room/fastestGrowth)*time.Millisecond), time.Second))

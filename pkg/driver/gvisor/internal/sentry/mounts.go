@@ -58,11 +58,11 @@ func (s *sandbox) mountAll(ctx context.Context, args *kernel.CreateProcessArgs) 
 		return err
 	}
 	args.MountNamespace = m.ns
-	root, err := diskfs.Mount(ctx, m.vfs, diskSource, s.disk, false)
+	root, err := diskfs.Mount(ctx, m.vfs, diskSource, s.disks[0].Store, false)
 	if err := m.attach("/", root, err); err != nil {
 		return err
 	}
-	agent, err := diskfs.Mount(ctx, m.vfs, payloadSource, s.payload, true)
+	agent, err := diskfs.Mount(ctx, m.vfs, payloadSource, s.payload.Store, true)
 	if err := errors.Join(m.attach(payload.Dir, agent, err), m.mount("/dev", dev.Name, ""), m.mount("/proc", proc.Name, "")); err != nil {
 		return err
 	}
@@ -76,6 +76,12 @@ func (s *sandbox) mountAll(ctx context.Context, args *kernel.CreateProcessArgs) 
 		m.mount("/run/lock", tmpfs.Name, "mode=1777,size=5m"),
 	); err != nil {
 		log.Warningf("%v", err)
+	}
+	for i, d := range s.disks[1:] {
+		volume, err := diskfs.Mount(ctx, m.vfs, d.source, d.Store, false)
+		if err := m.attach(payload.VolumeDir(i), volume, err); err != nil {
+			log.Warningf("%v", err)
+		}
 	}
 	return nil
 }

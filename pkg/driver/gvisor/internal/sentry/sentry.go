@@ -21,20 +21,14 @@ import (
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 
-// The sources of the two mounts, as saved memory names them.
-const (
-	diskSource    = "disk"
-	payloadSource = "payload"
-)
-
 type sandbox struct {
 	config control.Config
 	kernel *kernel.Kernel
 	link   *endpoint
 
-	disk, payload *store.Store
-	// diskFiles and payloadFiles keep the descriptors of the stores open.
-	diskFiles, payloadFiles store.Files
+	// disks are the root and then the volumes.
+	disks   []*disk
+	payload *disk
 
 	started, frozen bool
 }
@@ -56,7 +50,7 @@ func Main() int {
 			return 0
 		}
 		var reply control.Reply
-		if reply.Capture, err = s.serve(request, fds); err != nil {
+		if reply.Captures, err = s.serve(request, fds); err != nil {
 			reply = control.Reply{Error: err.Error(), BadMemory: errors.As(err, new(badMemory))}
 		}
 		if control.Socket.Send(reply) != nil {
@@ -77,12 +71,7 @@ func (s *sandbox) prepare() (err error) {
 	if err := confine(s.config.Jail, s.kernel.Platform); err != nil || s.config.Probe {
 		return err
 	}
-	s.diskFiles, s.payloadFiles = inherited(s.config.Disk), inherited(s.config.Payload)
-	opts := store.Options{Boot: s.config.HostBoot, Limit: s.config.DiskBytes, Reserve: s.config.HostReserve}
-	if s.disk, err = store.Open(s.diskFiles, opts); err != nil {
-		return err
-	}
-	if s.payload, err = store.Open(s.payloadFiles, store.Options{}); err != nil {
+	if err := s.openDisks(); err != nil {
 		return err
 	}
 	s.link = newEndpoint(s.config.Link)
@@ -95,30 +84,25 @@ func (s *sandbox) prepare() (err error) {
 	return nil
 }
 
-func inherited(d control.Disk) store.Files {
-	files := store.Files{Head: os.NewFile(uintptr(d.Head), "head")}
-	for _, l := range d.Layers {
-		files.Layers = append(files.Layers, store.Layer{Number: l.Number, File: os.NewFile(uintptr(l.File), "layer"), Sole: l.Sole})
-	}
-	return files
-}
-
-func (s *sandbox) serve(request control.Request, fds []int) (store.Capture, error) {
+func (s *sandbox) serve(request control.Request, fds []int) ([]store.Capture, error) {
 	switch {
 	case request.Op == control.Prepare && s.kernel == nil:
 		s.config = request.Config
-		return store.Capture{}, s.prepare()
+		return nil, s.prepare()
 	case request.Op == control.Run && s.link != nil:
-		return store.Capture{}, s.run()
+		return nil, s.run()
 	case request.Op == control.Suspend && len(fds) == control.MemoryFiles && s.started:
-		return store.Capture{}, s.suspend(fds)
-	case request.Op == control.Snapshot && len(fds) == control.MemoryFiles+1 && s.started:
-		top := store.Layer{Number: request.Layer, File: os.NewFile(uintptr(fds[control.MemoryFiles]), "layer")}
-		return s.snapshot(fds[:control.MemoryFiles], top)
+		return nil, s.suspend(fds)
+	case request.Op == control.Snapshot && len(request.Layers) == len(s.disks) && len(fds) == control.MemoryFiles+len(s.disks) && s.started:
+		var tops []store.Layer
+		for i, number := range request.Layers {
+			tops = append(tops, store.Layer{Number: number, File: os.NewFile(uintptr(fds[control.MemoryFiles+i]), "layer")})
+		}
+		return s.snapshot(fds[:control.MemoryFiles], tops)
 	case request.Op == control.Unpack && len(fds) <= 1 && s.started:
-		return store.Capture{}, s.unpack(string(request.Dir), fds)
+		return nil, s.unpack(string(request.Dir), fds)
 	}
-	return store.Capture{}, fmt.Errorf("the sandbox cannot %q now", request.Op)
+	return nil, fmt.Errorf("the sandbox cannot %q now", request.Op)
 }
 
 func (s *sandbox) run() error {
@@ -139,35 +123,22 @@ func (s *sandbox) run() error {
 	go s.exitWithInit()
 	go s.limitMemory()
 	go startCollecting()
-	go s.reclaim(s.diskFiles.Layers)
+	for _, d := range s.disks {
+		go d.reclaim(d.files.Layers)
+	}
 	return nil
 }
 
 func (s *sandbox) exitWithInit() {
 	init := s.kernel.GlobalInit()
 	init.WaitExited()
-	if err := s.disk.Sync(); err != nil {
+	if err := s.eachDisk((*store.Store).Sync); err != nil {
 		log.Warningf("flush the disk: %v", err)
 	}
 	if status := init.ExitStatus(); status != 0 {
 		log.Warningf("the guest's init ended: %v", status)
 	}
 	os.Exit(0)
-}
-
-func (s *sandbox) reclaim(layers []store.Layer) {
-	var sole []uint32
-	for _, l := range layers {
-		if l.Sole {
-			sole = append(sole, l.Number)
-		}
-	}
-	if len(sole) == 0 {
-		return
-	}
-	if err := s.disk.Reclaim(sole); err != nil {
-		log.Warningf("give deleted files' space back to the host: %v", err)
-	}
 }
 
 // console puts the kernel's warnings beside the guest's own output.

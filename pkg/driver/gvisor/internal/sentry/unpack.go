@@ -228,8 +228,11 @@ func (g *guestFiles) Restamp(root int) error {
 		}
 		return err
 	})
-	for n := 0; changed && len(index) > 0 && err == nil; index = index[n:] {
-		n, err = g.Write(fd, index)
+	for changed && len(index) > 0 && err == nil {
+		var n int
+		if n, err = g.Write(fd, index); err == nil {
+			index = index[n:]
+		}
 	}
 	return err
 }

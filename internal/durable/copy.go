@@ -66,7 +66,7 @@ func Copy(src, dst string) (err error) {
 			os.Remove(dst)
 		}
 	}()
-	if unix.IoctlFileClone(int(out.Fd()), int(in.Fd())) == nil {
+	if reflink(out, in) {
 		return nil
 	}
 	if err := out.Truncate(info.Size()); err != nil {

@@ -1,0 +1,127 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"sbx/internal/durable"
+	"sbx/internal/problem"
+	"sbx/pkg/api"
+	"sbx/pkg/client"
+)
+
+func (a *app) snapshotExport() *cobra.Command {
+	var output string
+	cmd := &cobra.Command{
+		Use:   "export SNAPSHOT [FILE]",
+		Short: "Write a snapshot as one archive, to a file or to standard output",
+		Long: `Write a snapshot as one archive, to a file or to standard output. It holds all that the workspace
+had in its files, its memory and its environment, and none of its secrets or its access to repositories.`,
+		Example: "  sbx snapshot export ready ready.sbx\n  sbx snapshot export ready | ssh server sbx snapshot import",
+		Args:    needs(1, "SNAPSHOT"),
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			if len(args) == 2 {
+				output = args[1]
+			}
+			if output == "-" && term.IsTerminal(int(a.stdout.Fd())) {
+				return problem.New(problem.Invalid, "an archive is not for a terminal").Next("name a file, or pipe it")
+			}
+			archive, err := c.ExportSnapshot(ctx, args[0])
+			if err != nil {
+				return err
+			}
+			defer archive.Close()
+			write := func(w io.Writer) error {
+				_, err := io.Copy(w, &counted{Reader: archive, display: a.progress, step: api.Progress{Step: "Exporting " + args[0], Bytes: true}})
+				if errors.Is(err, io.ErrUnexpectedEOF) {
+					err = problem.New(problem.Unavailable, "the daemon broke the export off").Next("try again; its log says why")
+				}
+				return cmp.Or(context.Cause(ctx), err)
+			}
+			if output == "-" {
+				return write(a.stdout)
+			}
+			return writeTo(output, write)
+		}),
+	}
+	cmd.Flags().StringVarP(&output, "output", "o", "-", "another way to name the `file`")
+	return cmd
+}
+
+// writeTo replaces a file whole or not at all. A pipe or a device is written as it is.
+func writeTo(path string, write func(io.Writer) error) error {
+	if target, err := filepath.EvalSymlinks(path); err == nil {
+		path = target
+	}
+	var err error
+	if info, statErr := os.Stat(path); statErr != nil || info.Mode().IsRegular() {
+		err = durable.Write(path, 0o600, write)
+	} else if f, openErr := os.OpenFile(path, os.O_WRONLY, 0); openErr == nil {
+		err = errors.Join(write(f), f.Close())
+	} else {
+		err = openErr
+	}
+	if failed, ok := errors.AsType[*fs.PathError](err); ok {
+		return problem.New(problem.Unavailable, "cannot write %s: %v", path, failed.Err).Next("name a file in a directory that has room, and that you can write")
+	}
+	return err
+}
+
+func (a *app) snapshotImport() *cobra.Command {
+	var name string
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "import [FILE [SNAPSHOT]]",
+		Short: "Make a snapshot from an archive, and print its name",
+		Long: `Make a snapshot from an archive in a file or on standard input, and print its name.
+Its processes go on where the runtime and the CPU match. Elsewhere it boots from its disk.`,
+		Example: "  sbx snapshot import ready.sbx\n  sbx snapshot import --name other < ready.sbx",
+		Args:    needs(2),
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) (err error) {
+			if len(args) == 2 {
+				name = args[1]
+			}
+			file := a.stdin
+			if len(args) > 0 && args[0] != "-" {
+				if file, err = os.Open(args[0]); err != nil {
+					return problem.New(problem.NotFound, "%w", err).Next("check the path")
+				}
+				defer file.Close()
+			}
+			info, err := file.Stat()
+			if err != nil || info.IsDir() || term.IsTerminal(int(file.Fd())) {
+				return problem.New(problem.Invalid, "there is no archive to read").Next("name a file from `sbx snapshot export`, or pipe one in")
+			}
+			s, err := c.ImportSnapshot(ctx, name, &counted{Reader: file, display: a.progress, step: api.Progress{Step: "Importing", Total: info.Size(), Bytes: true}})
+			if err != nil {
+				return err
+			}
+			return a.report(asJSON, s, []string{s.Name})
+		}),
+	}
+	cmd.Flags().StringVar(&name, "name", "", "use this `name` in place of the archive's own")
+	jsonFlag(cmd, &asJSON)
+	return cmd
+}
+
+// counted shows how much has been read.
+type counted struct {
+	io.Reader
+	display *display
+	step    api.Progress
+}
+
+func (c *counted) Read(p []byte) (int, error) {
+	n, err := c.Reader.Read(p)
+	c.step.Done += int64(n)
+	c.display.show(c.step)
+	return n, err
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"sbx/internal/patience"
+	"sbx/pkg/api"
+)
+
+// complete has the shell complete each command's arguments by the words in its usage, and its flags by their names.
+func (a *app) complete(cmd *cobra.Command) {
+	for _, sub := range cmd.Commands() {
+		a.complete(sub)
+	}
+	words := strings.Fields(strings.NewReplacer("[flags]", "", "[", "", "]", "").Replace(cmd.Use))[1:]
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		word := ""
+		if len(args) < len(words) {
+			word = words[len(args)]
+		} else if len(words) > 0 && strings.HasSuffix(words[len(words)-1], "...") {
+			word = words[len(words)-1]
+		}
+		word = strings.TrimSuffix(word, "...")
+		switch {
+		case slices.Contains([]string{"FILE", "DIR", "FILE|DIR", "SRC", "DST"}, word):
+			return nil, cobra.ShellCompDirectiveDefault
+		case namesSomethingNew(cmd, word):
+			return nil, cobra.ShellCompDirectiveNoFileComp
+		}
+		return a.candidates(cmd.Context(), word, typed), cobra.ShellCompDirectiveNoFileComp
+	}
+	for flag, word := range map[string]string{"from": "SNAPSHOT", "template": "TEMPLATE", "rescue": "NAME", "volume": "VOLUME", "driver": "DRIVER", "egress": "MODE", "on-expire": "ACTION"} {
+		if cmd.Flags().Lookup(flag) != nil {
+			_ = cmd.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
+				return a.candidates(cmd.Context(), word, typed), cobra.ShellCompDirectiveNoFileComp
+			}) // fails only for a flag that has one
+		}
+	}
+}
+
+func namesSomethingNew(cmd *cobra.Command, word string) bool {
+	switch cmd.CommandPath() {
+	case "sbx snapshot", "sbx snapshot create", "sbx snapshot import":
+		return word == "SNAPSHOT"
+	}
+	return slices.Contains([]string{"create", "build", "set"}, cmd.Name())
+}
+
+// candidates keeps quiet about failures, and does not wait long: someone has pressed Tab.
+func (a *app) candidates(ctx context.Context, word, typed string) (names []string) {
+	ctx, cancel := patience.Within(ctx, 3*time.Second)
+	defer cancel()
+	c, err := a.connect()
+	if err != nil {
+		return nil
+	}
+	defer c.Close()
+	switch word {
+	case "NAME", "A", "B":
+		names = namesOf(ctx, c.List, func(w api.Workspace) string { return w.Name + "\t" + string(w.State) })
+	case "SNAPSHOT":
+		names = namesOf(ctx, c.Snapshots, func(s api.Snapshot) string { return s.Name })
+	case "TEMPLATE":
+		names = namesOf(ctx, c.Templates, func(t api.Template) string { return t.Name })
+	case "VOLUME":
+		names = namesOf(ctx, c.Volumes, func(v api.Volume) string { return v.Name })
+	case "TOKEN":
+		names = namesOf(ctx, c.Tokens, func(t api.Token) string { return t.Name })
+	case "SECRET":
+		names = namesOf(ctx, c.Secrets, func(s api.StoredSecret) string { return s.Name })
+	case "DRIVER":
+		names = []string{"auto", "firecracker", "qemu", "gvisor"}
+	case "MODE":
+		names = []string{"open", "public", "allow", "none"}
+	case "ACTION":
+		names = []string{api.ExpirePause, api.ExpireStop, api.ExpireDelete}
+	}
+	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) })
+}
+
+func namesOf[T any](ctx context.Context, list func(context.Context) ([]T, error), name func(T) string) (names []string) {
+	all, _ := list(ctx)
+	for _, item := range all {
+		names = append(names, name(item))
+	}
+	return names
+}

@@ -1,0 +1,104 @@
+package microvm
+
+import (
+	"context"
+	"encoding/binary"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"sbx/internal/durable"
+	"sbx/pkg/driver"
+)
+
+// VolumeFile is the file system in a volume's directory. The guest sees the first as vdd.
+const VolumeFile = "volume.ext4"
+
+// UpperDir is where a writable disk has what its guest has added to the image or changed.
+const UpperDir = "upper"
+
+// Volumes is most of [driver.Volumes], the same for every microVM.
+type Volumes struct{}
+
+func (Volumes) VolumeKind() string { return "microvm" }
+
+func (Volumes) NewVolume(ctx context.Context, dir string, bytes int64) error {
+	return FillVolume(dir, func(file string) error { return format(ctx, file, bytes) })
+}
+
+func (Volumes) CloneVolume(_ context.Context, src, dst string) error {
+	return FillVolume(dst, func(file string) error { return durable.Copy(filepath.Join(src, VolumeFile), file) })
+}
+
+// FillVolume makes the directory of a volume whose file write makes.
+func FillVolume(dir string, write func(file string) error) error {
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	file := filepath.Join(dir, VolumeFile)
+	if err := write(file); err != nil {
+		return err
+	}
+	return durable.Sync(file, dir)
+}
+
+// VolumePath is the file of a volume, from its disk directory.
+func VolumePath(index int) string { return filepath.Join(driver.VolumeDir("", index), VolumeFile) }
+
+// CopyVolumes copies those of a frozen guest. It leaves [SyncVolumes] for after the thaw.
+func CopyVolumes(src, dst string, count int) error {
+	for i := range count {
+		if err := os.MkdirAll(driver.VolumeDir(dst, i), 0o700); err != nil {
+			return err
+		}
+		if err := durable.Copy(filepath.Join(src, VolumePath(i)), filepath.Join(dst, VolumePath(i))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// SyncVolumes flushes the volumes in a disk directory. The caller syncs that.
+func SyncVolumes(disk string, count int) (err error) {
+	for i := 0; i < count && err == nil; i++ {
+		err = durable.Sync(filepath.Join(disk, VolumePath(i)), driver.VolumeDir(disk, i))
+	}
+	return err
+}
+
+// CheckFiles says whether a disk directory has its immutable files, and an ext4 file system in the file named writable.
+func CheckFiles(dir, writable string) error {
+	for _, name := range []string{KernelFile, BootModulesFile} {
+		if _, err := os.Stat(filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	for _, name := range []string{RootFile, ModulesFile, writable} {
+		if err := checkExt4(filepath.Join(dir, name)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// checkExt4 reads the superblock alone. The rest has checksums that the guest's kernel checks.
+func checkExt4(path string) error {
+	f, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	size, err := f.Seek(0, io.SeekEnd)
+	if err != nil {
+		return err
+	}
+	le, super := binary.LittleEndian, make([]byte, 64)
+	if _, err := f.ReadAt(super, 1024); err != nil || le.Uint16(super[56:]) != 0xEF53 {
+		return fmt.Errorf("%s is damaged: it has no ext4 superblock", path)
+	}
+	if want := int64(le.Uint32(super[4:])) << (10 + le.Uint32(super[24:])&7); size < want {
+		return fmt.Errorf("%s is cut short: it has %d of %d bytes", path, size, want)
+	}
+	return nil
+}

@@ -1,0 +1,74 @@
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path"
+
+	"golang.org/x/sys/unix"
+
+	"sbx/internal/agentproto"
+	"sbx/internal/payload"
+)
+
+// mountVolumes puts each volume at its path, once in a boot. The caller holds helloMu.
+func (a *agent) mountVolumes(mounts []agentproto.Mount, user string) (err error) {
+	for i, m := range mounts {
+		if a.mounted[i] {
+			continue
+		}
+		if failure := a.mountVolume(i, m, user); failure != nil {
+			err = errors.Join(err, fmt.Errorf("the volume for %s is not mounted, so what is written there is not in it: %w", m.Path, failure))
+		} else {
+			a.mounted[i] = true
+		}
+	}
+	return err
+}
+
+func (a *agent) mountVolume(index int, m agentproto.Mount, user string) error {
+	owner, err := lookupAccount(user)
+	if err != nil {
+		owner = &account{}
+	}
+	staged := payload.VolumeDir(index)
+	if a.machine != nil {
+		if err := a.machine.MountVolume(index, staged); err != nil {
+			return err
+		}
+	}
+	// A new volume is the user's. mke2fs leaves a directory that databases take for somebody's data.
+	_ = unix.Rmdir(path.Join(staged, "lost+found"))
+	if top, err := os.Open(staged); err == nil {
+		if _, err := top.Readdirnames(1); errors.Is(err, io.EOF) {
+			_ = top.Chown(int(owner.uid), int(owner.gid)) // root can use it all the same
+		}
+		top.Close()
+	}
+	if err := makeOwnedDirs(m.Path, owner); err != nil {
+		return err
+	}
+	if err := unix.Mount(path.Join(staged, m.Subdir), m.Path, "", unix.MS_BIND, ""); err != nil {
+		return err
+	}
+	if unix.Unmount(staged, unix.MNT_DETACH) == nil {
+		_ = unix.Rmdir(staged) // it is only clutter
+	}
+	return nil
+}
+
+// makeOwnedDirs gives the user the directories that it makes, one of which may be about to become the checkout.
+func makeOwnedDirs(dir string, owner *account) error {
+	if dir == "/" || dir == "." || isDirectory(dir) {
+		return nil
+	}
+	if err := makeOwnedDirs(path.Dir(dir), owner); err != nil {
+		return err
+	}
+	if err := os.Mkdir(dir, 0o755); err != nil {
+		return err
+	}
+	return os.Chown(dir, int(owner.uid), int(owner.gid))
+}

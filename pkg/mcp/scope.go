@@ -1,0 +1,108 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+
+	"sbx/internal/problem"
+	"sbx/internal/wire"
+	"sbx/pkg/api"
+)
+
+// The labels of what is made through the tools. Forks and snapshots inherit them.
+const (
+	scopeLabel   = "sbx.mcp"
+	policyLabel  = "sbx.mcp.policy"
+	workdirLabel = "sbx.mcp.workdir"
+)
+
+// policyOf covers what a workspace may reach. Secrets count by name and host, so that a value may change.
+func policyOf(req api.CreateRequest) string {
+	var grants []string
+	for _, secret := range req.Secrets {
+		grants = append(grants, secret.Name+"@"+strings.Join(secret.Hosts, ","))
+	}
+	text, _ := json.Marshal([]any{req.Egress, grants, req.Git.Push, req.Isolation}) // plain values
+	return fmt.Sprintf("%.8x", sha256.Sum256(text))
+}
+
+func (s *server) sees(labels map[string]string) bool {
+	scope, made := labels[scopeLabel]
+	return s.All || made && scope == s.Scope
+}
+
+// allows keeps an agent from getting around a policy with what it made under an earlier, looser one.
+func (s *server) allows(name string, labels map[string]string) error {
+	if s.All || labels[policyLabel] == s.policy {
+		return nil
+	}
+	return problem.New(problem.Forbidden, "%s was made under another network policy than this server's", name).Next("remove it, or ask the user to start the server as it was then")
+}
+
+// visible answers alike for a workspace that is hidden and for one that is not there.
+func (s *server) visible(ctx context.Context, name string) (api.Workspace, error) {
+	w, err := s.client.Get(ctx, name)
+	if err == nil && !s.sees(w.Labels) || err != nil && wire.Problem(err).Code == problem.NotFound {
+		return api.Workspace{}, problem.New(problem.NotFound, "there is no workspace named %.100q", name).Next("the tool list shows them")
+	}
+	return w, err
+}
+
+func (s *server) usable(ctx context.Context, name string) (api.Workspace, error) {
+	w, err := s.visible(ctx, name)
+	if err == nil {
+		err = s.allows(name, w.Labels)
+	}
+	return w, err
+}
+
+func (s *server) workspaces(ctx context.Context) ([]api.Workspace, error) {
+	all, err := s.client.List(ctx)
+	return slices.DeleteFunc(all, func(w api.Workspace) bool { return !s.sees(w.Labels) }), err
+}
+
+func (s *server) snapshots(ctx context.Context) ([]api.Snapshot, error) {
+	all, err := s.client.Snapshots(ctx)
+	return slices.DeleteFunc(all, func(snapshot api.Snapshot) bool { return !s.sees(snapshot.Labels) }), err
+}
+
+func (s *server) visibleSnapshot(ctx context.Context, name string) (api.Snapshot, error) {
+	all, err := s.snapshots(ctx)
+	if at := slices.IndexFunc(all, func(snapshot api.Snapshot) bool { return snapshot.Name == name }); at >= 0 {
+		return all[at], nil
+	}
+	return api.Snapshot{}, cmp.Or(err, error(problem.New(problem.NotFound, "there is no snapshot named %.200q", name).Next("the tool list shows them")))
+}
+
+func (s *server) usableSnapshot(ctx context.Context, name string) (api.Snapshot, error) {
+	snapshot, err := s.visibleSnapshot(ctx, name)
+	if err == nil {
+		err = s.allows(name, snapshot.Labels)
+	}
+	return snapshot, err
+}
+
+// snapshotsEach is how many snapshots the agent may have for each workspace that it may have.
+const snapshotsEach = 10
+
+// grow runs do unless that many more workspaces and snapshots would be too many.
+func (s *server) grow(ctx context.Context, workspaces, snapshots int, do func() error) error {
+	s.growing.Lock()
+	defer s.growing.Unlock()
+	have, err := s.workspaces(ctx)
+	kept, keptErr := s.snapshots(ctx)
+	switch {
+	case err != nil || keptErr != nil:
+		return cmp.Or(err, keptErr)
+	case workspaces > 0 && workspaces > s.MaxWorkspaces-len(have):
+		return problem.New(problem.Conflict, "there are %d workspaces, and the limit is %d", len(have), s.MaxWorkspaces).Next("remove some")
+	case snapshots > 0 && len(kept)/snapshotsEach >= s.MaxWorkspaces:
+		return problem.New(problem.Conflict, "there are %d snapshots, which is the limit", len(kept)).Next("remove some")
+	}
+	return do()
+}

@@ -1,0 +1,224 @@
+// Package volumes keeps the disks that outlive workspaces.
+//
+// A volume's data is in one place: at home, or in the machine of the workspace
+// that has it. One rename moves it, so no crash can lose it or lend it twice,
+// and whatever captures that machine copies it along.
+package volumes
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"sbx/internal/durable"
+	"sbx/internal/fault"
+	"sbx/internal/layout"
+	"sbx/internal/names"
+	"sbx/internal/problem"
+	"sbx/pkg/api"
+	"sbx/pkg/driver"
+)
+
+const format = 1
+
+type record struct {
+	// ID tells it from an earlier volume of the same name.
+	ID        string    `json:"id"`
+	Bytes     int64     `json:"bytes"`
+	CreatedAt time.Time `json:"created_at"`
+	// Kind is empty until a driver has made the data.
+	Kind string `json:"kind,omitempty"`
+}
+
+type tag struct {
+	Name string `json:"name"`
+	ID   string `json:"id"`
+}
+
+// A Store is the volumes of one state directory.
+type Store struct {
+	home layout.Home
+	mu   sync.Mutex
+}
+
+func NewStore(home layout.Home) *Store { return &Store{home: home} }
+
+// Create publishes a volume from the empty scratch directory staged.
+func (s *Store) Create(name string, bytes int64, staged string) (api.Volume, error) {
+	if err := names.CheckVolume(name); err != nil {
+		return api.Volume{}, err
+	}
+	r := record{ID: rand.Text(), Bytes: bytes, CreatedAt: time.Now().UTC()}
+	if err := durable.WriteRecord(layout.Volume(staged).Record(), format, r); err != nil {
+		return api.Volume{}, err
+	}
+	err := durable.RenameNew(staged, string(s.home.Volume(name)))
+	if errors.Is(err, fs.ErrExist) {
+		err = problem.New(problem.Exists, "there is already a volume named %s", name).Next("use it with --volume %s:PATH, or choose another name", name)
+	}
+	return api.Volume{Name: name, SizeBytes: bytes, CreatedAt: r.CreatedAt}, err
+}
+
+func (s *Store) read(name string) (r record, err error) {
+	if _, err := os.Lstat(string(s.home.Volume(name))); err != nil || names.CheckVolume(name) != nil {
+		return r, problem.New(problem.NotFound, "there is no volume named %q", name).Next("`sbx volume ls` lists them, and `sbx volume create` makes one")
+	}
+	err = durable.ReadRecord(s.home.Volume(name).Record(), format, &r)
+	return r, err
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
+}
+
+// Owner names the volume whose data is in dir. It is empty for a copy, and for nothing.
+func Owner(dir string) string {
+	var t tag
+	_ = durable.ReadRecord(layout.VolumeTag(dir), format, &t)
+	return t.Name
+}
+
+// holders gives the workspace that has each volume that is lent.
+func (s *Store) holders() map[string]string {
+	holders := map[string]string{}
+	workspaces, _ := os.ReadDir(s.home.Workspaces())
+	for _, w := range workspaces {
+		for i := range driver.MaxVolumes {
+			if name := Owner(driver.VolumeDir(s.home.Workspace(w.Name()).Machine().Disk(), i)); name != "" {
+				holders[name] = w.Name()
+			}
+		}
+	}
+	return holders
+}
+
+func inUse(name, holder string) error {
+	return problem.New(problem.Conflict, "the volume %s is in use by %s", name, holder).Next("a volume has one workspace at a time, until that is removed; a fork gets a copy")
+}
+
+// List describes every volume, damaged ones too, by name.
+func (s *Store) List() ([]api.Volume, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	entries, err := os.ReadDir(s.home.Volumes())
+	list, holders := []api.Volume{}, s.holders()
+	for _, e := range entries {
+		r, err := s.read(e.Name())
+		v := api.Volume{Name: e.Name(), SizeBytes: r.Bytes, CreatedAt: r.CreatedAt, Kind: r.Kind, Workspace: holders[e.Name()]}
+		if err != nil {
+			v.Problem = err.Error()
+		} else if r.Kind != "" && v.Workspace == "" && !exists(s.home.Volume(v.Name).Data()) {
+			v.Problem = "its data is missing, unless a workspace that had it is just being removed"
+		}
+		if !problem.Is(err, problem.NotFound) {
+			list = append(list, v)
+		}
+	}
+	return list, err
+}
+
+// Check says whether a volume is there to be lent to a driver, and gives its size.
+func (s *Store) Check(name string, d driver.Volumes) (bytes int64, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r, err := s.available(name, d)
+	return r.Bytes, err
+}
+
+func (s *Store) available(name string, d driver.Volumes) (record, error) {
+	r, err := s.read(name)
+	switch {
+	case err != nil || r.Kind == "":
+		return r, err
+	case r.Kind != d.VolumeKind():
+		return r, problem.New(problem.Conflict, "the volume %s is for %s workspaces, and this is a %s one", name, r.Kind, d.VolumeKind()).
+			Next("choose another --driver, or copy its files to a new volume with `sbx cp`")
+	case !exists(s.home.Volume(name).Data()):
+		return r, inUse(name, cmp.Or(s.holders()[name], "a workspace that is being removed"))
+	}
+	return r, nil
+}
+
+// Lend moves a volume's data to dst, in a machine that is not running.
+func (s *Store) Lend(ctx context.Context, name string, d driver.Volumes, dst string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r, err := s.available(name, d)
+	dir := s.home.Volume(name)
+	if err == nil && r.Kind == "" {
+		err = makeData(ctx, dir, name, r, d)
+	}
+	if err != nil {
+		return err
+	}
+	return move(dir.Data(), dst)
+}
+
+func makeData(ctx context.Context, dir layout.Volume, name string, r record, d driver.Volumes) error {
+	// An attempt that was cut short may have left some, in which nothing was ever kept.
+	if err := os.RemoveAll(dir.Data()); err != nil {
+		return err
+	}
+	if err := d.NewVolume(ctx, dir.Data(), r.Bytes); err != nil {
+		return err
+	}
+	if err := durable.WriteRecord(layout.VolumeTag(dir.Data()), format, tag{name, r.ID}); err != nil {
+		return err
+	}
+	r.Kind = d.VolumeKind()
+	return durable.WriteRecord(dir.Record(), format, r)
+}
+
+func move(from, to string) error {
+	if err := durable.RenameNew(from, to); err != nil {
+		return err
+	}
+	return durable.Sync(filepath.Dir(from))
+}
+
+// TakeBack brings home the volumes of a machine that is about to be deleted. After an error it must not be.
+func (s *Store) TakeBack(m layout.Machine) error {
+	for i := range driver.MaxVolumes {
+		if data := driver.VolumeDir(m.Disk(), i); exists(layout.VolumeTag(data)) {
+			if err := s.takeBack(data); err != nil {
+				return fmt.Errorf("keep the volume in %s: %w", data, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (s *Store) takeBack(data string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var t tag
+	if err := cmp.Or(durable.ReadRecord(layout.VolumeTag(data), format, &t), fault.At("volume-returning")); err != nil {
+		return err
+	}
+	// A damaged record is no reason to lose the data. Only a removal is.
+	if r, err := s.read(t.Name); problem.Is(err, problem.NotFound) || err == nil && r.ID != t.ID {
+		return nil
+	}
+	return move(data, s.home.Volume(t.Name).Data())
+}
+
+// Retire passes the directory of a volume that no workspace has to retire.
+func (s *Store) Retire(name string, retire func(dir string) (purge func() error, err error)) (purge func() error, err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if _, err := s.read(name); problem.Is(err, problem.NotFound) || errors.Is(err, durable.ErrNewer) {
+		return nil, err
+	}
+	if holder := s.holders()[name]; holder != "" {
+		return nil, inUse(name, holder)
+	}
+	return retire(string(s.home.Volume(name)))
+}

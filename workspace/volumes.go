@@ -1,0 +1,176 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+	"unicode"
+
+	"sbx/gitsync"
+	"sbx/internal/agentproto"
+	"sbx/internal/fault"
+	"sbx/internal/machine"
+	"sbx/internal/patience"
+	"sbx/internal/payload"
+	"sbx/internal/problem"
+	"sbx/internal/progress"
+	"sbx/internal/supervisor"
+	"sbx/internal/units"
+	"sbx/pkg/api"
+	"sbx/pkg/driver"
+	"sbx/workspace/internal/volumes"
+)
+
+// flushLimit is how long a removal waits for a guest to put its volumes in order.
+const flushLimit = 30 * time.Second
+
+// CreateVolume makes an empty volume.
+func (m *Manager) CreateVolume(req api.VolumeRequest) (api.Volume, error) {
+	shape, err := shapeOf(api.CreateRequest{DiskBytes: req.SizeBytes})
+	if err != nil {
+		return api.Volume{}, problem.New(problem.Invalid, "a volume cannot have %s", units.FormatSize(req.SizeBytes)).
+			Next("choose --size from %s to %s", units.FormatSize(minDisk), units.FormatSize(maxDisk))
+	}
+	staged, release, err := m.machines.Stage()
+	if err != nil {
+		return api.Volume{}, err
+	}
+	defer release()
+	return m.volumes.Create(req.Name, shape.DiskBytes, staged)
+}
+
+// Volumes describes every volume.
+func (m *Manager) Volumes() ([]api.Volume, error) { return m.volumes.List() }
+
+// RemoveVolume deletes a volume that no workspace has. The copies in forks and snapshots stay.
+func (m *Manager) RemoveVolume(name string) error {
+	purge, err := m.volumes.Retire(name, m.machines.Retire)
+	if err != nil {
+		return err
+	}
+	return purge()
+}
+
+func tooManyVolumes() error {
+	return problem.New(problem.Invalid, "a workspace can have %d volumes, with the copies that it has from a snapshot", driver.MaxVolumes).Next("use fewer")
+}
+
+func within(inner, outer string) bool { return strings.HasPrefix(inner+"/", outer+"/") }
+
+// cleanMounts refuses paths at which a volume would break the guest, or be hidden by another.
+func cleanMounts(asked []api.Mount) (mounts []api.Mount, _ error) {
+	if len(asked) > driver.MaxVolumes {
+		return nil, tooManyVolumes()
+	}
+	for _, mount := range asked {
+		mount.Path = path.Clean(mount.Path)
+		system := slices.ContainsFunc([]string{"/proc", "/sys", "/dev", "/run", payload.Dir}, func(dir string) bool { return within(mount.Path, dir) }) ||
+			slices.Contains([]string{"/", "/bin", "/etc", "/lib", "/sbin", "/usr"}, mount.Path)
+		if !path.IsAbs(mount.Path) || system || len(mount.Path) > 1024 || strings.ContainsFunc(mount.Path, unicode.IsControl) {
+			return nil, problem.New(problem.Invalid, "a volume cannot be at %.200q", mount.Path).Next("give an absolute path that the system does not need, such as /data")
+		}
+		for _, other := range mounts {
+			if other.Volume == mount.Volume || within(other.Path, mount.Path) || within(mount.Path, other.Path) {
+				return nil, problem.New(problem.Invalid, "%q at %s and %q at %s overlap", other.Volume, other.Path, mount.Volume, mount.Path).
+					Next("name each volume once, and none inside another")
+			}
+		}
+		mounts = append(mounts, mount)
+	}
+	return mounts, nil
+}
+
+func (m *Manager) checkVolumes(mounts []api.Mount, d driver.Volumes) error {
+	for _, mount := range mounts {
+		if _, err := m.volumes.Check(mount.Volume, d); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// refuseCoveredCheckouts keeps a clone from being unpacked over the work that a volume holds.
+func refuseCoveredCheckouts(mounts []api.Mount, repos []gitsync.Repo) error {
+	for _, mount := range mounts {
+		for _, repo := range repos {
+			if within(repo.Dir, mount.Path) {
+				return problem.New(problem.Invalid, "the volume %s at %s would hold the checkout %s", mount.Volume, mount.Path, repo.Dir).
+					Next("put it beside the checkout, or at a directory inside it")
+			}
+		}
+	}
+	return nil
+}
+
+// attachVolumes gives a workspace that is not running the volumes that it lacks,
+// in place of any copies from a snapshot. Each step can be repeated after a crash.
+func (m *Manager) attachVolumes(ctx context.Context, w *observed) error {
+	for _, mount := range w.record.Volumes {
+		at := slices.IndexFunc(w.machine.Volumes, func(v machine.Volume) bool { return v.Path == mount.Path })
+		if at < 0 {
+			at = len(w.machine.Volumes)
+		}
+		dir := driver.VolumeDir(w.dir.Machine().Disk(), at)
+		if volumes.Owner(dir) != "" {
+			continue
+		}
+		if at == driver.MaxVolumes {
+			return tooManyVolumes()
+		}
+		d, err := m.drivers.Get(w.machine.Driver)
+		if err != nil {
+			return err
+		}
+		bytes, err := m.volumes.Check(mount.Volume, d)
+		if err != nil {
+			return err
+		}
+		if w.state != api.Creating || w.record.Snapshot != "" {
+			if machine.HasMemory(w.dir.Machine()) {
+				progress.Notice(ctx, "%s boots from its disk, with the snapshot's files but not its processes, because it gets the volume %s as that is now", w.name, mount.Volume)
+			}
+		}
+		if err := cmp.Or(supervisor.DropMemory(w.dir), os.RemoveAll(dir)); err != nil {
+			return err
+		}
+		w.machine.Volumes = slices.Replace(w.machine.Volumes, at, min(at+1, len(w.machine.Volumes)), machine.Volume{Mount: agentproto.Mount{Path: mount.Path}, Bytes: bytes})
+		if err := w.machine.Write(w.dir.Machine()); err != nil {
+			return err
+		}
+		if err := m.volumes.Lend(ctx, mount.Volume, d, dir); err != nil {
+			return err
+		}
+		if err := fault.At("volume-lent"); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (w *observed) mounts() []api.Mount {
+	mounts := append([]api.Mount{}, w.record.Volumes...)
+	for _, v := range w.machine.Volumes {
+		if !slices.ContainsFunc(mounts, func(m api.Mount) bool { return m.Path == v.Path }) {
+			mounts = append(mounts, api.Mount{Path: v.Path})
+		}
+	}
+	return mounts
+}
+
+// discard deletes a workspace whose turn the caller has. What it has written to a volume is to last, so that is flushed first.
+func (m *Manager) discard(ctx context.Context, w *observed, why string) error {
+	if len(w.record.Volumes) > 0 {
+		limited, cancel := patience.Within(context.WithoutCancel(ctx), flushLimit)
+		defer cancel()
+		if err := supervisor.Stop(limited, w.dir); err != nil && !errors.Is(err, supervisor.ErrGone) {
+			progress.Notice(ctx, "%s did not shut down, so its volumes have only what it had synced: %v", w.name, err)
+		}
+	}
+	defer m.auditRemoval(w, why)
+	return m.machines.Delete(string(w.dir))
+}
