@@ -12,7 +12,11 @@ RACED = $(filter-out $(PLAIN),$(shell go list ./...))
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
 ON_QEMU = TestMainJob|TestForksAreIndependent|TestCrashes|TestAFullHostDisk
 
-.PHONY: build lint test test-long test-firecracker bench
+.PHONY: generate build lint test test-long test-firecracker bench
+
+# What is made from the command tree and the routes. Tests check that it is up to date.
+generate:
+	go test ./cmd/sbx -update
 
 build:
 	go build -o bin/sbx ./cmd/sbx
@@ -21,6 +25,8 @@ lint:
 	go vet ./...
 	golangci-lint run --timeout 15m
 	shellcheck -x scripts/* .ci/run
+	bin/python/bin/ruff check --no-cache e2e/python
+	bin/python/bin/mypy --strict --cache-dir /dev/null e2e/python
 
 test:
 	go test -vet=off -race $(RACED)

@@ -3,7 +3,6 @@ package e2e
 import (
 	"errors"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"syscall"
@@ -22,6 +21,7 @@ func TestOperationsAreWholeOrNothing(t *testing.T) {
 	parent.Sbx("create", "a")
 	startCounter(parent, "a")
 	parent.Sbx("snapshot", "a", "s")
+	parent.Sbx("snapshot", "export", "s", "s.sbx")
 	count := 0
 	for _, c := range []struct{ command, step, actions string }{
 		{"create b", "reserved", "fail kill"},
@@ -37,6 +37,8 @@ func TestOperationsAreWholeOrNothing(t *testing.T) {
 		{"snapshot a t", "snapshot-staged", "fail kill"},
 		{"pause a", "pause-captured", "fail"},
 		{"snapshot restore a s", "clone", "fail kill"},
+		{"snapshot import s.sbx t", "import-read", "fail kill"},
+		{"prune", "pruning", "fail kill"},
 	} {
 		for _, action := range strings.Fields(c.actions) {
 			t.Run(strings.Fields(c.command)[0]+" "+c.step+" "+action, func(t *testing.T) {
@@ -130,14 +132,7 @@ func TestInterruptsAndRemovalsDuringCreate(t *testing.T) {
 
 // The state directory is on a file system of its own, away from the cache.
 func TestAFullHostDisk(t *testing.T) {
-	needRoot(t, "mount a small file system")
-	dir, image := t.TempDir(), filepath.Join(t.TempDir(), "image")
-	for _, args := range [][]string{{"mke2fs", "-q", "-t", "ext4", "-m", "0", image, "2G"}, {"mount", "-o", "loop", image, dir}} {
-		if out, err := exec.Command(rig.Need(t, args[0]), args[1:]...).CombinedOutput(); err != nil {
-			t.Skipf("NOT TESTED: this host cannot mount an image: %s: %v %s", args[0], err, out)
-		}
-	}
-	t.Cleanup(func() { rig.Must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	dir, _ := ownFileSystem(t, "ext4", "2G")
 	h := rig.NewAt(t, filepath.Join(dir, "state"))
 	h.Sbx("create", "a")
 	h.Sbx("create", "b")

@@ -2,8 +2,11 @@ package e2e
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strconv"
+	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -44,6 +47,35 @@ func expectNoLeftovers(h *rig.Host) {
 			h.T.Fatalf("%s still holds %v", dir, entries)
 		}
 	}
+}
+
+// ownFileSystem mounts a new one from an image, and gives a function that mounts it again.
+func ownFileSystem(t testing.TB, kind, size string) (dir string, mount func()) {
+	needRoot(t, "mount a file system")
+	dir, image := t.TempDir(), filepath.Join(t.TempDir(), "image")
+	run := func(args ...string) {
+		if out, err := exec.Command(rig.Need(t, args[0]), args[1:]...).CombinedOutput(); err != nil {
+			t.Skipf("NOT TESTED: this host cannot mount an image: %s: %v %s", args[0], err, out)
+		}
+	}
+	run("truncate", "-s", size, image)
+	run(append(map[string][]string{"ext4": {"mke2fs", "-q", "-t", "ext4", "-m", "0"}, "xfs": {"mkfs.xfs", "-q", "-m", "reflink=1"}}[kind], image)...)
+	mount = func() { run("mount", "-o", "loop", image, dir) }
+	mount()
+	t.Cleanup(func() { rig.Must(t, syscall.Unmount(dir, syscall.MNT_DETACH)) })
+	return dir, mount
+}
+
+// expectOnlyWorkspaces waits until every process is the daemon or a workspace's.
+func expectOnlyWorkspaces(h *rig.Host) {
+	h.T.Helper()
+	h.Eventually("no other process is left", func() bool {
+		accounted := 1
+		for name := range strings.FieldsSeq(h.Sbx("ls", "-q")) {
+			accounted += len(h.ProcessesOf(name))
+		}
+		return len(h.Processes()) == accounted
+	})
 }
 
 func needRoot(t testing.TB, why string) {

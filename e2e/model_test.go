@@ -30,15 +30,16 @@ func (m modelled) woken() modelled {
 	return m
 }
 
+func setting(name string, usual int) int {
+	if n, err := strconv.Atoi(os.Getenv(name)); err == nil {
+		return n
+	}
+	return usual
+}
+
 // Random operations on real guests, against a model. $SBX_TEST_SEED and
 // $SBX_TEST_STEPS choose another or a longer walk.
 func TestLifecycleAgainstAModel(t *testing.T) {
-	setting := func(name string, usual int) int {
-		if n, err := strconv.Atoi(os.Getenv(name)); err == nil {
-			return n
-		}
-		return usual
-	}
 	seed := setting("SBX_TEST_SEED", 1)
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	pick := func(from map[string]modelled) string {

@@ -15,6 +15,7 @@ import (
 	"sbx/gitsync/internal/hostgit"
 	"sbx/internal/problem"
 	"sbx/internal/progress"
+	"sbx/internal/unixsock"
 	"sbx/pkg/api"
 )
 
@@ -95,18 +96,17 @@ func (l *limited) Write(p []byte) (int, error) {
 // talk runs the host's git with the guest's service as the remote "fd::3". The
 // guest is then a stranger's server, which git is built to be safe from.
 func (e *Exchange) talk(ctx context.Context, service string, args ...string) error {
-	pair, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	ours, theirs, err := unixsock.Pair()
 	if err != nil {
 		return err
 	}
-	ours, theirs := os.NewFile(uintptr(pair[0]), "guest"), os.NewFile(uintptr(pair[1]), "host")
 	defer ours.Close()
 	guestCtx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	served := make(chan error, 1)
 	go func() {
 		served <- e.guest.run(guestCtx, ours, &limited{to: ours}, "git", service, e.dir)
-		_ = syscall.Shutdown(pair[0], syscall.SHUT_RDWR) // git then fails by itself, if it needed more
+		_, _ = ours.CloseRead(), ours.CloseWrite() // git then fails by itself, if it needed more
 	}()
 	cmd := e.git.Hostile().Setenv("GIT_ALLOW_PROTOCOL=fd").Set("protocol.version", "0").Command(ctx, args...)
 	cmd.ExtraFiles = []*os.File{theirs}

@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"sbx/internal/fault"
 )
 
 // WriteFile replaces path by write, fsync, rename.
@@ -50,6 +52,10 @@ func Remove(path string) error {
 // Sync flushes each file's contents, or each directory's entries.
 func Sync(paths ...string) error {
 	for _, path := range paths {
+		// Every step of every operation ends here, so a test can fail each in turn.
+		if err := fault.At("sync"); err != nil {
+			return err
+		}
 		f, err := os.Open(path)
 		if err != nil {
 			return err

@@ -3,39 +3,61 @@
 package fault
 
 import (
+	"bytes"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
+	"syscall"
 	"time"
 )
 
 // At marks a step. A test arms it, once, by writing an action to the file
 // $SBX_FAULTS/STEP: "fail" returns an error, "kill" ends this process with
 // SIGKILL, and "wait" blocks for as long as the file exists, having made
-// STEP.reached beside it.
+// STEP.reached beside it. Each dot before the action lets the step pass once.
 func At(step string) error {
 	dir := os.Getenv("SBX_FAULTS")
 	if dir == "" {
 		return nil
 	}
 	path := filepath.Join(dir, step)
-	action, err := os.ReadFile(path)
-	if err != nil {
+	action := due(path)
+	if action == "" {
 		return nil
 	}
-	if string(action) == "wait" {
+	if action == "wait" {
 		return wait(path)
 	}
 	// Of several callers, the one that removes the file takes the fault.
 	if os.Remove(path) != nil {
 		return nil
 	}
-	if string(action) == "kill" {
+	if action == "kill" {
 		if self, err := os.FindProcess(os.Getpid()); err == nil && self.Kill() == nil {
 			time.Sleep(time.Hour)
 		}
 	}
 	return fmt.Errorf("injected fault at %s", step)
+}
+
+// due gives the action, or takes a dot off it.
+func due(path string) string {
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return ""
+	}
+	defer f.Close()
+	_ = syscall.Flock(int(f.Fd()), syscall.LOCK_EX) // several processes count
+	action, _ := io.ReadAll(f)
+	rest, early := bytes.CutPrefix(action, []byte("."))
+	if !early {
+		return string(action)
+	}
+	if _, err := f.WriteAt(rest, 0); err == nil {
+		_ = f.Truncate(int64(len(rest)))
+	}
+	return ""
 }
 
 func wait(path string) error {

@@ -51,11 +51,11 @@ func Serve(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		err = Unpack(ctx, stdin, Destination{Path: expand(args[1]), Base: args[2], AnyLinks: true})
 	case len(args) == 2 && args[0] == download:
 		err = Pack(ctx, stdout, expand(args[1]))
-	case len(args) == 3 && args[0] == read:
+	case len(args) == 3 && args[0] == opRead:
 		err = readFile(stdout, expand(args[1]), number(args[2]))
-	case len(args) == 3 && args[0] == write:
+	case len(args) == 3 && args[0] == opWrite:
 		err = writeFile(stdin, expand(args[1]), args[2])
-	case len(args) == 4 && args[0] == list:
+	case len(args) == 4 && args[0] == opList:
 		err = listDirectory(stdout, expand(args[1]), int(number(args[2])), int(number(args[3])))
 	default:
 		err = errors.New("this is no copy that the agent knows")

@@ -22,24 +22,24 @@ import (
 
 // The operations on a single path, which need no archive.
 const (
-	read  = "read"
-	write = "write"
-	list  = "list"
+	opRead  = "read"
+	opWrite = "write"
+	opList  = "list"
 )
 
 // ReadCommand prints a file from an offset on.
 func ReadCommand(path string, offset int64) []string {
-	return []string{agentproto.ProgramCopy, read, path, strconv.FormatInt(offset, 10)}
+	return []string{agentproto.ProgramCopy, opRead, path, strconv.FormatInt(offset, 10)}
 }
 
 // WriteCommand replaces a file with what [Framed] gives as its input. A mode that is not empty is in octal.
 func WriteCommand(path, mode string) []string {
-	return []string{agentproto.ProgramCopy, write, path, mode}
+	return []string{agentproto.ProgramCopy, opWrite, path, mode}
 }
 
 // ListCommand prints a part of a directory, in the order of the names, as a JSON array of [api.File].
 func ListCommand(path string, offset, limit int) []string {
-	return []string{agentproto.ProgramCopy, list, path, strconv.Itoa(offset), strconv.Itoa(limit)}
+	return []string{agentproto.ProgramCopy, opList, path, strconv.Itoa(offset), strconv.Itoa(limit)}
 }
 
 // Framed marks the end of contents, so that a lost connection is not taken for it. The caller closes the result.

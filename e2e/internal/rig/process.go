@@ -68,7 +68,11 @@ func procFile(pid int, name string) string {
 // ProcessesOf gives a workspace's supervisor, and then its runtime's processes.
 func (h *Host) ProcessesOf(name string) []Process {
 	all := h.Processes()
-	at := slices.IndexFunc(all, func(p Process) bool { return slices.Equal(p.Args[1:], []string{"__supervisor", name}) })
+	// One from the pool does not have the name among its arguments.
+	at := slices.IndexFunc(all, func(p Process) bool {
+		lock, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/3", p.PID))
+		return p.IsSupervisor() && (p.Args[2] == name || strings.HasSuffix(lock, "/workspaces/"+name+"/supervisor.lock"))
+	})
 	if at < 0 {
 		return nil
 	}
@@ -80,6 +84,9 @@ func (h *Host) Daemon() Process {
 	h.T.Helper()
 	return Process{PID: JSON[struct{ PID int }](h, "daemon", "status").PID}
 }
+
+func (p Process) IsSupervisor() bool { return len(p.Args) > 2 && p.Args[1] == "__supervisor" }
+func (p Process) IsDaemon() bool     { return len(p.Args) > 2 && p.Args[1] == "daemon" }
 
 // Signal sends a signal to the process, if it is still there.
 func (p Process) Signal(sig syscall.Signal) { _ = syscall.Kill(p.PID, sig) }

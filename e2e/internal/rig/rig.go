@@ -76,6 +76,14 @@ func Need(t testing.TB, program string) string {
 	return ""
 }
 
+// Python gives a program of the environment that scripts/test makes from e2e/python/requirements.txt.
+func Python(t testing.TB, program string) string {
+	t.Helper()
+	path, err := filepath.Abs(filepath.Join("..", "bin", "python", "bin", program))
+	Must(t, err)
+	return Need(t, path)
+}
+
 // A Host is a state directory of its own, with the shared test cache. At the
 // end of the test it removes everything, and fails if a process is left.
 type Host struct {
@@ -112,7 +120,8 @@ func NewAt(t testing.TB, home string, env ...string) *Host {
 		Must(t, os.Mkdir(filepath.Join(dir, sub), 0o700))
 	}
 	h.Env = append(h.Env, "HOME="+filepath.Join(dir, "user"), "SBX_HOME="+h.Home, "SBX_CACHE="+string(testcache.Dir(t)),
-		"SBX_FAULTS="+filepath.Join(dir, "faults"), "SBX_DRIVER="+os.Getenv("SBX_TEST_DRIVER"))
+		"SBX_FAULTS="+filepath.Join(dir, "faults"), "SBX_DRIVER="+os.Getenv("SBX_TEST_DRIVER"),
+		"SBX_POOL=0") // so that a test can account for every process
 	h.Env = append(h.Env, env...)
 	t.Cleanup(h.close)
 	return h

@@ -59,6 +59,9 @@ func ScratchParent() (string, error) {
 		Next("set TMPDIR to a directory with 1 GiB free that every user can enter and that allows programs to run")
 }
 
+// noExec is Linux's ST_NOEXEC. Package unix lacks it on the systems that are only clients.
+const noExec = 8
+
 func vetScratchParent(dir string) (resolved, fault string) {
 	dir, err := filepath.EvalSymlinks(dir)
 	var fs unix.Statfs_t
@@ -67,7 +70,7 @@ func vetScratchParent(dir string) (resolved, fault string) {
 		return "", "is not a writable directory"
 	case strings.ContainsFunc(dir, isUnusual):
 		return "", "has unusual characters in its path"
-	case fs.Flags&unix.ST_NOEXEC != 0:
+	case fs.Flags&noExec != 0:
 		return "", "is mounted noexec"
 	case fs.Bavail*uint64(fs.Bsize) < scratchRoom:
 		return "", "has less than 1 GiB free"

@@ -1,0 +1,97 @@
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"sbx/e2e/internal/rig"
+	"sbx/internal/unixsock"
+)
+
+// spares counts the guests that the pool has ready.
+func spares(h *rig.Host) (n int) {
+	web := http.Client{Transport: &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
+		return unixsock.Dial(ctx, filepath.Join(h.Home, "daemon.sock"))
+	}}}
+	reply, err := web.Get("http://sbx/v1/metrics")
+	rig.Must(h.T, err)
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	rig.Must(h.T, err)
+	_, figure, _ := strings.Cut(string(text), "sbx_pool_guests ")
+	_, err = fmt.Sscan(figure, &n)
+	rig.Must(h.T, err)
+	return n
+}
+
+func fillPool(h *rig.Host, size int) {
+	h.T.Helper()
+	for range 2 {
+		h.Sbx("rm", h.Sbx("create"))
+	}
+	h.Eventually("the pool is full", func() bool { return spares(h) == size })
+}
+
+func TestThePool(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t, "SBX_POOL=2", "TOKEN="+secretValue)
+	fillPool(h, 2)
+	rig.Equal(t, "states", h.States(), "")
+	before := h.Processes()
+
+	h.Sbx("create", "a", "--env", "A=1", "--allow", "a.test", "--secret", "TOKEN@a.test")
+	h.Sbx("create", "b")
+	for _, name := range []string{"a", "b"} {
+		if !slices.ContainsFunc(before, func(p rig.Process) bool { return p.PID == h.ProcessesOf(name)[0].PID }) {
+			t.Fatalf("%s is not from the pool", name)
+		}
+		expectClock(h, name)
+	}
+	const identity = "cat /etc/machine-id; head -c 16 /dev/urandom | cksum"
+	for line := range strings.Lines(h.Sh("a", identity)) {
+		if strings.Contains(h.Sh("b", identity), line) {
+			t.Errorf("both have %s", line)
+		}
+	}
+	h.Expect("a", `hostname; echo "$A ${TOKEN:+set}"; getent hosts denied.test || echo work >file`, "a\n1 set")
+	h.Expect("b", `hostname; echo "[$A$TOKEN]"; ls`, "b\n[]")
+	expectIn(h, h.Sbx("audit", "a"), "denied.test")
+
+	startCounter(h, "a")
+	h.Sbx("fork", "a", "c")
+	h.Sbx("pause", "a")
+	for _, name := range []string{"a", "c"} {
+		expectCount(h, name, 1)
+	}
+	h.Sbx("rm", "a", "c")
+
+	for _, step := range []string{"spare-moved", "assigned"} {
+		for _, action := range []string{"fail", "kill"} {
+			fillPool(h, 2)
+			h.Arm(step, action)
+			rig.Equal(t, "a create that is cut short", h.Try("create", "d").Code, 1)
+			rig.Equal(t, "states", h.States(), "b=running")
+		}
+	}
+	// The spares go with the daemon, and a workspace that was one does not.
+	fillPool(h, 2)
+	h.Daemon().Signal(syscall.SIGKILL)
+	h.Sbx("snapshot", "b")
+	expectOnlyWorkspaces(h)
+	fillPool(h, 2)
+	h.Sbx("daemon", "stop", "--pause")
+	rig.Equal(t, "processes", len(h.Processes()) <= 1, true)
+	rig.Equal(t, "states", h.States(), "b=paused")
+	left, err := os.ReadDir(filepath.Join(h.Home, "pool"))
+	rig.Equal(t, "what the pool has left", fmt.Sprint(left, err), "[] <nil>")
+	expectNoLeftovers(h)
+}
