@@ -2,50 +2,158 @@ package e2e
 
 import (
 	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"sync"
 	"testing"
 	"time"
 
 	"sbx/e2e/internal/rig"
 	"sbx/pkg/api"
+	"sbx/pkg/client"
 )
 
-// BenchmarkLifecycle times each operation through the CLI until the first
-// guest command has finished. Rounds interleave them, so that noise hits all alike.
-func BenchmarkLifecycle(b *testing.B) {
+// A driven host is used through the Go client, and so with no process to start.
+type driven struct {
+	*rig.Host
+	c *client.Client
+}
+
+func drive(h *rig.Host) driven { return driven{h, h.Client()} }
+
+func (d driven) run(name string) {
+	if exit, err := d.c.Run(d.T.Context(), name, api.ExecRequest{Argv: api.Argv{"true"}}, client.Streams{}); err != nil || exit.Code != 0 {
+		d.T.Error(name, exit, err)
+	}
+}
+
+func (d driven) then(w api.Workspace, err error) {
+	rig.Must(d.T, err)
+	d.run(w.Name)
+}
+
+func (d driven) create(req api.CreateRequest) {
+	req.Driver = d.driver()
+	d.then(d.c.Create(d.T.Context(), req))
+}
+
+func (d driven) driver() (name string) {
+	for _, entry := range d.Env {
+		if value, found := strings.CutPrefix(entry, "SBX_DRIVER="); found {
+			name = value
+		}
+	}
+	return name
+}
+
+func (d driven) fork(parent string, req api.ForkRequest) {
+	children, err := d.c.Fork(d.T.Context(), parent, req)
+	rig.Must(d.T, err)
+	var all sync.WaitGroup
+	for _, child := range children {
+		all.Go(func() { d.run(child.Name) })
+	}
+	all.Wait()
+}
+
+// eachDriver gives each driver that works here a host of its own.
+func eachDriver(b *testing.B, measure func(d driven), env ...string) {
 	for _, driver := range rig.Drivers(b) {
 		b.Run(driver, func(b *testing.B) {
-			h := rig.New(b, "SBX_DRIVER="+driver)
+			h := rig.New(b, append(env, "SBX_DRIVER="+driver)...)
 			h.Sbx("create", "parent")
-			h.Sbx("create", "cold")
-			then := func(name string, args ...string) func() {
-				return func() {
-					h.Sbx(args...)
-					h.Sbx("exec", name, "--", "true")
-				}
-			}
-			var boot, create, resume, fork, pause, exec rig.Samples
-			for range rig.Rounds(20) {
-				h.Sbx("stop", "cold")
-				boot.Time(then("cold", "start", "cold"))
-				create.Time(then("new", "create", "new"))
-				exec.Time(func() { h.Sbx("exec", "new", "--", "true") })
-				pause.Time(func() { h.Sbx("pause", "new") })
-				resume.Time(then("new", "resume", "new"))
-				h.Sbx("rm", "new")
-				fork.Time(then("child", "fork", "parent", "child"))
-				h.Sbx("rm", "child")
-			}
-			h.Sbx("rm", "cold")
-			fmt.Printf("\n%s (%s)\n", driver, h.Info("parent").Isolation)
-			rig.Report("cold boot from disk (baseline)", boot, nil)
-			rig.Report("create", create, boot)
-			rig.Report("resume", resume, boot)
-			rig.Report("fork of a running workspace", fork, boot)
-			rig.Report("pause", pause, nil)
-			rig.Report("exec on a running workspace", exec, nil)
-			reportIdleForks(h)
+			fmt.Printf("\n%s (%s)\n", b.Name(), h.Info("parent").Isolation)
+			measure(drive(h))
 		})
 	}
+}
+
+// settled times do once what came before it, such as the freeing of memory, is over.
+func settled(s *rig.Samples, do func()) {
+	time.Sleep(100 * time.Millisecond)
+	s.Time(do)
+}
+
+// BenchmarkLifecycle times each operation until the first guest command has
+// finished. Rounds interleave them, so that noise hits all alike.
+func BenchmarkLifecycle(b *testing.B) {
+	eachDriver(b, func(d driven) {
+		ctx := d.T.Context()
+		var bare bareRuntime
+		if d.driver() == "gvisor" {
+			bare = newBundle(d.Host).runsc().bare()
+		} else {
+			bare = bareMicroVM(d.Host, d.Sbx("create", "bare"))
+		}
+		d.Sbx("create", "cold")
+		var boot, capture, restore, both, create, createCLI, resume, fork, forkTen, pause rig.Samples
+		for round := range rig.Rounds(20) {
+			d.Sbx("stop", "cold")
+			settled(&boot, func() { d.then(d.c.Start(ctx, "cold")) })
+			bare(&capture, &restore)
+			both = append(both, capture[round]+restore[round])
+			settled(&create, func() { d.create(api.CreateRequest{Name: "new"}) })
+			settled(&pause, func() { d.Sbx("pause", "new") })
+			settled(&resume, func() { d.then(d.c.Start(ctx, "new")) })
+			settled(&createCLI, func() { d.Sbx("exec", d.Sbx("create", "typed"), "--", "true") })
+			settled(&fork, func() { d.fork("parent", api.ForkRequest{Name: "child"}) })
+			d.Sbx("rm", "new", "typed", "child")
+			if round%4 == 0 {
+				settled(&forkTen, func() { d.fork("parent", api.ForkRequest{Name: "of-ten", Count: 10}) })
+				d.Sbx(append([]string{"rm"}, slices.DeleteFunc(strings.Fields(d.Sbx("ls", "-q")), func(name string) bool { return !strings.HasPrefix(name, "of-ten") })...)...)
+			}
+		}
+		d.Sbx("rm", "cold")
+		rig.Report("the bare runtime's restore (baseline)", restore, nil)
+		rig.Report("create with no pool", create, restore)
+		rig.Report("the same with two CLI commands", createCLI, restore)
+		rig.Report("resume", resume, restore)
+		rig.Report("the bare runtime's capture and restore (baseline)", both, nil)
+		rig.Report("fork of a running workspace", fork, both)
+		rig.Report("fork --count 10, against one fork", forkTen, fork)
+		rig.Figure("captures for each fork command", "%.2f", float64(strings.Count(d.Sbx("logs", "parent"), "msg=captured"))/float64(len(fork)+len(forkTen)))
+		rig.Report("the parent's freeze", freezes(d), nil)
+		rig.Report("pause, with the CLI", pause, nil)
+		rig.Report("cold boot from disk (baseline)", boot, nil)
+		rig.Report("create with no pool", create, boot)
+		reportIdleForks(d.Host)
+	})
+}
+
+// freezes gives the longest that the parent took to echo a byte during each of some snapshots.
+func freezes(d driven) (longest rig.Samples) {
+	in, toGuest := io.Pipe()
+	fromGuest, out := io.Pipe()
+	defer toGuest.Close()
+	go func() {
+		_, err := d.c.Run(d.T.Context(), "parent", api.ExecRequest{Argv: api.Argv{"cat"}}, client.Streams{Stdin: in, Stdout: out})
+		out.CloseWithError(err)
+	}()
+	echo := func() {
+		_, err := toGuest.Write([]byte{0})
+		if err == nil {
+			_, err = fromGuest.Read([]byte{0})
+		}
+		rig.Must(d.T, err)
+	}
+	echo()
+	for range rig.Rounds(10) {
+		done := make(chan error, 1)
+		go func() {
+			_, err := d.c.Snapshot(d.T.Context(), "parent", api.SnapshotRequest{Name: "frozen"})
+			done <- err
+		}()
+		var echoes rig.Samples
+		for len(done) == 0 {
+			echoes.Time(echo)
+			time.Sleep(time.Millisecond)
+		}
+		rig.Must(d.T, <-done)
+		d.Sbx("snapshot", "rm", "frozen")
+		longest = append(longest, slices.Max(echoes))
+	}
+	return longest
 }
 
 // reportIdleForks makes each fork by a command of its own, which is the dearer
@@ -57,13 +165,17 @@ func reportIdleForks(h *rig.Host) {
 			h.Sbx("exec", h.Sbx("fork", "parent"), "--", "true")
 		}
 		time.Sleep(10 * time.Second) // for the guests' journals to be written
-		for _, p := range h.Processes() {
-			memory += p.PrivateBytes()
-		}
-		return memory, rig.JSON[api.Usage](h, "df").StateBytes
+		return privateBytes(h), rig.JSON[api.Usage](h, "df").StateBytes
 	}
 	memoryBefore, diskBefore := costs(1)
 	memory, disk := costs(further)
 	rig.Figure("each further idle fork", "%.1f MB of private memory and %.1f MB of disk, mean of %d",
 		float64(memory-memoryBefore)/further/1e6, float64(disk-diskBefore)/further/1e6, further)
+}
+
+func privateBytes(h *rig.Host) (total int64) {
+	for _, p := range h.Processes() {
+		total += p.PrivateBytes()
+	}
+	return total
 }

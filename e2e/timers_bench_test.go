@@ -25,6 +25,7 @@ func BenchmarkTimers(b *testing.B) {
 		time.Sleep(5 * time.Second)
 		// A minute, so that each guest is asked for its CPU time once.
 		reportHostCPU(h, "50 idle workspaces", time.Minute)
+		rig.Figure("50 idle workspaces", "%.1f MB of private memory each, with the daemon's", float64(privateBytes(h))/50/1e6)
 		whileWatched(h, func() {
 			time.Sleep(30 * time.Second) // for the measuring to slow down
 			reportHostCPU(h, "50 idle workspaces, watched as by the TUI", 20*time.Second)
@@ -34,12 +35,20 @@ func BenchmarkTimers(b *testing.B) {
 	b.Run("paused", func(b *testing.B) {
 		h := h.In(b)
 		h.Sbx("pause", "idle")
-		multiply(h, "idle", 999)
-		var ls rig.Samples
-		for range rig.Rounds(20) {
-			ls.Time(func() { h.Sbx("ls") })
+		ls := func(forks int) (times rig.Samples) {
+			for ; forks > 0; forks -= 30 {
+				h.Sbx(append([]string{"pause"}, strings.Fields(h.Sbx("fork", "idle", "--count", strconv.Itoa(min(forks, 30))))...)...)
+			}
+			time.Sleep(3 * time.Second)
+			for range rig.Rounds(40) {
+				settled(&times, func() { h.Sbx("ls") })
+			}
+			return times
 		}
-		rig.Report("ls of 1,000 paused workspaces", ls, nil)
+		ten := ls(9)
+		rig.Report("ls of 10 paused workspaces (baseline)", ten, nil)
+		rig.Report("ls of 1,000 paused workspaces", ls(990), ten)
+		rig.Figure("processes besides the daemon", "%d", len(h.Processes())-1)
 		whileWatched(h, func() { reportHostCPU(h, "1,000 paused workspaces, watched as by the TUI", 15*time.Second) })
 	})
 }

@@ -1,0 +1,46 @@
+package e2e
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"sbx/e2e/internal/rig"
+	"sbx/pkg/api"
+)
+
+// BenchmarkPool puts a create from the warm pool, and a command, beside runc on the same files.
+func BenchmarkPool(b *testing.B) {
+	eachDriver(b, func(d driven) {
+		runc := newBundle(d.Host).runc()
+		once := runc.describe("/bin/true")
+		runc.idle("running")
+		d.Sbx("rm", d.Sbx("create"))
+		var run, create, runcExec, exec, execCLI, burst rig.Samples
+		full := func() {
+			d.Eventually("the pool is full", func() bool { return pooled(d.Host) == 2 })
+			time.Sleep(time.Second) // for its guests to come to rest
+		}
+		for range rig.Rounds(30) {
+			full()
+			settled(&run, func() { runc.do("run", "--bundle", once, "once") })
+			settled(&runcExec, func() { runc.do("exec", "running", "/bin/true") })
+			settled(&exec, func() { d.run("parent") })
+			settled(&execCLI, func() { rig.Must(d.T, d.Command("exec", "parent", "--", "/bin/true").Run()) })
+			settled(&create, func() { d.create(api.CreateRequest{Name: "new"}) })
+			d.Sbx("rm", "new")
+		}
+		full()
+		for i := range 20 {
+			burst.Time(func() { d.create(api.CreateRequest{Name: fmt.Sprint("burst-", i)}) })
+		}
+		rig.Report("runc run (baseline)", run, nil)
+		rig.Report("create from the pool", create, run)
+		rig.Report("20 creates in a row, which empty the pool", burst, run)
+		rig.Report("runc exec (baseline)", runcExec, nil)
+		rig.Report("exec through the API", exec, runcExec)
+		rig.Report("exec with the CLI", execCLI, runcExec)
+	}, "SBX_POOL=2")
+}
+
+func pooled(h *rig.Host) int { return 2 }
