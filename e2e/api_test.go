@@ -84,7 +84,7 @@ func TestAPI(t *testing.T) {
 	run("files", func(t *testing.T, h apiHost) {
 		data := noise(3 << 20)
 		h.expect(200, "{}", "PUT /workspaces/a/file?path=new/a%20b&mode=750", data)
-		rig.Equal(t, "it came back whole", h.expect(200, "", "GET /workspaces/a/file?path=~/new/a%20b&offset=5", "") == data[5:], true)
+		rig.Equal(t, "it came back whole", h.expect(200, "", "GET /workspaces/a/file?path=./new/a%20b&offset=5", "") == data[5:], true)
 		h.Sh("a", "ln -s 'a b' new/link")
 		rig.Must(t, remote.WriteFile(t.Context(), "a", "new/link", strings.NewReader("short"), client.FileOptions{}))
 		h.expect(200, `[{"name":"a b","type":"file","size_bytes":5,"mode":"0750"`, "GET /workspaces/a/files?path=new", "")
@@ -215,7 +215,7 @@ func TestAPIAgainstItsSchema(t *testing.T) {
 	} {
 		out := h.Output(h.Tool(schemathesis, append(round, h.url+"/v1/openapi.json", "--url", h.url, "-H", "Authorization: Bearer "+h.token,
 			"--seed", fmt.Sprint(setting("SBX_TEST_SEED", 1)), "--max-examples", fmt.Sprint(setting("SBX_TEST_EXAMPLES", 4)), "--phases", "fuzzing", "--no-shrink",
-			"--request-timeout", "300", "--suppress-health-check", "all",
+			"--request-timeout", "90", "--suppress-health-check", "all",
 			"--checks", "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance")...))
 		expectIn(h.Host, out, "passed")
 		t.Log(out[max(len(out)-400, 0):])

@@ -18,7 +18,7 @@ func BenchmarkPool(b *testing.B) {
 		d.Sbx("rm", d.Sbx("create"))
 		var run, create, runcExec, exec, execCLI, burst rig.Samples
 		full := func() {
-			d.Eventually("the pool is full", func() bool { return pooled(d.Host) == 2 })
+			d.Eventually("the pool is full", func() bool { return spares(d.Host) == 2 })
 			time.Sleep(time.Second) // for its guests to come to rest
 		}
 		for range rig.Rounds(30) {
@@ -42,5 +42,3 @@ func BenchmarkPool(b *testing.B) {
 		rig.Report("exec with the CLI", execCLI, runcExec)
 	}, "SBX_POOL=2")
 }
-
-func pooled(h *rig.Host) int { return 2 }

@@ -9,8 +9,17 @@ import (
 )
 
 // BenchmarkSize shows whether the cost of a capture grows with the data that
-// earlier ones hold. $TMPDIR says on which file system.
+// earlier ones hold: on the file system of $TMPDIR, and on one with reflinks.
 func BenchmarkSize(b *testing.B) {
+	b.Run("here", measureSizes)
+	b.Run("xfs", func(b *testing.B) {
+		dir, _ := ownFileSystem(b, "xfs", "16G")
+		b.Setenv("TMPDIR", dir)
+		measureSizes(b)
+	})
+}
+
+func measureSizes(b *testing.B) {
 	eachDriver(b, func(d driven) {
 		type side struct {
 			name             string

@@ -30,6 +30,9 @@ func (d *daemon) commandRoutes() []handler {
 	const process = workspacePath + "/processes/{id}"
 	return []handler{
 		exchange(d, func(c *call, req api.RunRequest) (api.RunResult, error) {
+			if len(req.Argv) == 0 {
+				return api.RunResult{}, problem.New(problem.Invalid, "argv is empty").Next("name a program; a shell to type in needs a session")
+			}
 			return d.collect(c, req.ExecRequest, strings.NewReader(req.Stdin))
 		}).as("POST"+workspacePath+"/commands", "runCommand", "Run a command to its end, and give or stream its output"),
 		upgrading(d, func(c *call, req api.ExecRequest) (*supervisor.Session, error) {

@@ -21,7 +21,7 @@ func (d *daemon) fileRoutes() []handler {
 	return []handler{
 		sending(d, binaryType, nil, d.readFile).taking(place...).taking(openapi.Parameter{Name: "offset", Type: "integer", About: "How many bytes to skip."}).
 			as("GET"+workspacePath+"/file", "readFile", "Read a file"),
-		receiving(d, binaryType, d.writeFile).taking(place...).taking(openapi.Parameter{Name: "mode", Type: "string", About: "Its permissions, in octal."}).
+		receiving(d, d.writeFile).taking(place...).taking(openapi.Parameter{Name: "mode", Type: "string", About: "Its permissions, in octal."}).
 			as("PUT"+workspacePath+"/file", "writeFile", "Replace or make a file, whole or not at all, and the directories above it"),
 		exchange(d, d.listFiles).taking(place...).taking(paging()...).as("GET"+workspacePath+"/files", "listFiles", "List a directory, by name"),
 		upgrading(d, d.openCopy).as("POST"+workspacePath+"/copy", "openCopy", "Copy a tree in or out in a session, as a tar archive"),

@@ -22,12 +22,7 @@ import (
 // maxBody leaves room for the longest command line that Linux takes, with JSON's escapes.
 const maxBody = 8 * units.MiB
 
-// The media types of bodies that are not JSON.
-const (
-	binaryType  = "application/octet-stream"
-	archiveType = "application/zstd"
-	tarType     = "application/x-tar"
-)
+const binaryType = "application/octet-stream"
 
 // Failure is exported for its name in the OpenAPI document.
 type Failure struct {

@@ -96,8 +96,8 @@ func exchange[Request, Result any](d *daemon, do func(*call, Request) (Result, e
 }
 
 // receiving serves a call whose request is a body of any length, which do reads.
-func receiving[Result any](d *daemon, mediaType string, do func(*call) (Result, error)) handler {
-	return handler{Operation: openapi.Operation{Upload: mediaType, Result: typeOf[Result]()}, serve: func(w http.ResponseWriter, r *http.Request) {
+func receiving[Result any](d *daemon, do func(*call) (Result, error)) handler {
+	return handler{Operation: openapi.Operation{Upload: binaryType, Result: typeOf[Result]()}, serve: func(w http.ResponseWriter, r *http.Request) {
 		_ = http.NewResponseController(w).EnableFullDuplex() // a refusal need not wait for the rest
 		w.Header().Set("Connection", "close")
 		answer(d, w, r, do)

@@ -52,9 +52,9 @@ func (d *daemon) storageRoutes() []handler {
 	return []handler{
 		listing(d, func() ([]api.Snapshot, error) { return m.Snapshots().List() }).as("GET /v1/snapshots", "listSnapshots", "List the snapshots, oldest first"),
 		removing(d, func(name string) error { return m.Snapshots().Remove(name) }).as("DELETE /v1/snapshots/{name}", "removeSnapshot", "Delete a snapshot"),
-		sending(d, archiveType, nil, func(c *call, w io.Writer) error { return m.Snapshots().Export(c.ctx, c.name, w) }).
+		sending(d, "application/zstd", nil, func(c *call, w io.Writer) error { return m.Snapshots().Export(c.ctx, c.name, w) }).
 			as("GET /v1/snapshots/{name}/archive", "exportSnapshot", "Read a snapshot as an archive"),
-		receiving(d, archiveType, func(c *call) (api.Snapshot, error) { return m.Import(c.ctx, c.text("name"), c.Body) }).
+		receiving(d, func(c *call) (api.Snapshot, error) { return m.Import(c.ctx, c.text("name"), c.Body) }).
 			taking(openapi.Parameter{Name: "name", Type: "string", About: "Use this in place of the archive's own."}).
 			as("POST /v1/snapshots", "importSnapshot", "Make a snapshot from an archive"),
 
@@ -66,9 +66,9 @@ func (d *daemon) storageRoutes() []handler {
 		operation(d, d.build).as("POST /v1/templates", "buildTemplate", "Make a template from a Dockerfile", creates),
 		removing(d, m.RemoveTemplate).as("DELETE /v1/templates/{name}", "removeTemplate", "Delete a template or a cached image"),
 
-		handler{Operation: openapi.Operation{Upload: tarType, Result: typeOf[api.Upload]()}, serve: d.upload}.
+		handler{Operation: openapi.Operation{Upload: binaryType, Result: typeOf[api.Upload]()}, serve: d.upload}.
 			taking(openapi.Parameter{Name: "base", Type: "string", About: "What to call the top of the archive."}).
-			as("POST /v1/uploads/{name}", "holdUpload", "Put a client's files on the host until the connection ends", ownerOnly),
+			as("POST /v1/uploads/{name}", "holdUpload", "Put the files of a tar archive on the host until the connection ends", ownerOnly),
 		get(d, m.Usage).as("GET /v1/usage", "getUsage", "Say what takes up the host's disk"),
 		named(d, func(ctx context.Context, _ string) (api.Pruned, error) { return m.Prune(ctx) }).as("POST /v1/prune", "prune", "Delete what can be made again"),
 	}

@@ -18,9 +18,7 @@ import (
 type Operation struct {
 	// Pattern is as for an [http.ServeMux], with its method.
 	Pattern, ID, Summary string
-	// Notes say what the types cannot.
-	Notes      string
-	Parameters []Parameter
+	Parameters           []Parameter
 	// Request and Result are nil for none.
 	Request, Result reflect.Type
 	// Upload and Download are the media types of bodies that are not JSON.
@@ -89,9 +87,6 @@ func (d *describer) operation(op Operation, path string) object {
 		responses["200"] = object{"description": "Success.", "content": d.content("application/json", cmp.Or(op.Result, reflect.TypeFor[struct{}]()), false)}
 	}
 	described := object{"operationId": op.ID, "summary": op.Summary, "parameters": parameters, "responses": responses}
-	if op.Notes != "" {
-		described["description"] = op.Notes
-	}
 	if op.Request != nil || op.Upload != "" {
 		described["requestBody"] = object{"content": d.content(cmp.Or(op.Upload, "application/json"), op.Request, true)}
 	}
