@@ -147,7 +147,7 @@ func TestAPI(t *testing.T) {
 		rig.Equal(t, "states", h.States(), "a=running a-1=running")
 		h.expect(200, `[{"name":"a-1"`, "GET /workspaces?offset=1", "")
 		h.expect(409, `"code":"exists"`, "POST /workspaces", `{"name":"a"}`)
-		h.expect(400, "unknown field", "POST /workspaces", `{"nmae":"b"}`)
+		h.expect(400, "unknown field", "POST /workspaces", `{"title":"b"}`)
 		h.expect(400, "longer than 8", "POST /workspaces", `{"name":"`+strings.Repeat("x", 8<<20)+`"}`)
 		h.expect(400, "no parameter", "DELETE /workspaces/a?froce=true", "")
 		h.expect(405, "no route", "PUT /workspaces", "")

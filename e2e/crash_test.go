@@ -142,3 +142,24 @@ func TestLifecycleWithoutTheAgent(t *testing.T) {
 	}
 	h.Expect("a", "cat file", "synced")
 }
+
+// The daemon remembers how it listed a workspace whose files have been unchanged for 2 s.
+func TestTheListFollowsChangesToSleepingWorkspaces(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t)
+	h.Sbx("create", "resumed")
+	h.Sbx("fork", "resumed", "w", "--count", "3")
+	h.Sbx("pause", "resumed", "w-1", "w-2", "w-3")
+	time.Sleep(2100 * time.Millisecond)
+	rig.Equal(t, "states", h.States(), "resumed=paused w-1=paused w-2=paused w-3=paused")
+
+	h.Sbx("resume", "resumed")
+	h.Sbx("stop", "w-1")
+	rig.Must(t, os.WriteFile(filepath.Join(h.Home, "workspaces", "w-2", "workspace.json"), []byte("{"), 0o600))
+	h.Sbx("ttl", "w-3", "--idle", "7m")
+	for range 2 {
+		rig.Equal(t, "states", h.States(), "resumed=running w-1=stopped w-2=broken w-3=paused")
+		rig.Equal(t, "the idle limit", rig.JSON[[]api.Workspace](h, "ls")[3].IdleMS, (7 * time.Minute).Milliseconds())
+		time.Sleep(2100 * time.Millisecond)
+	}
+}

@@ -5,7 +5,6 @@ import (
 	"path/filepath"
 	"runtime"
 	"strconv"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -65,11 +64,10 @@ func TestAbuseHurtsOnlyItsWorkspace(t *testing.T) {
 	}
 	t.Run("a memory hog", func(t *testing.T) {
 		h := h.In(t)
+		h.Refused(1, "memory exhausted", "exec", "abuser", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1G", "count=1")
 		// It would stop by itself at a gigabyte.
-		r := h.Try("exec", "abuser", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1G", "count=1")
-		if r.Code != 128+int(syscall.SIGKILL) && !strings.Contains(r.Stderr, "memory exhausted") {
-			t.Fatalf("want it killed, or refused the memory: %s", r)
-		}
+		r := h.Try("exec", "abuser", "--", "perl", "-e", `push @all, "x" x (1 << 20) for 1 .. 1024`)
+		rig.Equal(t, "the exit code of a process that grows", r.Code, 128+int(syscall.SIGKILL))
 		recovers(h)
 	})
 	t.Run("a flood on the console", func(t *testing.T) {

@@ -43,6 +43,7 @@ type Manager struct {
 	logins    logins
 	leases    leases
 	expiries  *expiries
+	sleepers  sleepers
 }
 
 // Open prepares the state directory and undoes whatever the last daemon left half done.

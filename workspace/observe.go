@@ -113,19 +113,6 @@ func (m *Manager) Get(name string) (api.Workspace, error) {
 	return m.withTimers(w, w.describe()), nil
 }
 
-// List describes every workspace, by name. It waits for no operation and no guest.
-func (m *Manager) List() ([]api.Workspace, error) {
-	all, err := m.names()
-	list := []api.Workspace{}
-	for _, name := range all {
-		// One that has just been removed is left out.
-		if info, err := m.Get(name); err == nil {
-			list = append(list, info)
-		}
-	}
-	return list, err
-}
-
 func (m *Manager) names() ([]string, error) {
 	entries, err := os.ReadDir(m.home.Workspaces())
 	var all []string

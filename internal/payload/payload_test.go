@@ -32,7 +32,7 @@ func TestArchiveHoldsAProgramThatRuns(t *testing.T) {
 		}
 		size, start := field(6), (110+field(11)+3)&^3
 		name = string(data[110:][:field(11)-1])
-		if size > 0 {
+		if size > 0 && strings.HasPrefix("/"+name, Dir) {
 			files++
 			if written, err := os.ReadFile(filepath.Join(root, name)); err != nil || !bytes.Equal(written, data[start:][:size]) {
 				t.Errorf("%s differs from the directory's: %v", name, err)

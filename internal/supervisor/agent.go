@@ -33,7 +33,7 @@ type agent struct {
 }
 
 func (s *supervisor) newAgent() (*agent, error) {
-	setup, err := s.policy.GuestSetup()
+	setup, err := s.policy.GuestSetup(s.Authorities)
 	if err != nil {
 		return nil, err
 	}

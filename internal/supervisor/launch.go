@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"sync"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"sbx/internal/hostnet"
 	"sbx/internal/layout"
 	"sbx/internal/lock"
 	"sbx/internal/logfile"
@@ -48,8 +50,12 @@ func launch(ctx context.Context, cfg Config) (*channel, error) {
 	return c, nil
 }
 
+// hostAuthorities is read once for all supervisors, as it takes 11 ms to tell them from the public ones.
+var hostAuthorities = sync.OnceValue(hostnet.Host{}.PrivateAuthorities)
+
 // configure waits for a supervisor that fails to be gone.
 func (c *channel) configure(ctx context.Context, cfg Config) error {
+	cfg.Authorities = hostAuthorities()
 	err := c.send(cfg)
 	if err == nil {
 		err = c.await(ctx)
@@ -77,6 +83,7 @@ func spawn(cfg Config, held *os.File) (*channel, error) {
 	cmd := &exec.Cmd{
 		// This build, even if the file has since been replaced. The name is for ps.
 		Path: "/proc/self/exe", Args: []string{"sbx", Role, cfg.Name},
+		Env: append(os.Environ(), "GOGC=off"), // see collectLater
 		Dir: "/", Stderr: crashLog, ExtraFiles: []*os.File{held, theirs},
 		SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 	}

@@ -5,8 +5,10 @@ import (
 	"crypto/ed25519"
 	"fmt"
 	"log/slog"
+	"math"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"sync"
 	"syscall"
 	"time"
@@ -53,6 +55,7 @@ type supervisor struct {
 // Main runs a supervisor that [Launch] started, and returns its exit code.
 func Main() int {
 	syscall.CloseOnExec(lockFD)
+	collectLater()
 	_ = os.WriteFile("/proc/self/comm", []byte("sbx"), 0) // or ps would say "exe"
 	conn, err := unixsock.Adopt(os.NewFile(launchFD, "launch"))
 	if err != nil {
@@ -93,6 +96,18 @@ func Main() int {
 	go s.keepTimers()
 	s.watch(terminated)
 	return 0
+}
+
+// collectLater turns the garbage collector on once the start is likely to be
+// over. Each collection would take as long as the rest of the supervisor's part in it.
+func collectLater() {
+	os.Unsetenv("GOGC")
+	debug.SetMemoryLimit(64 << 20)
+	time.AfterFunc(2*time.Second, func() {
+		debug.SetGCPercent(100)
+		debug.SetMemoryLimit(math.MaxInt64)
+		debug.FreeOSMemory()
+	})
 }
 
 // reporting sends the context's notices to the log and to c.

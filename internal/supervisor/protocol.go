@@ -45,6 +45,8 @@ type Config struct {
 	Fresh bool
 	// Spare has it wait, once the guest runs, for another Config. See [Spare].
 	Spare bool
+	// Authorities is the host's private certificate authorities, as PEM. The launch sets it.
+	Authorities []byte
 
 	Git GitConfig
 }

@@ -21,7 +21,7 @@ func (c *Client) Lease(ctx context.Context) (id string, err error) {
 		return "", err
 	}
 	go func() {
-		for {
+		for err := error(nil); ; {
 			if err == nil {
 				_, _ = io.Copy(io.Discard, r) // it ends with the daemon or with ctx
 				r.Close()

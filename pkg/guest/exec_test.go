@@ -37,7 +37,8 @@ func TestUserDirectoryAndEnvironment(t *testing.T) {
 	equal(t, b.shAs("root", "id -u; id -G; echo $HOME"), "0\n0\n/root")
 	equal(t, b.shAs("4321:staff", "id -u; id -G"), "4321\n50")
 	equal(t, b.sh("bash -lc 'echo $PATH'"), "/opt/tools:/usr/local/sbin:/usr/bin:/bin")
-	equal(t, b.sh("grep -E 'SigIgn|SigBlk' /proc/self/status | grep -c 0000000000000000; ls /proc/self/fd"), "2\n0\n1\n2\n3")
+	// Signals 1 to 31: glibc's posix_spawn, which make uses, leaves its own two ignored.
+	equal(t, b.sh("grep -E 'SigIgn|SigBlk' /proc/self/status | grep -c '[08]0000000$'; ls /proc/self/fd"), "2\n0\n1\n2\n3")
 
 	b.sh("mkdir sub")
 	command := script("pwd; echo $COLOUR")

@@ -3,6 +3,7 @@ package network
 import (
 	"encoding/pem"
 	"fmt"
+	"slices"
 	"strings"
 
 	"sbx/internal/hostnet"
@@ -34,10 +35,13 @@ type Setup struct {
 
 // GuestSetup reads the host's present settings. The result is to be applied at
 // each boot, resume and fork, since the host may have moved to another network.
-// It has the placeholders of the policy's secrets, and the authority for their hosts.
-func (p *Policy) GuestSetup() (Setup, error) { return p.guestSetup(hostnet.Host{}) }
+// It has the placeholders of the policy's secrets, and the authority for their
+// hosts after the given ones, which are PEM.
+func (p *Policy) GuestSetup(authorities []byte) (Setup, error) {
+	return p.guestSetup(hostnet.Host{}, authorities)
+}
 
-func (p *Policy) guestSetup(host hostnet.Host) (Setup, error) {
+func (p *Policy) guestSetup(host hostnet.Host, authorities []byte) (Setup, error) {
 	proxies := host.Proxies()
 	setup := Setup{
 		Env: proxyEnv(proxies),
@@ -45,7 +49,7 @@ func (p *Policy) guestSetup(host hostnet.Host) (Setup, error) {
 			guestResolvConf: resolvConf(host.Resolvers()),
 			guestAptProxy:   aptConf(proxies, host.AptProxies()),
 		},
-		CACerts: host.PrivateAuthorities(),
+		CACerts: slices.Clip(authorities),
 	}
 	if len(setup.CACerts) > maxCACerts {
 		return Setup{}, problem.New(problem.Invalid, "the host's private certificate authorities take %d bytes, and the limit is %d", len(setup.CACerts), maxCACerts).

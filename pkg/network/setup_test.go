@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"sbx/internal/hostnet"
 )
 
 func setupFor(t *testing.T, settings map[string]string) Setup {
@@ -19,7 +21,7 @@ func setupFor(t *testing.T, settings map[string]string) Setup {
 			host.Env[name] = host.Root + value
 		}
 	}
-	setup, err := new(Policy).guestSetup(host)
+	setup, err := new(Policy).guestSetup(host, host.PrivateAuthorities())
 	check(t, err)
 	return setup
 }
@@ -94,7 +96,7 @@ func TestSetupHoldsPrivateCertificatesOnly(t *testing.T) {
 
 func BenchmarkGuestSetup(b *testing.B) {
 	for b.Loop() {
-		setup, err := new(Policy).GuestSetup()
+		setup, err := new(Policy).GuestSetup(hostnet.Host{}.PrivateAuthorities())
 		check(b, err)
 		b.ReportMetric(float64(len(setup.CACerts)), "CA-bytes")
 	}

@@ -39,9 +39,10 @@ func (m *machine) Unpack(ctx context.Context, dir string, archive io.Reader) err
 		w.Close()
 	}()
 	_, err = m.finish(ctx, control.Request{Op: control.Unpack, Dir: []byte(dir)}, r)
-	select {
-	case <-ctx.Done():
+	if ctx.Err() != nil {
 		return context.Cause(ctx)
+	}
+	select {
 	case err := <-copied:
 		// To the kernel, an archive that breaks off between two files looks whole.
 		if err != nil {

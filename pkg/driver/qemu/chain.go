@@ -120,11 +120,8 @@ func (c *chain) sealed() *chain {
 	return &chain{c.dir, slices.Clone(c.layers[:len(c.layers)-1])}
 }
 
-// share makes dst a disk directory of the same layers. It may have its volumes already.
+// share makes the directory dst a disk of the same layers.
 func (c *chain) share(dst string) error {
-	if err := os.MkdirAll(dst, 0o700); err != nil {
-		return err
-	}
 	names := []string{microvm.KernelFile, microvm.BootModulesFile, microvm.RootFile, microvm.ModulesFile}
 	for _, l := range c.layers {
 		names = append(names, l.file())

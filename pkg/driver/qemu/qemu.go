@@ -4,6 +4,7 @@ package qemu
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -133,7 +134,7 @@ func (*qemu) CloneDisk(_ context.Context, src, dst string) error {
 		return err
 	}
 	// After a crash, the last writes may be in the host's cache alone.
-	if err := durable.Sync(c.path(c.top())); err != nil {
+	if err := errors.Join(durable.Sync(c.path(c.top())), os.Mkdir(dst, 0o700)); err != nil {
 		return err
 	}
 	return c.share(dst)

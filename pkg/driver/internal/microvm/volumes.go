@@ -49,7 +49,7 @@ func VolumePath(index int) string { return filepath.Join(driver.VolumeDir("", in
 // CopyVolumes copies those of a frozen guest. It leaves [SyncVolumes] for after the thaw.
 func CopyVolumes(src, dst string, count int) error {
 	for i := range count {
-		if err := os.MkdirAll(driver.VolumeDir(dst, i), 0o700); err != nil {
+		if err := os.Mkdir(driver.VolumeDir(dst, i), 0o700); err != nil {
 			return err
 		}
 		if err := durable.Copy(filepath.Join(src, VolumePath(i)), filepath.Join(dst, VolumePath(i))); err != nil {

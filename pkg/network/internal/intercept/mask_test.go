@@ -48,7 +48,9 @@ func TestAGoodGuessIsHeldBackLikeABadOne(t *testing.T) {
 			got := httptest.NewRecorder()
 			w := &maskedWriter{ResponseWriter: got, mask: mask{}.with(value)}
 			fmt.Fprint(w, "line\n"+guess)
+			w.mu.Lock()
 			atOnce := got.Body.String()
+			w.mu.Unlock()
 			time.Sleep(holdTime)
 			if synctest.Wait(); atOnce != "line\n" || got.Body.String() != "line\n"+guess {
 				t.Errorf("%q came at once, and %q in the end", atOnce, got.Body)

@@ -3,6 +3,7 @@ package sentry
 import (
 	"slices"
 
+	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
@@ -20,6 +21,10 @@ func amendSyscalls(memoryBytes int64) {
 				call.Fn = limited(call.Fn, int(max(512, memoryBytes/(2*processBytes))))
 			case is("accept", "accept4", "connect", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg"):
 				call.Fn = restarted(call.Fn)
+			case is("mmap"):
+				call.Fn = mapWithin(call.Fn, uint64(memoryBytes))
+			case is("brk"):
+				call.Fn = breakWithin(call.Fn, uint64(memoryBytes))
 			default:
 				continue
 			}
@@ -40,6 +45,30 @@ func limited(fork kernel.SyscallFn, limit int) kernel.SyscallFn {
 			return 0, nil, linuxerr.EAGAIN
 		}
 		return fork(t, number, args)
+	}
+}
+
+// mapWithin refuses a single request for more memory than the guest has, as
+// Linux does by default. One system call can fill all of such a mapping, and
+// no signal ends it, so the out-of-memory killer would come too late.
+func mapWithin(mmap kernel.SyscallFn, limit uint64) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		length, protection, flags := args[1].Uint64(), args[2].Int(), args[3].Int()
+		if length > limit && protection&linux.PROT_WRITE != 0 && flags&(linux.MAP_ANONYMOUS|linux.MAP_NORESERVE) == linux.MAP_ANONYMOUS {
+			return 0, nil, linuxerr.ENOMEM
+		}
+		return mmap(t, number, args)
+	}
+}
+
+// breakWithin is mapWithin for the heap, which malloc tries next.
+func breakWithin(brk kernel.SyscallFn, limit uint64) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		end, control, err := brk(t, number, arch.SyscallArguments{})
+		if args[0].Uint64() > uint64(end)+limit {
+			return end, control, err // which is how it fails
+		}
+		return brk(t, number, args)
 	}
 }
 
