@@ -3,16 +3,17 @@
 # Property tests draw the same cases on every run. Set another seed to explore.
 export RAPID_SEED ?= 1
 
-# Compiling gVisor's kernel with the race detector takes minutes, so packages
-# that link it get the detector in test-long alone.
-LINKS_GVISOR = {{range .Deps}}{{if eq . "gvisor.dev/gvisor/pkg/sentry/kernel"}}{{$$.ImportPath}}{{end}}{{end}}
-PLAIN = $(shell go list -f '$(LINKS_GVISOR)' ./...) sbx/pkg/driver/qemu sbx/e2e
-RACED = $(filter-out $(PLAIN),$(shell go list ./...))
+# Compiling these libraries again with the race detector takes minutes, so
+# packages that link one get the detector in test-long alone.
+LARGE = sentry/kernel |/go-git/|/buildkit/|/go-containerregistry/|/firecracker-go-sdk/
+TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
+PLAIN = $(filter $(TESTED),$(shell go list -f '{{.ImportPath}} {{.Deps}}' ./... | grep -E '$(LARGE)' | cut -d' ' -f1) sbx/pkg/driver/qemu)
+RACED = $(filter-out $(PLAIN) sbx/e2e,$(TESTED))
 
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
 ON_QEMU = TestMainJob|TestForksAreIndependent|TestCrashes|TestAFullHostDisk
 
-.PHONY: generate build lint test test-long test-firecracker bench
+.PHONY: generate build build-raced lint test test-long test-firecracker bench
 
 # What is made from the command tree and the routes. Tests check that it is up to date.
 generate:
@@ -20,6 +21,9 @@ generate:
 
 build:
 	go build -o bin/sbx ./cmd/sbx
+
+build-raced:
+	go build -race $(RACED)
 
 lint:
 	go vet ./...
@@ -29,9 +33,10 @@ lint:
 	bin/python/bin/mypy --strict --cache-dir /dev/null e2e/python
 
 test:
+	go test -vet=off -timeout 20m $(PLAIN)
+	go test -vet=off -timeout 20m -parallel 3 ./e2e
+	SBX_TEST_DRIVER=qemu go test -vet=off -timeout 20m ./e2e -run '^($(ON_QEMU))$$'
 	go test -vet=off -race $(RACED)
-	go test -vet=off -timeout 30m $(PLAIN)
-	SBX_TEST_DRIVER=qemu go test -vet=off -timeout 30m ./e2e -run '^($(ON_QEMU))$$'
 
 # Everything, with the slow cases, and with the race detector in sbx itself.
 test-long:

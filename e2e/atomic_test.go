@@ -16,6 +16,7 @@ import (
 // Each operation is failed or killed at each of its steps. It must leave the
 // workspace as it was, with its processes, and nothing else behind.
 func TestOperationsAreWholeOrNothing(t *testing.T) {
+	t.Parallel()
 	parent := rig.New(t)
 	repo := parent.Repo("r", map[string]string{"file": "x"})
 	parent.Sbx("create", "a")

@@ -45,6 +45,7 @@ func TestPauseKeepsUnsyncedFilesProcessesAndTheTime(t *testing.T) {
 }
 
 func TestSnapshotsUnderLoad(t *testing.T) {
+	t.Parallel()
 	h := rig.New(t)
 	h.Sbx("create", "a")
 	yes := startSession(h, "a", "exec yes")

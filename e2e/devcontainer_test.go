@@ -15,6 +15,7 @@ import (
 )
 
 func TestDevcontainer(t *testing.T) {
+	t.Parallel()
 	h := rig.New(t, "DOCKER_CONFIG=", "TOKEN=from the host")
 	registry := ti.NewRegistry(t)
 	img := registry.Push(t, "base:1", ti.New(t, v1.Config{

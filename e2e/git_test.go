@@ -37,6 +37,7 @@ func filesWith(h *rig.Host, dir string, texts ...string) string {
 }
 
 func TestGitOverHTTP(t *testing.T) {
+	t.Parallel()
 	h, forge := gitHost(t)
 	upstream := forge + "/app.git"
 	public := testforge.Serve(t, testforge.Backend(t, forge)) + "/private/app"
@@ -140,6 +141,7 @@ func TestGitOverSSHUsesTheCallersAgent(t *testing.T) {
 }
 
 func TestGitWorkIsNotLost(t *testing.T) {
+	t.Parallel()
 	h, _ := gitHost(t)
 	app := h.Dir + "/app"
 	inApp := func(args ...string) string {

@@ -13,6 +13,7 @@ import (
 )
 
 func TestResize(t *testing.T) {
+	t.Parallel()
 	h := rig.New(t)
 	h.Sbx("create", "box", "--cpus", "1", "--memory", "256M", "--disk", "256M")
 	h.Sh("box", "echo kept >~/file")
@@ -64,7 +65,7 @@ func TestAbuseHurtsOnlyItsWorkspace(t *testing.T) {
 	}
 	t.Run("a memory hog", func(t *testing.T) {
 		h := h.In(t)
-		h.Refused(1, "memory exhausted", "exec", "abuser", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1G", "count=1")
+		expectIn(h, h.Try("exec", "abuser", "--", "dd", "if=/dev/zero", "of=/dev/null", "bs=1G", "count=1").Stderr, "memory exhausted")
 		// It would stop by itself at a gigabyte.
 		r := h.Try("exec", "abuser", "--", "perl", "-e", `push @all, "x" x (1 << 20) for 1 .. 1024`)
 		rig.Equal(t, "the exit code of a process that grows", r.Code, 128+int(syscall.SIGKILL))

@@ -13,6 +13,7 @@ import (
 
 // The README's story, with a package from the host's Debian mirror.
 func TestMainJob(t *testing.T) {
+	t.Parallel()
 	h := rig.New(t)
 	repo := h.Repo("api", map[string]string{"index.html": "hello\n"})
 
@@ -82,6 +83,7 @@ func TestABuildWithoutCgo(t *testing.T) {
 }
 
 func TestAnUpgradeKeepsRunningAndPausedWorkspaces(t *testing.T) {
+	t.Parallel()
 	h := rig.New(t)
 	h.Program = filepath.Join(h.Dir, "sbx")
 	rig.Must(t, rig.Build(h.Program, "GOFLAGS="+os.Getenv("GOFLAGS")+" -ldflags=-X=sbx/internal/version.release=older"))

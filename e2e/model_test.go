@@ -40,6 +40,7 @@ func setting(name string, usual int) int {
 // Random operations on real guests, against a model. $SBX_TEST_SEED and
 // $SBX_TEST_STEPS choose another or a longer walk.
 func TestLifecycleAgainstAModel(t *testing.T) {
+	t.Parallel()
 	seed := setting("SBX_TEST_SEED", 1)
 	random := rand.New(rand.NewPCG(uint64(seed), 0))
 	pick := func(from map[string]modelled) string {

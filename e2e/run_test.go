@@ -30,6 +30,7 @@ func expectNothingLeft(h *rig.Host) {
 }
 
 func TestRun(t *testing.T) {
+	t.Parallel()
 	host := rig.New(t)
 	repo := host.Repo("r", map[string]string{"file": "committed\n"})
 	host.WriteFiles(repo, map[string]string{"file": "dirty\n"})

@@ -19,6 +19,7 @@ func capturedSetups(h *rig.Host) int {
 }
 
 func TestCapturedSetup(t *testing.T) {
+	t.Parallel()
 	h := rig.New(t, "TOKEN=one")
 	repo := h.Repo("app", map[string]string{devcontainerFile: `{
 		"remoteEnv": {"FROM_HOST": "${localEnv:TOKEN}"},
@@ -100,6 +101,7 @@ func TestCapturedSetup(t *testing.T) {
 }
 
 func TestStartCommands(t *testing.T) {
+	t.Parallel()
 	h := rig.New(t)
 	repo := h.Repo("app", map[string]string{devcontainerFile: `{
 		"onCreateCommand": "echo create >>~/log", "postStartCommand": ["sh", "-c", "echo post >>~/log; ! test -e ~/break"]

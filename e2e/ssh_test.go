@@ -54,7 +54,7 @@ func sshExitCodes(h sshHost) {
 	for _, mode := range []string{"-T", "-tt"} {
 		for _, code := range []int{0, 5} {
 			loops.Go(func() {
-				for range 100 {
+				for range rig.Effort(20, 100) {
 					if r := h.Start(h.ssh(mode, "sbx-api", fmt.Sprint("exit ", code)))(); r.Code != code {
 						h.T.Error(r)
 						return

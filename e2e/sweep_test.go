@@ -17,10 +17,8 @@ import (
 // TestEveryStepCanFailOrBeKilled aims at each flush to the host's disk in turn, in whichever
 // process makes it. An ordinary run takes every seventh, from one that $SBX_TEST_SEED picks.
 func TestEveryStepCanFailOrBeKilled(t *testing.T) {
-	stride := 7
-	if os.Getenv("SBX_TEST_LONG") != "" {
-		stride = 1
-	}
+	t.Parallel()
+	stride := rig.Effort(7, 1)
 	for i, c := range []struct {
 		command, before string
 		// after is the workspaces and snapshots once it has happened.

@@ -55,9 +55,17 @@ func Binary() string { return os.Getenv("SBX_TEST_BINARY") }
 // Long skips a test that is too slow for every run.
 func Long(t testing.TB) {
 	t.Helper()
-	if os.Getenv("SBX_TEST_LONG") == "" {
+	if Effort(true, false) {
 		t.Skip("NOT TESTED: this is slow; `make test-long` runs it")
 	}
+}
+
+// Effort chooses between what every run does and what a long one does.
+func Effort[T any](usual, long T) T {
+	if os.Getenv("SBX_TEST_LONG") != "" {
+		return long
+	}
+	return usual
 }
 
 // Need gives the path of a program that a test uses. Its absence fails the
