@@ -119,6 +119,9 @@ func (c *command) boot(initramfs *os.File, agentKey []byte) error {
 		}
 		// An emulated guest reads the host's counter, and cannot calibrate it on a busy host.
 		own += fmt.Sprintf(" mitigations=off no_timer_check tsc=reliable tsc_early_khz=%d", cpu.CounterKHz)
+		// A booting kernel rewrites its own code, and before QEMU 8.1 a second
+		// emulated CPU may go on running the old code. The agent starts the others.
+		own += " maxcpus=1"
 	}
 	args, err := microvm.KernelArgs(own, agentKey)
 	if err != nil {

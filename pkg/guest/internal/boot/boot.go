@@ -49,7 +49,18 @@ func Run() (*Machine, error) {
 	sysctl("fs/inotify/max_user_watches", "524288")
 	sysctl("fs/inotify/max_user_instances", "1024")
 	sysctl("net/ipv4/ping_group_range", "0 2147483647")
+	startCPUs()
 	return &Machine{disk: disk}, nil
+}
+
+// startCPUs starts the processors that the kernel was told to boot without.
+func startCPUs() {
+	switches, _ := filepath.Glob("/sys/devices/system/cpu/cpu*/online")
+	for _, path := range switches {
+		if err := os.WriteFile(path, []byte("1"), 0o644); err != nil {
+			log.Printf("start a processor: %v", err)
+		}
+	}
 }
 
 func loadModules() error {
