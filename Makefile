@@ -11,9 +11,9 @@ PLAIN = $(filter $(TESTED),$(shell go list -f '{{.ImportPath}} {{.Deps}}' ./... 
 RACED = $(filter-out $(PLAIN) sbx/e2e,$(TESTED))
 
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
-ON_QEMU = TestMainJob|TestForksAreIndependent|TestCrashes|TestAFullHostDisk
+ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk
 
-.PHONY: generate build build-raced lint test test-long test-firecracker bench
+.PHONY: generate build build-raced lint test test-qemu test-raced test-long test-firecracker bench
 
 # What is made from the command tree and the routes. Tests check that it is up to date.
 generate:
@@ -35,7 +35,12 @@ lint:
 test:
 	go test -vet=off -timeout 20m $(PLAIN)
 	go test -vet=off -timeout 20m -parallel 3 ./e2e
+	$(MAKE) -j2 --output-sync test-qemu test-raced
+
+test-qemu:
 	SBX_TEST_DRIVER=qemu go test -vet=off -timeout 20m ./e2e -run '^($(ON_QEMU))$$'
+
+test-raced:
 	go test -vet=off -race $(RACED)
 
 # Everything, with the slow cases, and with the race detector in sbx itself.

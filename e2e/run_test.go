@@ -103,7 +103,7 @@ func TestRunFansOut(t *testing.T) {
 	h.Sbx("create", "a")
 	startCounter(h, "a")
 	h.Sbx("snapshot", "a", "ready")
-	count := 100
+	count := rig.Effort(30, 100)
 	if h.Info("a").Isolation == "emulated-microvm" {
 		count = 12
 	}

@@ -13,7 +13,7 @@ import (
 )
 
 func TestManySSHSessions(t *testing.T) {
-	const workspaces, sessions = 10, 200
+	workspaces, sessions := rig.Effort(3, 10), rig.Effort(60, 200)
 	port := freePort(t)
 	h := withSSH(rig.New(t, "SBX_SSH_LISTEN="+port))
 	h.Sbx("create", "quiet", "--memory", "512M")

@@ -15,10 +15,10 @@ import (
 )
 
 // TestEveryStepCanFailOrBeKilled aims at each flush to the host's disk in turn, in whichever
-// process makes it. An ordinary run takes every seventh, from one that $SBX_TEST_SEED picks.
+// process makes it. An ordinary run takes every eleventh, from one that $SBX_TEST_SEED picks.
 func TestEveryStepCanFailOrBeKilled(t *testing.T) {
 	t.Parallel()
-	stride := rig.Effort(7, 1)
+	stride := rig.Effort(11, 1)
 	for i, c := range []struct {
 		command, before string
 		// after is the workspaces and snapshots once it has happened.

@@ -130,7 +130,7 @@ func TestSecrets(t *testing.T) {
 	policy, err := NewPolicy(api.Egress{}, []Secret{{"TOKEN", []string{"example.com", "impostor.test"}, func() (string, error) { return token, nil }}}, authority)
 	check(t, err)
 	w.stack.SetPolicy(policy)
-	setup, err := policy.guestSetup(w.settings, nil)
+	setup, err := policy.guestSetup(w.settings, w.settings.PrivateAuthorities())
 	check(t, err)
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(setup.CACerts)
