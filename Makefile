@@ -57,4 +57,4 @@ test-firecracker:
 # BENCH picks benchmarks by name, as in: make bench BENCH=Lifecycle/qemu
 BENCH ?= .
 bench:
-	go test ./e2e -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h
+	go test ./e2e -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h
