@@ -5,8 +5,6 @@ import (
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/hostarch"
-	"gvisor.dev/gvisor/pkg/safemem"
-	"gvisor.dev/gvisor/pkg/sentry/fsutil"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/memmap"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
@@ -211,35 +209,4 @@ func (i *inode) own(from, to, limit int64, writing bool) error {
 	}
 	i.dirty = true
 	return i.stamp()
-}
-
-// A layerFile is a layer as the kernel maps it.
-type layerFile struct {
-	memmap.DefaultMemoryType
-	memmap.NoBufferedIOFallback
-	fd     int
-	mapper *fsutil.HostFileMapper
-}
-
-func (fs *filesystem) layer(w store.Window) *layerFile {
-	fs.layersMu.Lock()
-	defer fs.layersMu.Unlock()
-	l := fs.layers[w.Layer]
-	if l == nil {
-		if fs.layers == nil {
-			fs.layers = map[uint32]*layerFile{}
-		}
-		l = &layerFile{fd: w.FD, mapper: fsutil.NewHostFileMapper()}
-		fs.layers[w.Layer] = l
-	}
-	return l
-}
-
-func (l *layerFile) IncRef(r memmap.FileRange, _ uint32)  { l.mapper.IncRefOn(memmap.MappableRange(r)) }
-func (l *layerFile) DecRef(r memmap.FileRange)            { l.mapper.DecRefOn(memmap.MappableRange(r)) }
-func (l *layerFile) FD() int                              { return l.fd }
-func (l *layerFile) DataFD(memmap.FileRange) (int, error) { return l.fd, nil }
-
-func (l *layerFile) MapInternal(r memmap.FileRange, at hostarch.AccessType) (safemem.BlockSeq, error) {
-	return l.mapper.MapInternal(r, l.fd, at.Write)
 }

@@ -36,7 +36,11 @@ func (fs *filesystem) PrepareSave(ctx context.Context) error {
 func (fs *filesystem) BeforeResume(context.Context) {
 	fs.layersMu.Lock()
 	defer fs.layersMu.Unlock()
-	fs.layers = nil // Nothing is mapped now, and some layers may be gone.
+	// The guest has nothing mapped now, and some layers may be gone.
+	for _, l := range fs.layers {
+		l.release()
+	}
+	fs.layers = nil
 }
 
 func (fs *filesystem) CompleteRestore(ctx context.Context, _ vfs.CompleteRestoreOptions) error {

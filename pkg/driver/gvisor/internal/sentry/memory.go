@@ -25,9 +25,10 @@ const (
 )
 
 // startCollecting turns the garbage collector on once the first command is
-// likely to be over. Collecting took a seventh of the time of a restore.
+// likely to be over, in the other forks of a batch too. Collecting took a
+// seventh of the time of a restore.
 func startCollecting() {
-	time.Sleep(time.Second)
+	time.Sleep(3 * time.Second)
 	debug.SetGCPercent(100)
 	debug.SetMemoryLimit(math.MaxInt64)
 	debug.FreeOSMemory()
