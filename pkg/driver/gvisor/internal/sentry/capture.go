@@ -12,7 +12,6 @@ import (
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/state/stateio"
-	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
@@ -120,7 +119,7 @@ func (s *sandbox) restore() error {
 	ctx = context.WithValue(ctx, stack.CtxRestoreStack, interfaces.Stack)
 	state := stateio.NewBufioReadCloser(fd.New(files[0]))
 	defer state.Close()
-	if err := k.LoadFrom(ctx, state, pages, nil, interfaces, sentrytime.NewCalibratedClocks(), &vfs.CompleteRestoreOptions{}, true); err != nil {
+	if err := k.LoadFrom(ctx, state, pages, nil, interfaces, s.clocks, &vfs.CompleteRestoreOptions{}, true); err != nil {
 		return err
 	}
 	go func() {

@@ -20,7 +20,6 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/limits"
 	"gvisor.dev/gvisor/pkg/sentry/loader"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
-	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/sighandling"
@@ -78,7 +77,7 @@ func (s *sandbox) initKernel() error {
 		return err
 	}
 	clock, params := kernel.NewTimekeeper(), kernel.NewVDSOParamPage(k.MemoryFile(), vdso.ParamPage.FileRange())
-	clock.SetClocks(sentrytime.NewCalibratedClocks(), params)
+	clock.SetClocks(s.clocks, params)
 	stacks := &stackMaker{k, clock}
 	network, err := stacks.root(s.link)
 	if err != nil {

@@ -14,6 +14,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/log"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	sentrytime "gvisor.dev/gvisor/pkg/sentry/time"
 	"gvisor.dev/gvisor/pkg/state"
 
 	"sbx/pkg/driver/gvisor/internal/control"
@@ -24,6 +25,7 @@ import (
 type sandbox struct {
 	config control.Config
 	kernel *kernel.Kernel
+	clocks sentrytime.Clocks
 	link   *endpoint
 
 	// disks are the root and then the volumes.
@@ -61,6 +63,10 @@ func Main() int {
 
 // prepare does all that can be done without changing the disk.
 func (s *sandbox) prepare() (err error) {
+	// Until the clocks have two samples, each reading in the guest is a system
+	// call, and the kernel takes its own a second apart.
+	s.clocks = sentrytime.NewCalibratedClocks()
+	s.clocks.Update()
 	diskfs.RegisterTypes()
 	state.Register(&endpoint{})
 	state.Register(&stackMaker{})
