@@ -35,10 +35,12 @@ type deciderState struct {
 	_        [2][80]uint64
 	backoffs [2]int
 	_        [4]int
-	_        [3]padded
-	used     [2]padded
-	_        [hostarch.CacheLineSize]byte
-	decide   func(*deciderState)
+	// stubsSpin makes a guest's thread spin briefly for the answer to a system call.
+	stubsSpin padded
+	_         [2]padded
+	used      [2]padded
+	_         [hostarch.CacheLineSize]byte
+	decide    func(*deciderState)
 }
 
 type padded struct {
@@ -54,6 +56,12 @@ func NewPlatform(cpus int) (platform.Platform, error) {
 	inner, err := systrap.New(platform.Options{ApplicationCores: cpus})
 	if err != nil {
 		return nil, err
+	}
+	// On two cores, systrap often chooses to spin in the kernel as well, which
+	// takes the core that the guest needs. A fixed choice needs no timer either.
+	if runtime.NumCPU() == 2 {
+		decider.stubsSpin.value.Store(1)
+		return inner, nil
 	}
 	p := &watched{Platform: inner, wake: make(chan struct{}, 1)}
 	go p.pace()
