@@ -1,7 +1,6 @@
 package qemu
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/binary"
@@ -10,7 +9,15 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cespare/xxhash/v2"
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
 
 	"sbx/internal/durable"
 	"sbx/internal/units"
@@ -30,6 +37,8 @@ const (
 	// maxChanges is the most that is kept as changes. Below it a capture costs
 	// only its changes; above it a new base is written, for forks to share.
 	maxChanges = 16 * units.MiB
+	// More than maxComparers would only wait for the host's memory.
+	maxComparers = 4
 )
 
 // ram is a guest's memory: a private mapping of a base, in QEMU's process.
@@ -43,6 +52,9 @@ type ram struct {
 	reference string
 	// blank says that the reference is the empty file of a boot.
 	blank bool
+	// sums are hashes of the reference's pages, or 0 where unknown. A new base
+	// is not in the host's cache, so reading it back would prolong the freeze.
+	sums []uint64
 
 	pid     int
 	address int64
@@ -54,6 +66,7 @@ func newRAM(spec driver.Spec) (*ram, error) {
 		mapped:    filepath.Join(spec.Run, "mapped"),
 		reference: filepath.Join(spec.Run, "reference"),
 		blank:     spec.Memory == "",
+		sums:      make([]uint64, spec.Shape.MemoryBytes/page),
 	}
 	if r.blank {
 		if err := errors.Join(os.WriteFile(r.mapped, nil, 0o600), os.Truncate(r.mapped, r.size)); err != nil {
@@ -131,23 +144,56 @@ func (r *ram) saveChanges(ctx context.Context, memory string) error {
 	if err != nil {
 		return err
 	}
-	now, before := make([]byte, maxRun), make([]byte, maxRun)
-	err = r.eachWritten(func(offset int64, length int) error {
-		_, errNow := mem.ReadAt(now[:length], r.address+offset)
-		_, errBefore := reference.ReadAt(before[:length], offset)
-		if err := errors.Join(errNow, errBefore, ctx.Err()); err != nil {
-			return err
-		}
-		differs := func(i int) bool { return !bytes.Equal(now[i*page:][:page], before[i*page:][:page]) }
-		return eachRun(length/page, differs, func(first, count int) error {
-			return out.add(offset+int64(first)*page, now[first*page:][:count*page])
+	// A page counts as written for as long as QEMU runs, so there may be gigabytes to compare.
+	var adding sync.Mutex
+	var next atomic.Int64
+	group, ctx := errgroup.WithContext(ctx)
+	for range min(runtime.NumCPU(), maxComparers) {
+		group.Go(func() error {
+			now, before := make([]byte, maxRun), make([]byte, maxRun)
+			return r.eachWritten(&next, func(offset int64, length int) error {
+				sums := r.sums[offset/page:][:length/page]
+				if slices.Contains(sums, 0) {
+					if _, err := reference.ReadAt(before[:length], offset); err != nil {
+						return err
+					}
+					sumPages(sums, before[:length])
+				}
+				if err := cmp.Or(r.read(mem, now[:length], offset), ctx.Err()); err != nil {
+					return err
+				}
+				differs := func(i int) bool { return xxhash.Sum64(now[i*page:][:page]) != sums[i] }
+				return eachRun(length/page, differs, func(first, count int) error {
+					adding.Lock()
+					defer adding.Unlock()
+					return out.add(offset+int64(first)*page, now[first*page:][:count*page])
+				})
+			})
 		})
-	})
-	return cmp.Or(err, out.close())
+	}
+	return cmp.Or(group.Wait(), out.close())
+}
+
+func sumPages(sums []uint64, data []byte) {
+	for i := range len(data) / page {
+		sums[i] = xxhash.Sum64(data[i*page:][:page])
+	}
+}
+
+// read prefers process_vm_readv, which copies once where mem copies twice, but which some containers forbid.
+func (r *ram) read(mem *os.File, into []byte, offset int64) error {
+	local := []unix.Iovec{{Base: &into[0], Len: uint64(len(into))}}
+	remote := []unix.RemoteIovec{{Base: uintptr(r.address + offset), Len: len(into)}}
+	if n, err := unix.ProcessVMReadv(r.pid, local, remote, 0); err == nil && n == len(into) {
+		return nil
+	}
+	_, err := mem.ReadAt(into, r.address+offset)
+	return err
 }
 
 // eachWritten visits the pages that the mapping has its own copy of, in runs of at most maxRun bytes.
-func (r *ram) eachWritten(visit func(offset int64, length int) error) error {
+// Callers that have the same next share the work.
+func (r *ram) eachWritten(next *atomic.Int64, visit func(offset int64, length int) error) error {
 	// Documentation/admin-guide/mm/pagemap.rst
 	const present, swapped, fromFile = 1 << 63, 1 << 62, 1 << 61
 	pagemap, err := r.open("pagemap", os.O_RDONLY)
@@ -155,9 +201,10 @@ func (r *ram) eachWritten(visit func(offset int64, length int) error) error {
 		return err
 	}
 	defer pagemap.Close()
-	entries := make([]byte, 8*16384)
-	for offset := int64(0); offset < r.size; offset += int64(len(entries)) / 8 * page {
-		pages := int(min(int64(len(entries)/8), (r.size-offset)/page))
+	const part = 64 * units.MiB
+	entries := make([]byte, 8*part/page)
+	for offset := next.Add(part) - part; offset < r.size; offset = next.Add(part) - part {
+		pages := int(min(part, r.size-offset) / page)
 		if _, err := pagemap.ReadAt(entries[:8*pages], (r.address+offset)/page*8); err != nil {
 			return err
 		}
@@ -209,7 +256,12 @@ func (r *ram) finish(ctx context.Context, memory string) error {
 }
 
 // rebase folds the changes into a new base, which becomes the reference.
-func (r *ram) rebase(ctx context.Context, base, changes string) error {
+func (r *ram) rebase(ctx context.Context, base, changes string) (err error) {
+	defer func() {
+		if err != nil {
+			clear(r.sums) // Some are of a base that never became the reference.
+		}
+	}()
 	if err := durable.Copy(r.reference, base); err != nil {
 		return err
 	}
@@ -219,6 +271,7 @@ func (r *ram) rebase(ctx context.Context, base, changes string) error {
 	}
 	defer f.Close()
 	err = readChanges(changes, r.size, func(offset int64, data []byte) error {
+		sumPages(r.sums[offset/page:], data)
 		_, err := f.WriteAt(data, offset)
 		return errors.Join(err, ctx.Err())
 	})
