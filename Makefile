@@ -45,6 +45,7 @@ test-raced:
 
 # Everything, with the slow cases, and with the race detector in sbx itself.
 test-long:
+	GOOS=darwin go build -o /dev/null ./cmd/sbx
 	go build -race -o bin/sbx-race ./cmd/sbx
 	SBX_TEST_LONG=1 SBX_TEST_BINARY=$(CURDIR)/bin/sbx-race go test -race -timeout 3h ./...
 

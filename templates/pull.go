@@ -5,8 +5,9 @@ import (
 	"fmt"
 	"os"
 	"strings"
-	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"sbx/internal/image"
 	"sbx/internal/imageref"
@@ -78,7 +79,10 @@ func (b Builder) Load(ctx context.Context, ref string) (*image.Image, error) {
 		return nil, problem.New(problem.Invalid, "%s is neither a file nor a directory", file).Next("save the image to a file first")
 	}
 	// A compressed archive has to be unpacked just to see what it holds.
-	st := info.Sys().(*syscall.Stat_t)
+	var st unix.Stat_t
+	if err := unix.Stat(file, &st); err != nil {
+		return nil, fmt.Errorf("%s: %w", file, err)
+	}
 	stamp := fmt.Sprint(st.Ino, st.Size, st.Mtim, st.Ctim)
 	known, img, ok := catalog{s}.find(kindImage, ref)
 	if ok && known.Stamp == stamp && !info.IsDir() {

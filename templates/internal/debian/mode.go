@@ -20,7 +20,7 @@ func chooseMode(ctx context.Context) (mode, error) {
 		// In a mount namespace, a killed build leaves no /dev or /sys mounted in
 		// the tree that is to be deleted. A root that cannot have one cannot mount.
 		probe := exec.CommandContext(ctx, "/bin/sh", "-c", ":")
-		probe.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+		probe.SysProcAttr = ownMounts()
 		if probe.Run() != nil {
 			return mode{name: "root"}, nil
 		}
