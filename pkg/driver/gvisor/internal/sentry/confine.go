@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"syscall"
 	"time"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/seccomp"
@@ -21,14 +20,9 @@ func confine(jail int, p platform.Platform) error {
 	if err := errors.Join(unix.Fchdir(jail), unix.Chroot("."), unix.Close(jail)); err != nil {
 		return fmt.Errorf("enter an empty root: %w", err)
 	}
-	// With cgo, Go cannot do this on all its threads. The capabilities that stay
-	// are over this user namespace alone, which has no directory to chroot to.
-	header, none := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, [2]unix.CapUserData{}
-	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_CAPSET, uintptr(unsafe.Pointer(&header)), uintptr(unsafe.Pointer(&none)), 0)
-	if errno != 0 && errno != unix.ENOTSUP {
-		return fmt.Errorf("drop capabilities: %w", errno)
-	}
-	opts := filter.Options{Platform: p.SeccompInfo(), ControllerFD: 1<<31 - 1, CgoEnabled: errno == unix.ENOTSUP}
+	// Both capabilities stay, over this user namespace alone. Without one the
+	// kernel could not trace its guest's processes, and the filter forbids the other's use.
+	opts := filter.Options{Platform: p.SeccompInfo(), ControllerFD: 1<<31 - 1, CgoEnabled: hasCgo()}
 	allow, deny := filter.Rules(opts)
 	allow.Merge(seccomp.MakeSyscallRules(map[uintptr]seccomp.SyscallRule{
 		unix.SYS_FDATASYNC: seccomp.MatchAll{},
@@ -52,4 +46,10 @@ func confine(jail int, p platform.Platform) error {
 		return fmt.Errorf("install the system call filter: %w", err)
 	}
 	return nil
+}
+
+// hasCgo asks the runtime, which refuses this call when the C library may have threads of its own.
+func hasCgo() bool {
+	_, _, errno := syscall.AllThreadsSyscall(unix.SYS_GETPID, 0, 0, 0)
+	return errno == unix.ENOTSUP
 }
