@@ -47,7 +47,11 @@ func TestEveryStepCanFailOrBeKilled(t *testing.T) {
 				h = h.With("SBX_CACHE=" + t.TempDir()) // other tests need theirs
 			}
 			faults := 0
-			for trial := (i + setting("SBX_TEST_SEED", 1)) % stride; ; trial += stride {
+			first := (i + setting("SBX_TEST_SEED", 1)) % stride
+			if c.command == "resume a" {
+				first = 0 // It has a single flush, on which the saved memory depends.
+			}
+			for trial := first; ; trial += stride {
 				h.Sh("a", "echo new >file; sync")
 				if c.before != "" {
 					h.Sbx(strings.Fields(c.before)...)

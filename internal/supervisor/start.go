@@ -56,7 +56,12 @@ func spend(m layout.Machine) error {
 	if !machine.HasMemory(m) {
 		return nil
 	}
-	return durable.Rename(m.Memory(), m.SpentMemory())
+	err := durable.Rename(m.Memory(), m.SpentMemory())
+	if err != nil && !machine.HasMemory(m) {
+		// Only the flush failed. The guest has not run, so its memory is still good.
+		return errors.Join(err, os.Rename(m.SpentMemory(), m.Memory()))
+	}
+	return err
 }
 
 func (s *supervisor) start(ctx context.Context) error {
