@@ -2,6 +2,8 @@ package network
 
 import (
 	"context"
+	"errors"
+	"io"
 	"net"
 	"sync/atomic"
 	"time"
@@ -112,6 +114,17 @@ type guestConn struct {
 	// finished says that all has been written. The connection may then end in
 	// good order while the guest's last bytes are still to be read.
 	finished atomic.Bool
+}
+
+func (c *guestConn) Read(p []byte) (int, error) {
+	n, err := c.TCPConn.Read(p)
+	if errors.Is(err, io.EOF) {
+		// If netstack has to repeat its own FIN it forgets the guest's, and
+		// would wait a minute for another, while the connection counts against the limit.
+		linger := tcpip.TCPLingerTimeoutOption(time.Second)
+		_ = c.endpoint.SetSockOpt(&linger) // TCP knows the option
+	}
+	return n, err
 }
 
 func (c *guestConn) CloseWrite() error {
