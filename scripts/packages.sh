@@ -5,6 +5,12 @@
 # shellcheck disable=SC2034 # read by the scripts that source this
 host_packages=(ca-certificates debian-archive-keyring e2fsprogs git mmdebstrap openssh-client uidmap)
 
+# A Go that is older than go.mod asks for fetches that one through its module proxy, even if it is set not to.
+if ! go list -m >/dev/null 2>&1; then
+	GOTOOLCHAIN=go$(awk '$1 == "go" { print $2 }' go.mod)
+	export GOTOOLCHAIN
+fi
+
 # install_missing PACKAGE... installs those that are not there, through sudo if need be.
 install_missing() {
 	local package missing=() as_root=()

@@ -37,7 +37,7 @@ func (d *dentry) create(ctx context.Context, creds *auth.Credentials, name strin
 	if err := dir.allows(creds, vfs.MayWrite|vfs.MayExec); err != nil {
 		return nil, err
 	}
-	a.UID, a.GID = uint32(creds.EffectiveKUID), uint32(creds.EffectiveKGID)
+	a.UID, a.GID = uint32(creds.FilesystemKUID), uint32(creds.FilesystemKGID)
 	if dir.Mode&linux.S_ISGID != 0 {
 		if a.GID = dir.GID; a.IsDir() {
 			a.Mode |= linux.S_ISGID
@@ -87,9 +87,8 @@ func (fs *filesystem) MknodAt(ctx context.Context, rp *vfs.ResolvingPath, opts v
 		switch a.Type() {
 		case linux.S_IFREG, linux.S_IFIFO, linux.S_IFSOCK:
 		case linux.S_IFCHR, linux.S_IFBLK:
-			isWhiteout := a.Type() == linux.S_IFCHR && opts.DevMajor == 0 && opts.DevMinor == 0
-			if !isWhiteout && !rp.Credentials().HasRootCapability(linux.CAP_MKNOD) {
-				return linuxerr.EPERM
+			if err := vfs.CheckMknodCapability(rp.Credentials(), &opts); err != nil {
+				return err
 			}
 			a.Major, a.Minor = opts.DevMajor, opts.DevMinor
 		default:
@@ -116,7 +115,7 @@ func (fs *filesystem) LinkAt(ctx context.Context, rp *vfs.ResolvingPath, old vfs
 		if err := dir.inode.allows(creds, vfs.MayWrite); err != nil {
 			return err
 		}
-		if err := vfs.MayLink(creds, a.mode(), a.uid(), a.gid()); err != nil {
+		if err := vfs.MayLink(creds, a.mode(), nil, a.uid(), a.gid()); err != nil {
 			return err
 		}
 		if a.Links == 0 && !i.linkable {

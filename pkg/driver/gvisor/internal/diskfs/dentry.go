@@ -148,6 +148,13 @@ func (d *dentry) forget() {
 	}
 }
 
+func (fs *filesystem) DrainDentryCache(ctx context.Context) error {
+	fs.mu.Lock()
+	defer fs.unlock(ctx)
+	fs.prune()
+	return nil
+}
+
 // prune forgets all that the store can say again.
 func (fs *filesystem) prune() {
 	fs.lookups = 0
@@ -184,6 +191,18 @@ func (d *dentry) InotifyWithParent(ctx context.Context, events, cookie uint32, e
 
 func (d *dentry) Watches() *vfs.Watches         { return &d.inode.watches }
 func (d *dentry) OnZeroWatches(context.Context) {}
+func (d *dentry) WriteCount() *vfs.WriteCount   { return &d.inode.executing }
+
+// LandlockSlot has none to give, since the guest's kernel runs without Landlock.
+func (d *dentry) LandlockSlot() vfs.LandlockSlot { return nil }
+
+func (fs *filesystem) WalkAncestors(from *vfs.Dentry, visit func(*vfs.Dentry) bool) {
+	fs.ancestryMu.RLock()
+	defer fs.ancestryMu.RUnlock()
+	for d := dentryOf(from); d != nil && visit(&d.vfsd); {
+		d = d.parent
+	}
+}
 
 // within reports whether d is top or lies under it.
 func (d *dentry) within(top *vfs.Dentry) bool {

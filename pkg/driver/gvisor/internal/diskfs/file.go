@@ -81,7 +81,7 @@ func (f *file) write(ctx context.Context, src usermem.IOSequence, off int64, opt
 	flags := f.vfsfd.StatusFlags()
 	n, start, err = f.inode().write(ctx, src, off, flags&linux.O_APPEND != 0)
 	if n > 0 && (flags&linux.O_DSYNC != 0 || opts.Flags&(linux.RWF_DSYNC|linux.RWF_SYNC) != 0) {
-		if err := f.Sync(ctx); err != nil {
+		if err := f.Sync(ctx, vfs.SyncOptions{}); err != nil {
 			return 0, 0, err
 		}
 	}

@@ -22,6 +22,8 @@ type inode struct {
 	fileType uint32
 	locks    vfs.FileLocks
 	watches  vfs.Watches
+	// executing makes writers of a running program fail with ETXTBSY.
+	executing vfs.WriteCount
 
 	// These are guarded by fs.mu.
 	dentries int
@@ -73,7 +75,7 @@ func (a attr) uid() auth.KUID       { return auth.KUID(a.UID) }
 func (a attr) gid() auth.KGID       { return auth.KGID(a.GID) }
 
 func (a attr) allows(creds *auth.Credentials, access vfs.AccessTypes) error {
-	return vfs.GenericCheckPermissions(creds, access, a.mode(), a.uid(), a.gid())
+	return vfs.GenericCheckPermissions(creds, access, a.mode(), nil, a.uid(), a.gid())
 }
 
 func (i *inode) attr() (attr, error) {
@@ -141,8 +143,13 @@ func (i *inode) setStat(ctx context.Context, creds *auth.Credentials, opts *vfs.
 	if err != nil {
 		return err
 	}
-	if err := vfs.CheckSetStat(ctx, creds, opts, before.mode(), before.uid(), before.gid()); err != nil {
+	if err := vfs.CheckSetStat(ctx, creds, opts, before.mode(), nil, before.uid(), before.gid()); err != nil {
 		return err
+	}
+	if has(linux.STATX_SIZE) {
+		if err := i.executing.CheckWrite(); err != nil {
+			return err
+		}
 	}
 	if !i.isDir() && (opts.ClearPrivs || has(linux.STATX_SIZE)) {
 		if err := i.dropCapabilities(); err != nil {

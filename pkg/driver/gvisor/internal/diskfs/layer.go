@@ -18,10 +18,7 @@ const keptChunks = 32
 
 // A layerFile is a layer as the kernel maps it.
 type layerFile struct {
-	memmap.DefaultMemoryType
-	memmap.NoBufferedIOFallback
-	fd     int
-	mapper *fsutil.HostFileMapper
+	fsutil.MmapCachedFile
 
 	mu   sync.Mutex
 	kept map[uint64]bool
@@ -35,27 +32,32 @@ func (fs *filesystem) layer(w store.Window) *layerFile {
 		if fs.layers == nil {
 			fs.layers = map[uint32]*layerFile{}
 		}
-		l = &layerFile{fd: w.FD, mapper: fsutil.NewHostFileMapper(), kept: map[uint64]bool{}}
+		l = &layerFile{kept: map[uint64]bool{}}
+		l.SetFD(w.FD)
 		fs.layers[w.Layer] = l
 	}
 	return l
 }
 
-func (l *layerFile) IncRef(r memmap.FileRange, _ uint32)  { l.mapper.IncRefOn(memmap.MappableRange(r)) }
-func (l *layerFile) DecRef(r memmap.FileRange)            { l.mapper.DecRefOn(memmap.MappableRange(r)) }
-func (l *layerFile) FD() int                              { return l.fd }
-func (l *layerFile) DataFD(memmap.FileRange) (int, error) { return l.fd, nil }
+// IncRef does not charge the guest for the pages, which are the host's cache and shared with other guests.
+func (l *layerFile) IncRef(r memmap.FileRange, _ uint32) {
+	l.AddMapping(hostarch.AddrRange{End: hostarch.Addr(r.Length())}, r.Start)
+}
+
+func (l *layerFile) DecRef(r memmap.FileRange) {
+	l.RemoveMapping(hostarch.AddrRange{End: hostarch.Addr(r.Length())}, r.Start)
+}
 
 func (l *layerFile) MapInternal(r memmap.FileRange, at hostarch.AccessType) (safemem.BlockSeq, error) {
 	l.keep(hostarch.HugePageRoundDown(r.Start))
-	return l.mapper.MapInternal(r, l.fd, at.Write)
+	return l.MmapCachedFile.MapInternal(r, at)
 }
 
 func (l *layerFile) release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for chunk := range l.kept {
-		l.mapper.DecRefOn(memmap.MappableRange{Start: chunk, End: chunk + hostarch.PageSize})
+		l.DecRef(memmap.FileRange{Start: chunk, End: chunk + hostarch.PageSize})
 	}
 	clear(l.kept)
 }
@@ -65,6 +67,6 @@ func (l *layerFile) keep(chunk uint64) {
 	defer l.mu.Unlock()
 	if !l.kept[chunk] && len(l.kept) < keptChunks {
 		l.kept[chunk] = true
-		l.mapper.IncRefOn(memmap.MappableRange{Start: chunk, End: chunk + hostarch.PageSize})
+		l.IncRef(memmap.FileRange{Start: chunk, End: chunk + hostarch.PageSize}, 0)
 	}
 }

@@ -88,7 +88,7 @@ func (i *inode) RemoveMapping(_ context.Context, ms memmap.MappingSpace, ar host
 }
 
 // Sync is msync too.
-func (f *file) Sync(ctx context.Context) error {
+func (f *file) Sync(ctx context.Context, _ vfs.SyncOptions) error {
 	i := f.inode()
 	if i.clean() {
 		_ = i.stamp() // The contents matter more, and the flush reports a disk that has failed.
@@ -118,6 +118,8 @@ func (i *inode) stamp() error {
 func (i *inode) CopyMapping(ctx context.Context, ms memmap.MappingSpace, _, to hostarch.AddrRange, off uint64, writable bool) error {
 	return i.AddMapping(ctx, ms, to, off, writable)
 }
+
+func (*inode) MayUseHugepages() bool { return false }
 
 // InvalidateUnsavable is also what leaves nothing mapped when the top layer is sealed.
 func (i *inode) InvalidateUnsavable(context.Context) error {

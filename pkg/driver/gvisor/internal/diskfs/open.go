@@ -94,15 +94,17 @@ func walkCreating(ctx context.Context, rp *vfs.ResolvingPath, opts *vfs.OpenOpti
 
 func (d *dentry) open(ctx context.Context, rp *vfs.ResolvingPath, opts *vfs.OpenOptions, created bool) (*vfs.FileDescription, error) {
 	i, access := d.inode, vfs.AccessTypesForOpenFlags(opts)
-	switch {
-	case i.fileType == linux.S_IFLNK:
-		return nil, linuxerr.ELOOP
-	case i.isDir() && (access.MayWrite() || opts.Flags&linux.O_CREAT != 0):
-		return nil, linuxerr.EISDIR
+	if err := vfs.CheckOpenFileType(linux.FileMode(i.fileType), opts); err != nil {
+		return nil, err
+	}
+	if opts.FileExec && !i.isRegular() {
+		return nil, linuxerr.EACCES
 	}
 	a, err := i.attr()
 	if err == nil && !created {
-		err = a.allows(rp.Credentials(), access)
+		if err = a.allows(rp.Credentials(), access); err == nil {
+			err = rp.CheckOpenExistingFile(ctx, &d.vfsd, a.mode(), false, opts)
+		}
 	}
 	if err != nil {
 		return nil, err
@@ -113,7 +115,9 @@ func (d *dentry) open(ctx context.Context, rp *vfs.ResolvingPath, opts *vfs.Open
 		if err := f.init(f, rp, d, opts.Flags); err != nil {
 			return nil, err
 		}
-		if opts.Flags&linux.O_TRUNC != 0 && !created {
+		if created {
+			f.vfsfd.SetCreated()
+		} else if opts.Flags&linux.O_TRUNC != 0 {
 			empty := vfs.SetStatOptions{Stat: linux.Statx{Mask: linux.STATX_SIZE}}
 			if err := f.vfsfd.SetStat(ctx, empty); err != nil {
 				f.vfsfd.DecRef(ctx)
@@ -154,9 +158,12 @@ func (f *description) init(impl vfs.FileDescriptionImpl, rp *vfs.ResolvingPath, 
 		&vfs.FileDescriptionOptions{AllowDirectIO: true, UseDentryMetadata: true})
 }
 
-func (f *description) inode() *inode                  { return dentryOf(f.vfsfd.Dentry()).inode }
-func (f *description) Release(context.Context)        {}
-func (f *description) Sync(ctx context.Context) error { return f.inode().fs.Sync(ctx) }
+func (f *description) inode() *inode           { return dentryOf(f.vfsfd.Dentry()).inode }
+func (f *description) Release(context.Context) {}
+
+func (f *description) Sync(ctx context.Context, _ vfs.SyncOptions) error {
+	return f.inode().fs.Sync(ctx)
+}
 
 // Stat is for the callers that go round the kernel's file description.
 func (f *description) Stat(context.Context, vfs.StatOptions) (linux.Statx, error) {

@@ -165,17 +165,19 @@ func (m *move) do(ctx context.Context, vfsObj *vfs.VirtualFilesystem, ns *vfs.Mo
 	if m.to != nil {
 		replaced = &m.to.vfsd
 	}
-	if err := vfsObj.PrepareRenameDentry(ns, &m.from.vfsd, replaced); err != nil {
+	rename, err := vfsObj.PrepareRenameDentry(ns, &m.from.vfsd, replaced)
+	if err != nil {
 		return nil, err
 	}
+	vfsObj.RenameBegin(&rename)
 	if err := fs.store.Rename(fromDir.inode.ino, fromName, m.toDir.inode.ino, m.toName, m.exchange, fs.now()); err != nil {
-		vfsObj.AbortRenameDentry(&m.from.vfsd, replaced)
+		vfsObj.AbortRenameDentry(&rename, &m.from.vfsd, replaced)
 		return nil, guestError(err)
 	}
 	if m.exchange {
-		vfsObj.CommitRenameExchangeDentry(&m.from.vfsd, replaced)
+		vfsObj.CommitRenameExchangeDentry(&rename, &m.from.vfsd, replaced)
 	} else {
-		release = vfsObj.CommitRenameReplaceDentry(ctx, &m.from.vfsd, replaced)
+		release = vfsObj.CommitRenameReplaceDentry(ctx, &rename, &m.from.vfsd, replaced)
 	}
 	delete(fromDir.children, fromName)
 	m.from.moveTo(ctx, m.toDir, m.toName)

@@ -12,6 +12,12 @@ import (
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 
+// The kernel asks for these at run time, and would silently go on without them.
+var (
+	_ vfs.FilesystemImplSaveRestoreExtension = (*filesystem)(nil)
+	_ vfs.WriteCounter                       = (*dentry)(nil)
+)
+
 // RegisterTypes must be called once before memory is saved or restored.
 func RegisterTypes() {
 	for _, t := range []state.Type{&fsType{}, &filesystem{}, &dentry{}, &inode{}, &file{}, &directory{}} {
@@ -26,11 +32,8 @@ func WithStores(ctx context.Context, stores map[string]*store.Store) context.Con
 	return context.WithValue(ctx, storesKey{}, stores)
 }
 
-func (fs *filesystem) PrepareSave(ctx context.Context) error {
-	fs.mu.Lock()
-	fs.prune()
-	fs.unlock(ctx)
-	return nil
+func (fs *filesystem) PrepareSave(ctx context.Context, _ vfs.PrepareSaveOptions) error {
+	return fs.DrainDentryCache(ctx)
 }
 
 func (fs *filesystem) BeforeResume(context.Context) {
@@ -61,7 +64,7 @@ func (d *dentry) fields() saved.Fields {
 
 func (i *inode) fields() saved.Fields {
 	return saved.Fields{
-		&i.fs, &i.ino, &i.fileType, &i.locks, &i.watches,
+		&i.fs, &i.ino, &i.fileType, &i.locks, &i.watches, &i.executing,
 		&i.dentries, &i.pipe, &i.endpoint, &i.linkable, &i.mappings, &i.writableBytes, &i.shared, &i.stale, &i.dirty,
 	}
 }

@@ -118,11 +118,10 @@ func writing(mount *vfs.Mount, change func() error) error {
 
 func (fs *filesystem) AccessAt(ctx context.Context, rp *vfs.ResolvingPath, creds *auth.Credentials, access vfs.AccessTypes) error {
 	return fs.at(ctx, rp, func(d *dentry) error {
-		err := d.inode.allows(creds, access)
-		if err == nil && access.MayWrite() && rp.Mount().ReadOnly() {
-			return linuxerr.EROFS
+		if err := d.inode.allows(creds, access); err != nil {
+			return err
 		}
-		return err
+		return vfs.CheckMountAccess(rp, access, linux.FileMode(d.inode.fileType))
 	})
 }
 
@@ -160,6 +159,7 @@ func (fs *filesystem) ReadlinkAt(ctx context.Context, rp *vfs.ResolvingPath) (ta
 func (fs *filesystem) StatAt(ctx context.Context, rp *vfs.ResolvingPath, _ vfs.StatOptions) (stat linux.Statx, err error) {
 	err = fs.at(ctx, rp, func(d *dentry) error {
 		stat, err = d.inode.stat()
+		rp.AddMountRootAttr(&d.vfsd, &stat)
 		return err
 	})
 	return stat, err

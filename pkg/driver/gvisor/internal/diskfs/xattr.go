@@ -107,3 +107,11 @@ func (fs *filesystem) changeXattr(ctx context.Context, rp *vfs.ResolvingPath, na
 		})
 	})
 }
+
+func (fs *filesystem) GetPosixACLAt(ctx context.Context, rp *vfs.ResolvingPath, _ vfs.ACLType) (*vfs.PosixACL, error) {
+	return nil, fs.at(ctx, rp, func(*dentry) error { return nil })
+}
+
+func (fs *filesystem) SetPosixACLAt(ctx context.Context, rp *vfs.ResolvingPath, _ vfs.ACLType, _ *vfs.PosixACL, _ bool) (*vfs.PosixACL, linux.FileMode, error) {
+	return nil, 0, fs.at(ctx, rp, func(*dentry) error { return linuxerr.EOPNOTSUPP })
+}

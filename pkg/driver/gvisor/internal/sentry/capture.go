@@ -10,11 +10,11 @@ import (
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/fd"
 	"gvisor.dev/gvisor/pkg/log"
+	"gvisor.dev/gvisor/pkg/sentry/checkpoint"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
 	"gvisor.dev/gvisor/pkg/sentry/state/stateio"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
-	"gvisor.dev/gvisor/pkg/tcpip"
-	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/diskfs"
@@ -53,7 +53,7 @@ func (s *sandbox) save(files []int) error {
 		stateio.NewBufioWriteCloser(fd.New(files[0])),
 		stateio.NewBufioWriteCloser(fd.New(files[1])),
 		stateio.NewPagesFileFDWriterDefault(int32(files[2])),
-		false, true)
+		false, true, nil, vfs.PrepareSaveOptions{}, nil)
 	if err != nil {
 		log.Warningf("save the guest: %.8000v", err)
 		return explainSave(err)
@@ -107,19 +107,13 @@ func (s *sandbox) restore() error {
 	if len(files) != control.MemoryFiles {
 		return errors.New("files are missing")
 	}
-	pages := kernel.NewAsyncMFLoader(stateio.NewBufioReadCloser(fd.New(files[1])), stateio.NewPagesFileFDReaderDefault(int32(files[2])), k.MemoryFile(), nil)
-	pages.KickoffPrivate(nil)
-	// The saved stack has the sockets, and takes its interfaces from this one.
-	interfaces, err := (&stackMaker{k, tcpip.NewStdClock()}).root(s.link)
-	if err != nil {
-		return err
-	}
+	pages := kernel.NewAsyncMFLoader(stateio.NewBufioReadCloser(fd.New(files[1])), stateio.NewPagesFileFDReaderDefault(int32(files[2]), s.config.CPUs), k.MemoryFile(), nil, pgalloc.AsyncPagesFileLoadOpts{})
+	pages.KickoffPrivate(k.SupervisorContext(), nil)
 	ctx := diskfs.WithStores(k.SupervisorContext(), s.stores())
-	ctx = context.WithValue(ctx, vfs.CtxRestoreFilesystemFDMap, map[vfs.RestoreID]int{consoleID(): unix.Stdout})
-	ctx = context.WithValue(ctx, stack.CtxRestoreStack, interfaces.Stack)
+	ctx = context.WithValue(ctx, vfs.CtxRestoreFilesystemFDMap, map[checkpoint.ResourceID]int{consoleID(): unix.Stdout})
 	state := stateio.NewBufioReadCloser(fd.New(files[0]))
 	defer state.Close()
-	if err := k.LoadFrom(ctx, state, pages, nil, interfaces, s.clocks, &vfs.CompleteRestoreOptions{}, true); err != nil {
+	if err := k.LoadFrom(ctx, state, pages, nil, rootNetwork{s.link}, s.clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
 		return err
 	}
 	go func() {

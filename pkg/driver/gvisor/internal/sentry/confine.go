@@ -25,24 +25,20 @@ func confine(jail int, p platform.Platform) error {
 	opts := filter.Options{Platform: p.SeccompInfo(), ControllerFD: 1<<31 - 1, CgoEnabled: hasCgo()}
 	allow, deny := filter.Rules(opts)
 	allow.Merge(seccomp.MakeSyscallRules(map[uintptr]seccomp.SyscallRule{
-		unix.SYS_FDATASYNC: seccomp.MatchAll{},
-		unix.SYS_FSTATFS:   seccomp.MatchAll{},
-		unix.SYS_RECVMSG:   seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(unix.MSG_CMSG_CLOEXEC)},
-		unix.SYS_SENDMSG:   seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(unix.MSG_NOSIGNAL)},
+		unix.SYS_RECVMSG: seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(unix.MSG_CMSG_CLOEXEC)},
+		unix.SYS_SENDMSG: seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(unix.MSG_NOSIGNAL)},
 	}))
 	if opts.CgoEnabled {
 		allow.Set(unix.SYS_BRK, seccomp.MatchAll{}) // The C library allocates for each new thread.
 	}
-	// The layers are shared with other workspaces, so not even their modes may change.
-	for _, call := range []uintptr{unix.SYS_FCHMOD, unix.SYS_UTIMENSAT} {
-		allow.Remove(call)
-	}
+	// The layers are shared with other workspaces, so not even their times may change.
+	allow.Remove(unix.SYS_UTIMENSAT)
 	program := seccomp.Program{
 		RuleSets: []seccomp.RuleSet{{Rules: deny}, {Rules: allow, Action: seccomp.Allow}},
 		Options:  filter.SeccompOptions(opts),
 	}
 	program.Options.SkipOptimizations = true
-	if err := program.Install(); err != nil {
+	if err := program.Install(nil); err != nil {
 		return fmt.Errorf("install the system call filter: %w", err)
 	}
 	return nil

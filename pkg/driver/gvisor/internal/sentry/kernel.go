@@ -12,6 +12,8 @@ import (
 	"gvisor.dev/gvisor/pkg/gomaxprocs"
 	"gvisor.dev/gvisor/pkg/memutil"
 	"gvisor.dev/gvisor/pkg/rand"
+	"gvisor.dev/gvisor/pkg/sentry/checkpoint"
+	"gvisor.dev/gvisor/pkg/sentry/fsimpl/cgroup2fs"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/host"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/inet"
@@ -20,6 +22,8 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/limits"
 	"gvisor.dev/gvisor/pkg/sentry/loader"
 	"gvisor.dev/gvisor/pkg/sentry/pgalloc"
+	"gvisor.dev/gvisor/pkg/sentry/platform"
+	"gvisor.dev/gvisor/pkg/sentry/platform/systrap"
 	"gvisor.dev/gvisor/pkg/sentry/usage"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/sighandling"
@@ -32,7 +36,6 @@ import (
 	_ "gvisor.dev/gvisor/pkg/sentry/syscalls/linux"
 
 	"sbx/pkg/driver/gvisor/internal/control"
-	"sbx/pkg/driver/gvisor/internal/patch"
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 
@@ -51,8 +54,8 @@ func newKernel(c control.Config) (*kernel.Kernel, error) {
 	amendSyscalls(c.MemoryBytes)
 	gomaxprocs.SetBase(c.CPUs)
 	usage.MinimumTotalMemoryBytes, usage.MaximumTotalMemoryBytes = uint64(c.MemoryBytes), uint64(c.MemoryBytes)
-	tmpfs.SetDefaultSizeLimit(uint64(c.MemoryBytes / 2))
-	p, err := patch.NewPlatform(c.CPUs)
+	tmpfs.SetTotalHostMem(uint64(c.MemoryBytes))
+	p, err := systrap.New(platform.Options{ApplicationCores: c.CPUs})
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +79,7 @@ func (s *sandbox) initKernel() error {
 	if err != nil {
 		return err
 	}
-	clock, params := kernel.NewTimekeeper(), kernel.NewVDSOParamPage(k.MemoryFile(), vdso.ParamPage.FileRange())
+	clock, params := kernel.NewTimekeeper(), kernel.NewVDSOParamPage(k.MemoryFile(), vdso.ParamsFileRange())
 	clock.SetClocks(s.clocks, params)
 	stacks := &stackMaker{k, clock}
 	network, err := stacks.root(s.link)
@@ -85,7 +88,8 @@ func (s *sandbox) initKernel() error {
 	}
 	users := auth.NewRootUserNamespace()
 	if err := k.Init(kernel.InitKernelArgs{
-		FeatureSet:           cpuid.HostFeatureSet().Fixed(),
+		// Systrap keeps its own state in the GS register, so a guest must not write to that directly.
+		FeatureSet:           cpuid.HostFeatureSet().UnsetFSGSBASE().Fixed(),
 		ApplicationCores:     uint(s.config.CPUs),
 		Timekeeper:           clock,
 		Vdso:                 vdso,
@@ -96,6 +100,8 @@ func (s *sandbox) initKernel() error {
 		RootIPCNamespace:     kernel.NewIPCNamespace(users),
 		RootPIDNamespace:     kernel.NewRootPIDNamespace(users),
 		MaxFDLimit:           kernel.MaxFdLimit,
+		Cgroup2FSInit:        cgroup2fs.NewFilesystem,
+		SignalUnkillable:     kernel.SignalUnkillableLinux,
 	}); err != nil {
 		return err
 	}
@@ -104,7 +110,7 @@ func (s *sandbox) initKernel() error {
 		return err
 	}
 	defer hostFS.DecRef(k.SupervisorContext())
-	k.SetHostMount(k.VFS().NewDisconnectedMount(hostFS, nil, &vfs.MountOptions{}))
+	k.SetHostMount(k.VFS().NewDisconnectedMount(hostFS, nil, &vfs.MountOptions{Internal: true}))
 	return registerDrivers(k.VFS())
 }
 
@@ -147,7 +153,7 @@ func (s *sandbox) createInit() error {
 	return nil
 }
 
-func consoleID() vfs.RestoreID { return vfs.RestoreID{Path: "console"} }
+func consoleID() checkpoint.ResourceID { return checkpoint.ResourceID{Path: "console"} }
 
 func (s *sandbox) standardFiles(ctx context.Context, args *kernel.CreateProcessArgs) (*kernel.FDTable, error) {
 	k := s.kernel

@@ -68,8 +68,7 @@ func (s *sandbox) mountAll(ctx context.Context, args *kernel.CreateProcessArgs) 
 	}
 	// A guest that has mangled one of the rest must still boot, so that it can be repaired.
 	if err := errors.Join(
-		// Unlike Linux, gVisor gives this mode to the directory and not to the terminals.
-		m.mount("/dev/pts", devpts.Name, "mode=755,ptmxmode=666"),
+		m.mount("/dev/pts", devpts.Name, "gid=5,mode=620,ptmxmode=666"),
 		m.mount("/dev/shm", tmpfs.Name, "mode=1777"),
 		m.mount("/sys", sys.Name, ""),
 		m.mount("/run", tmpfs.Name, "mode=755"),

@@ -53,7 +53,7 @@ func (m *stackMaker) withLoopback() (*netstack.Stack, error) {
 		s.SetNetworkProtocolOption(ipv6.ProtocolNumber, &ttl),
 	)
 	if err == nil {
-		_, err = addInterface(s, "lo", loopback.New(), netip.MustParsePrefix("127.0.0.1/8"), netip.MustParsePrefix("::1/128"))
+		err = addLoopback(s)
 	}
 	return netstack.NewStack(s, m.kernel.UniqueID()), err
 }
@@ -64,17 +64,34 @@ func (m *stackMaker) root(wire *endpoint) (*netstack.Stack, error) {
 	if err != nil {
 		return nil, err
 	}
-	nic, err := addInterface(s.Stack, "eth0", wire, netip.PrefixFrom(link.GuestIP, link.Subnet.Bits()))
+	return s, addUplink(s.Stack, wire)
+}
+
+// rootNetwork gives a restored stack, which has only its sockets, its interfaces.
+type rootNetwork struct{ wire *endpoint }
+
+func (r rootNetwork) ConfigureNetwork(restored inet.Stack) error {
+	s := restored.(*netstack.Stack).Stack
+	s.SetIPTables(netfilter.DefaultLinuxTables(s.Clock(), s.InsecureRNG()))
+	if err := addLoopback(s); err != nil {
+		return err
+	}
+	return addUplink(s, r.wire)
+}
+
+func addLoopback(s *stack.Stack) error {
+	_, err := addInterface(s, "lo", loopback.New(), netip.MustParsePrefix("127.0.0.1/8"), netip.MustParsePrefix("::1/128"))
+	return err
+}
+
+func addUplink(s *stack.Stack, wire *endpoint) error {
+	nic, err := addInterface(s, "eth0", wire, netip.PrefixFrom(link.GuestIP, link.Subnet.Bits()))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	gateway := tcpip.AddrFromSlice(link.GatewayIP.AsSlice())
-	s.Stack.AddRoute(tcpip.Route{Destination: header.IPv4EmptySubnet, Gateway: gateway, NIC: nic})
-	if err := firstError(s.Stack.AddStaticNeighbor(nic, ipv4.ProtocolNumber, gateway, tcpip.LinkAddress(link.GatewayMAC))); err != nil {
-		return nil, err
-	}
-	// This keeps the listeners and the loopback connections in saved memory.
-	return s, s.EnableSaveRestore()
+	s.AddRoute(tcpip.Route{Destination: header.IPv4EmptySubnet, Gateway: gateway, NIC: nic})
+	return firstError(s.AddStaticNeighbor(nic, ipv4.ProtocolNumber, gateway, tcpip.LinkAddress(link.GatewayMAC)))
 }
 
 func addInterface(s *stack.Stack, name string, wire stack.LinkEndpoint, addresses ...netip.Prefix) (tcpip.NICID, error) {

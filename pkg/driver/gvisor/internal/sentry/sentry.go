@@ -65,8 +65,8 @@ func Main() int {
 func (s *sandbox) prepare() (err error) {
 	// Until the clocks have two samples, each reading in the guest is a system
 	// call, and the kernel takes its own a second apart.
-	s.clocks = sentrytime.NewCalibratedClocks()
-	s.clocks.Update()
+	s.clocks = sentrytime.NewCalibratedClocks(true)
+	s.clocks.Update(false)
 	diskfs.RegisterTypes()
 	state.Register(&endpoint{})
 	state.Register(&stackMaker{})

@@ -44,7 +44,7 @@ func (s *sandbox) unpack(dir string, pipe []int) error {
 		return err
 	}
 	// Files that start with the right owner need no change of it.
-	creds.EffectiveKUID, creds.EffectiveKGID = auth.KUID(stat.UID), auth.KGID(stat.GID)
+	creds.FilesystemKUID, creds.FilesystemKGID = auth.KUID(stat.UID), auth.KGID(stat.GID)
 	if err := untar.Into(g, target, dir, archive, int(stat.UID), int(stat.GID)); err != nil {
 		return err
 	}
