@@ -20,7 +20,7 @@ var (
 
 // RegisterTypes must be called once before memory is saved or restored.
 func RegisterTypes() {
-	for _, t := range []state.Type{&fsType{}, &filesystem{}, &dentry{}, &inode{}, &file{}, &directory{}} {
+	for _, t := range []state.Type{&fsType{}, &OverlayType{}, &filesystem{}, &dentry{}, &inode{}, &file{}, &directory{}} {
 		state.Register(t)
 	}
 }
@@ -78,6 +78,11 @@ func (*fsType) StateTypeName() string                     { return "diskfs.fsTyp
 func (*fsType) StateFields() []string                     { return nil }
 func (*fsType) StateSave(state.Sink)                      {}
 func (*fsType) StateLoad(gocontext.Context, state.Source) {}
+
+func (*OverlayType) StateTypeName() string                     { return "diskfs.OverlayType" }
+func (*OverlayType) StateFields() []string                     { return nil }
+func (*OverlayType) StateSave(state.Sink)                      {}
+func (*OverlayType) StateLoad(gocontext.Context, state.Source) {}
 
 func (*filesystem) StateTypeName() string                               { return "diskfs.filesystem" }
 func (*filesystem) StateFields() []string                               { return new(filesystem).fields().Names() }

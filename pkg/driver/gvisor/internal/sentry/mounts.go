@@ -18,7 +18,6 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/devtmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/fuse"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/mqfs"
-	"gvisor.dev/gvisor/pkg/sentry/fsimpl/overlay"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/proc"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/sys"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/tmpfs"
@@ -34,7 +33,7 @@ func registerDrivers(v *vfs.VirtualFilesystem) error {
 	v.MustRegisterFilesystemType(dev.Name, &dev.FilesystemType{}, &vfs.RegisterFilesystemTypeOptions{})
 	for _, t := range []vfs.FilesystemType{
 		&cgroupfs.FilesystemType{}, &devpts.FilesystemType{}, &devtmpfs.FilesystemType{}, &fuse.FilesystemType{},
-		&mqfs.FilesystemType{}, &overlay.FilesystemType{}, &proc.FilesystemType{}, &sys.FilesystemType{},
+		&mqfs.FilesystemType{}, &diskfs.OverlayType{}, &proc.FilesystemType{}, &sys.FilesystemType{},
 		&tmpfs.FilesystemType{},
 	} {
 		v.MustRegisterFilesystemType(t.Name(), t, &vfs.RegisterFilesystemTypeOptions{AllowUserMount: true, AllowUserList: true})

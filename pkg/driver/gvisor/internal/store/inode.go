@@ -203,7 +203,11 @@ func (s *Store) SetXattr(ino uint64, name, value string, flags uint32, now int64
 		case size > maxXattrBytes:
 			return unix.ENOSPC
 		}
-		if err := s.admit(int64(len(name) + len(value))); err != nil {
+		admit := s.admit
+		if len(value) == 1 && (name == "trusted.overlay.opaque" || name == "user.overlay.opaque") {
+			admit = s.admitMark
+		}
+		if err := admit(int64(len(name) + len(value))); err != nil {
 			return err
 		}
 		s.put(key(ino, kindXattr, name), value)

@@ -112,7 +112,11 @@ func (s *Store) Create(dir uint64, name string, a Attr, target string) (ino uint
 		if len(target) >= unix.PathMax {
 			return unix.ENAMETOOLONG
 		}
-		if err := s.admit(int64(inodeBytes + len(name) + len(target))); err != nil {
+		admit := s.admit
+		if a.Type() == unix.S_IFCHR && a.Major == 0 && a.Minor == 0 {
+			admit = s.admitMark
+		}
+		if err := admit(int64(inodeBytes + len(name) + len(target))); err != nil {
 			return err
 		}
 		ino = s.nextIno

@@ -183,6 +183,19 @@ func (s *Store) admit(bytes int64) error {
 	return nil
 }
 
+// overdraft is how far an overlay's whiteouts and opaque marks may take a disk past its limit.
+const overdraft = 64 << 20
+
+// admitMark is admit for those. gVisor's overlay makes them once it has removed
+// or renamed a file, and panics if it cannot. On a full host they wait in
+// memory, as that removal does.
+func (s *Store) admitMark(bytes int64) error {
+	if s.opts.Limit > 0 && s.space.used+bytes > s.base.Image+s.opts.Limit+overdraft {
+		return unix.ENOSPC
+	}
+	return nil
+}
+
 // Usage gives the size of the disk and the bytes that can still be written.
 func (s *Store) Usage() (total, free int64) {
 	s.mu.Lock()
