@@ -2,36 +2,44 @@ package sentry
 
 import (
 	"slices"
+	"time"
 
+	"gvisor.dev/gvisor/pkg/abi"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/socket"
+	socketcontrol "gvisor.dev/gvisor/pkg/sentry/socket/control"
+	syscalls "gvisor.dev/gvisor/pkg/sentry/syscalls/linux"
+	"gvisor.dev/gvisor/pkg/usermem"
+
+	"sbx/pkg/driver/gvisor/internal/restart"
 )
 
 // threadsEach is how many threads a guest may have for each process that it may have.
 const threadsEach = 8
 
-// amendSyscalls changes the few system calls that sbx needs to differ from gVisor's.
+// amendSyscalls changes the system calls that sbx needs to differ from gVisor's.
 func amendSyscalls(memoryBytes int64) {
-	for _, table := range kernel.SyscallTables() {
-		for number, call := range table.Table {
-			switch is := func(names ...string) bool { return slices.Contains(names, call.Name) }; {
-			case is("clone", "clone3", "fork", "vfork"):
-				call.Fn = limited(call.Fn, int(max(512, memoryBytes/(2*processBytes))))
-			case is("accept", "accept4", "connect", "recvfrom", "recvmsg", "recvmmsg", "sendto", "sendmsg", "sendmmsg"):
-				call.Fn = restarted(call.Fn)
-			case is("mmap"):
-				call.Fn = mapWithin(call.Fn, uint64(memoryBytes))
-			case is("brk"):
-				call.Fn = breakWithin(call.Fn, uint64(memoryBytes))
-			default:
-				continue
-			}
-			table.Table[number] = call
+	table, _ := kernel.LookupSyscallTable(abi.Linux, arch.Host)
+	for number, call := range table.Table {
+		switch is := func(names ...string) bool { return slices.Contains(names, call.Name) }; {
+		case is("clone", "clone3", "fork", "vfork"):
+			call.Fn = limited(call.Fn, int(max(512, memoryBytes/(2*processBytes))))
+		case is("accept", "accept4", "connect", "recvfrom", "recvmsg", "recvmmsg", "open", "openat", "openat2", "creat", "fallocate"):
+			call.Fn = restarted(call.Fn)
+		case is("write", "writev"):
+			call.Fn = sendTimed(call.Fn, is("writev"))
+		case is("mmap"):
+			call.Fn = mapWithin(call.Fn, uint64(memoryBytes))
+		case is("brk"):
+			call.Fn = breakWithin(call.Fn, uint64(memoryBytes))
 		}
-		table.Init()
+		table.Table[number] = call
 	}
+	restart.Install(table)
+	table.Init()
 }
 
 // limited makes fork fail before a guest takes too much of the host, where
@@ -72,9 +80,8 @@ func breakWithin(brk kernel.SyscallFn, limit uint64) kernel.SyscallFn {
 	}
 }
 
-// restarted lets a wait on a socket go on after a snapshot, as it does in
-// Linux after any stop. gVisor fails it with EINTR, which a program that
-// handles no signals has no reason to expect.
+// restarted lets a wait go on after a stop, or after a handler with SA_RESTART,
+// as it does in Linux. gVisor fails these with EINTR.
 func restarted(wait kernel.SyscallFn) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
 		result, control, err := wait(t, number, args)
@@ -82,5 +89,33 @@ func restarted(wait kernel.SyscallFn) kernel.SyscallFn {
 			err = linuxerr.ERESTARTSYS
 		}
 		return result, control, err
+	}
+}
+
+// sendTimed gives a write to a socket the timeout for sending. gVisor takes the
+// one for receiving, which cuts writes short in a program that set only that.
+func sendTimed(write kernel.SyscallFn, vector bool) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		file := t.GetFile(args[0].Int())
+		if file == nil {
+			return 0, nil, linuxerr.EBADF
+		}
+		defer file.DecRef(t)
+		s, ok := file.Impl().(socket.Socket)
+		if !ok || s.SendTimeout() == s.RecvTimeout() || s.SendTimeout() < 0 || file.StatusFlags()&linux.O_NONBLOCK != 0 {
+			return write(t, number, args)
+		}
+		source := t.SingleIOSequence
+		if vector {
+			source = t.IovecsIOSequence
+		}
+		src, err := source(args[1].Pointer(), int(args[2].SizeT()), usermem.IOOpts{})
+		if err != nil {
+			return 0, nil, err
+		}
+		timeout := time.Duration(s.SendTimeout())
+		deadline := t.Kernel().MonotonicClock().Now().Add(timeout)
+		n, failure := s.SendMsg(t, src, nil, 0, timeout > 0, deadline, socket.ControlMessages{Unix: socketcontrol.New(t, s)})
+		return uintptr(n), nil, syscalls.HandleIOError(t, n != 0, failure.ToError(), linuxerr.ERESTARTSYS, "write", file)
 	}
 }
