@@ -41,7 +41,7 @@ func (d *dentry) create(ctx context.Context, creds *auth.Credentials, name strin
 	if dir.Mode&linux.S_ISGID != 0 {
 		if a.GID = dir.GID; a.IsDir() {
 			a.Mode |= linux.S_ISGID
-		} else if !creds.InGroup(dir.gid()) && !creds.HasRootCapability(linux.CAP_FSETID) {
+		} else if a.Mode&linux.ModeGroupExec != 0 && vfs.ShouldClearSGID(creds, linux.FileMode(a.Mode), dir.uid(), dir.gid()) {
 			a.Mode &^= linux.S_ISGID
 		}
 	}
@@ -112,13 +112,13 @@ func (fs *filesystem) LinkAt(ctx context.Context, rp *vfs.ResolvingPath, old vfs
 		if err != nil {
 			return err
 		}
-		if err := dir.inode.allows(creds, vfs.MayWrite); err != nil {
-			return err
-		}
 		if err := vfs.MayLink(creds, a.mode(), nil, a.uid(), a.gid()); err != nil {
 			return err
 		}
-		if a.Links == 0 && !i.linkable {
+		if err := dir.inode.allows(creds, vfs.MayWrite); err != nil {
+			return err
+		}
+		if a.Links == 0 && !i.linkable && !i.isDir() {
 			return linuxerr.ENOENT
 		}
 		if err := fs.store.Link(dir.inode.ino, name, i.ino, fs.now()); err != nil {

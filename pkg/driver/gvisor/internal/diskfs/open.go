@@ -72,7 +72,9 @@ func walkCreating(ctx context.Context, rp *vfs.ResolvingPath, opts *vfs.OpenOpti
 			return nil, false, err
 		}
 		name := rp.Component()
-		if rp.MustBeDir() || name == "." || name == ".." {
+		if dots := name == "." || name == ".."; dots && exclusive {
+			break
+		} else if dots || rp.MustBeDir() {
 			return nil, false, linuxerr.EISDIR
 		}
 		if _, err = d.child(name); linuxerr.Equals(linuxerr.ENOENT, err) {
@@ -106,8 +108,13 @@ func (d *dentry) open(ctx context.Context, rp *vfs.ResolvingPath, opts *vfs.Open
 			err = rp.CheckOpenExistingFile(ctx, &d.vfsd, a.mode(), false, opts)
 		}
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		return nil, err
+	case opts.Flags&linux.O_NOATIME != 0 && !vfs.CanActAsOwner(rp.Credentials(), a.uid()):
+		return nil, linuxerr.EPERM
+	case opts.Flags&linux.O_DIRECT != 0 && i.isDir():
+		return nil, linuxerr.EINVAL
 	}
 	switch i.fileType {
 	case linux.S_IFREG:
@@ -119,7 +126,8 @@ func (d *dentry) open(ctx context.Context, rp *vfs.ResolvingPath, opts *vfs.Open
 			f.vfsfd.SetCreated()
 		} else if opts.Flags&linux.O_TRUNC != 0 {
 			empty := vfs.SetStatOptions{Stat: linux.Statx{Mask: linux.STATX_SIZE}}
-			if err := f.vfsfd.SetStat(ctx, empty); err != nil {
+			// The kernel tells the watchers, after it has told them of the opening.
+			if err := writing(rp.Mount(), func() error { return i.setStat(ctx, rp.Credentials(), &empty) }); err != nil {
 				f.vfsfd.DecRef(ctx)
 				return nil, err
 			}

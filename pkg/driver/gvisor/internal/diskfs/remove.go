@@ -9,27 +9,28 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 )
 
-// removable finds a name in the directory d that creds may take away.
-func (d *dentry) removable(creds *auth.Credentials, name string) (*dentry, error) {
-	dir, err := d.inode.attr()
-	if err != nil {
+// find looks a name up in the directory d for creds.
+func (d *dentry) find(creds *auth.Credentials, name string) (*dentry, error) {
+	if err := d.searchableBy(creds); err != nil {
 		return nil, err
 	}
-	if err := dir.allows(creds, vfs.MayExec); err != nil {
-		return nil, err
-	}
-	child, err := d.child(name)
+	return d.child(name)
+}
+
+// removableBy checks that creds may take the name d out of its directory.
+func (d *dentry) removableBy(creds *auth.Credentials) error {
+	dir, err := d.parent.inode.attr()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := dir.allows(creds, vfs.MayWrite); err != nil || dir.Mode&linux.S_ISVTX == 0 {
-		return child, err
+		return err
 	}
-	a, err := child.inode.attr()
+	a, err := d.inode.attr()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return child, vfs.CheckDeleteSticky(creds, dir.mode(), dir.uid(), a.uid(), a.gid())
+	return vfs.CheckDeleteSticky(creds, dir.mode(), dir.uid(), a.uid(), a.gid())
 }
 
 // unmounting is inParent for a change that can take away a mount point of
@@ -38,11 +39,9 @@ func (fs *filesystem) unmounting(ctx context.Context, rp *vfs.ResolvingPath, cha
 	ns := vfs.MountNamespaceFromContext(ctx)
 	defer ns.DecRef(ctx)
 	var release []refs.RefCounter
-	err := fs.inParent(ctx, rp, func(dir *dentry, name string) error {
-		return writing(rp.Mount(), func() (err error) {
-			release, err = change(dir, name, ns)
-			return err
-		})
+	err := fs.inParent(ctx, rp, func(dir *dentry, name string) (err error) {
+		release, err = change(dir, name, ns)
+		return err
 	})
 	for _, r := range release {
 		r.DecRef(ctx)
@@ -68,7 +67,14 @@ func (fs *filesystem) remove(ctx context.Context, rp *vfs.ResolvingPath, isDir b
 		case name == ".", name == "..":
 			return nil, linuxerr.EISDIR
 		}
-		child, err := dir.removable(rp.Credentials(), name)
+		if err := rp.Mount().CheckBeginWrite(); err != nil {
+			return nil, err
+		}
+		defer rp.Mount().EndWrite()
+		child, err := dir.find(rp.Credentials(), name)
+		if err == nil {
+			err = child.removableBy(rp.Credentials())
+		}
 		switch {
 		case err != nil:
 			return nil, err
@@ -117,44 +123,60 @@ func (fs *filesystem) RenameAt(ctx context.Context, rp *vfs.ResolvingPath, oldDi
 		case name == ".", name == "..":
 			return nil, linuxerr.EBUSY
 		}
-		switch err := m.check(rp.Credentials(), dentryOf(oldDir.Dentry()), oldName); {
+		if err := rp.Mount().CheckBeginWrite(); err != nil {
+			return nil, err
+		}
+		defer rp.Mount().EndWrite()
+		// The order is Linux's, which decides the error when several things are wrong.
+		switch err := m.find(rp.Credentials(), dentryOf(oldDir.Dentry()), oldName); {
 		case err != nil:
 			return nil, err
 		case keep && m.to != nil:
 			return nil, linuxerr.EEXIST
-		case !m.from.inode.isDir() && (opts.MustBeDir || rp.MustBeDir() && !m.exchange):
+		case m.exchange && rp.MustBeDir() && !m.to.inode.isDir(),
+			!m.from.inode.isDir() && (opts.MustBeDir || rp.MustBeDir() && !m.exchange):
 			return nil, linuxerr.ENOTDIR
+		case dir.within(&m.from.vfsd), m.exchange && m.from.parent.within(&m.to.vfsd):
+			return nil, linuxerr.EINVAL
+		case m.to != nil && m.from.parent.within(&m.to.vfsd):
+			return nil, linuxerr.ENOTEMPTY
 		case m.to != nil && m.to.inode == m.from.inode:
 			return nil, nil
+		}
+		if err := m.allowed(rp.Credentials()); err != nil {
+			return nil, err
 		}
 		return m.do(ctx, rp.VirtualFilesystem(), ns)
 	})
 }
 
-func (m *move) check(creds *auth.Credentials, fromDir *dentry, fromName string) (err error) {
-	if m.from, err = fromDir.removable(creds, fromName); err != nil {
+func (m *move) find(creds *auth.Credentials, fromDir *dentry, fromName string) (err error) {
+	if m.from, err = fromDir.find(creds, fromName); err != nil {
 		return err
 	}
-	m.to, err = m.toDir.removable(creds, m.toName)
-	if linuxerr.Equals(linuxerr.ENOENT, err) && !m.exchange {
-		err = m.toDir.inode.allows(creds, vfs.MayWrite)
+	if m.to, err = m.toDir.find(creds, m.toName); linuxerr.Equals(linuxerr.ENOENT, err) && !m.exchange {
+		return nil
 	}
-	if err != nil {
-		return err
-	}
-	if err := m.from.mayEnter(creds, m.toDir); err != nil || !m.exchange {
-		return err
-	}
-	return m.to.mayEnter(creds, fromDir)
+	return err
 }
 
-// mayEnter checks that a directory stays out of itself, and that its ".." may be changed.
-func (d *dentry) mayEnter(creds *auth.Credentials, dir *dentry) error {
+func (m *move) allowed(creds *auth.Credentials) error {
+	err := m.from.mayMove(creds, m.toDir)
 	switch {
-	case !d.inode.isDir() || d.parent == dir:
-		return nil
-	case dir.within(&d.vfsd):
-		return linuxerr.EINVAL
+	case err != nil:
+		return err
+	case m.to == nil:
+		return m.toDir.inode.allows(creds, vfs.MayWrite)
+	case m.exchange:
+		return m.to.mayMove(creds, m.from.parent)
+	}
+	return m.to.removableBy(creds)
+}
+
+// mayMove checks that d may leave its directory, and that its ".." may be changed.
+func (d *dentry) mayMove(creds *auth.Credentials, to *dentry) error {
+	if err := d.removableBy(creds); err != nil || !d.inode.isDir() || d.parent == to {
+		return err
 	}
 	return d.inode.allows(creds, vfs.MayWrite)
 }

@@ -19,22 +19,27 @@ func (i *inode) allowsXattr(creds *auth.Credentials, access vfs.AccessTypes, nam
 	if err != nil {
 		return err
 	}
-	switch namespace, _, _ := strings.Cut(name, "."); namespace + "." {
+	if err := vfs.CheckXattrPermissions(creds, access, a.mode(), a.uid(), name); err != nil {
+		return err
+	}
+	switch name[:strings.IndexByte(name, '.')+1] {
 	case linux.XATTR_USER_PREFIX:
-		err = a.allows(creds, access)
+		if err := a.allows(creds, access); err != nil {
+			return err
+		}
 	case linux.XATTR_SECURITY_PREFIX:
 		// File capabilities confer privilege, so owning the file is not enough.
-		if access.MayWrite() && !creds.HasRootCapability(linux.CAP_SETFCAP) {
-			err = linuxerr.EPERM
+		if access.MayWrite() && !creds.HasCapabilityOnFile(linux.CAP_SETFCAP, a.uid(), a.gid()) {
+			return linuxerr.EPERM
 		}
 	case linux.XATTR_TRUSTED_PREFIX:
 	default:
-		err = linuxerr.EOPNOTSUPP
+		return linuxerr.EOPNOTSUPP
 	}
-	if err != nil {
-		return err
+	if strings.IndexByte(name, '.') == len(name)-1 {
+		return linuxerr.EINVAL
 	}
-	return vfs.CheckXattrPermissions(creds, access, a.mode(), a.uid(), name)
+	return nil
 }
 
 // dropCapabilities comes before a change of contents or owner, even root's.
@@ -75,32 +80,45 @@ func (fs *filesystem) GetXattrAt(ctx context.Context, rp *vfs.ResolvingPath, opt
 			return guestError(err)
 		case !found:
 			return linuxerr.ENODATA
-		case opts.Size != 0 && uint64(len(value)) > opts.Size:
+		case opts.Name == linux.XATTR_SECURITY_CAPABILITY && !opts.RawCapability:
+			value, err = auth.FixupVfsCapDataOnGet(rp.Credentials(), value)
+		}
+		if err == nil && opts.Size != 0 && uint64(len(value)) > opts.Size {
 			return linuxerr.ERANGE
 		}
-		return nil
+		return err
 	})
 	return value, err
 }
 
 func (fs *filesystem) SetXattrAt(ctx context.Context, rp *vfs.ResolvingPath, opts vfs.SetXattrOptions) error {
-	return fs.changeXattr(ctx, rp, opts.Name, func(ino uint64) error {
-		return fs.store.SetXattr(ino, opts.Name, opts.Value, opts.Flags, fs.now())
+	return fs.changeXattr(ctx, rp, opts.Name, func(i *inode) error {
+		if opts.Name == linux.XATTR_SECURITY_CAPABILITY {
+			// Capabilities that are given in a user namespace must count only there.
+			a, err := i.attr()
+			if err == nil {
+				opts.Value, err = auth.FixupVfsCapDataOnSet(rp.Credentials(), opts.Value, a.uid(), a.gid())
+			}
+			if err != nil {
+				return err
+			}
+		}
+		return guestError(fs.store.SetXattr(i.ino, opts.Name, opts.Value, opts.Flags, fs.now()))
 	})
 }
 
 func (fs *filesystem) RemoveXattrAt(ctx context.Context, rp *vfs.ResolvingPath, name string) error {
-	return fs.changeXattr(ctx, rp, name, func(ino uint64) error { return fs.store.RemoveXattr(ino, name, fs.now()) })
+	return fs.changeXattr(ctx, rp, name, func(i *inode) error { return guestError(fs.store.RemoveXattr(i.ino, name, fs.now())) })
 }
 
-func (fs *filesystem) changeXattr(ctx context.Context, rp *vfs.ResolvingPath, name string, change func(ino uint64) error) error {
+func (fs *filesystem) changeXattr(ctx context.Context, rp *vfs.ResolvingPath, name string, change func(*inode) error) error {
 	return fs.at(ctx, rp, func(d *dentry) error {
 		return writing(rp.Mount(), func() error {
 			if err := d.inode.allowsXattr(rp.Credentials(), vfs.MayWrite, name); err != nil {
 				return err
 			}
-			if err := change(d.inode.ino); err != nil {
-				return guestError(err)
+			if err := change(d.inode); err != nil {
+				return err
 			}
 			d.InotifyWithParent(ctx, linux.IN_ATTRIB, 0, vfs.InodeEvent)
 			return nil
