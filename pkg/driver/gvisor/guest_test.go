@@ -42,6 +42,9 @@ func TestDisk(t *testing.T) {
 		t.Fatalf("the check did not run:\n%s", out)
 	}
 
+	// gVisor's tmpfs would ignore the flags if they reached it.
+	g.Expect("echo kept >/dev/shm/file; fallocate -p -l 4 /dev/shm/file 2>/dev/null || cat /dev/shm/file", "kept")
+
 	t.Log("permissions")
 	g.Sh(`sudo sh -c 'umask 077; echo secret >/tmp/secret; mkdir /tmp/closed; touch /tmp/closed/f; cp /bin/id /tmp/id; chmod 4755 /tmp/id'`)
 	g.Expect(`for try in 'cat /tmp/secret' 'rm -f /tmp/secret' 'mv /tmp/secret /tmp/mine' 'ln /tmp/secret /tmp/mine' 'chmod 644 /tmp/secret' \

@@ -22,6 +22,7 @@ func TestOrdinaryFileSystem(t *testing.T) {
 		"mappings": checkMappings, "special files": checkSpecial, "attributes": checkAttributes,
 		"watches": checkWatches, "listing": checkListing, "races": checkRaces,
 		"mprotect": checkMprotect, "times of mappings": checkMappedTimes, "capabilities": checkCapabilities,
+		"punched holes": checkPunching, "sparse mappings": checkSparseMappings,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Chdir(t.TempDir())
@@ -146,6 +147,45 @@ func checkHoles(t *testing.T) {
 	must(t, second(unix.Write(openFD(t, "cut", unix.O_WRONLY|unix.O_APPEND), []byte("z"))))
 	must(t, unix.Fallocate(openFD(t, "cut", unix.O_WRONLY), 0, 0, 6))
 	holds(t, "cut", "ab\x00\x00z\x00")
+}
+
+func checkPunching(t *testing.T) {
+	const keep = unix.FALLOC_FL_KEEP_SIZE
+	want := bytes.Repeat([]byte("x"), 1<<20)
+	must(t, put("file", string(want)))
+	fd, watcher := openFD(t, "file", unix.O_WRONLY), mapFile(t, "file", unix.O_RDONLY, unix.MAP_SHARED)
+	if !bytes.Equal(watcher, want) {
+		t.Fatal("the mapping differs from the file")
+	}
+	err := unix.Fallocate(fd, unix.FALLOC_FL_ZERO_RANGE, 10, 10)
+	if errors.Is(err, unix.EOPNOTSUPP) && os.Getenv("SBX_TEST_IN_GUEST") == "" {
+		t.Skip("NOT TESTED: the host's temporary directory cannot zero a range")
+	}
+	must(t, err, unix.Fallocate(fd, unix.FALLOC_FL_PUNCH_HOLE|keep, 5000, 1<<19), unix.Fallocate(fd, keep, 1<<20, 1))
+	clear(want[10:20])
+	clear(want[5000:][:1<<19])
+	if holds(t, "file", string(want)); !bytes.Equal(watcher, want) || lstat(t, "file").Blocks*512 > 3<<18 {
+		t.Errorf("the mapping is stale, or the file still has all of its %d blocks", lstat(t, "file").Blocks)
+	}
+}
+
+func checkSparseMappings(t *testing.T) {
+	if os.Getenv("SBX_TEST_IN_GUEST") == "" {
+		t.Skip("NOT TESTED on the host, where it depends on the file system")
+	}
+	const size, stride = 16 << 20, 64 << 10
+	must(t, put("file", ""), os.Truncate("file", size))
+	b := mapFile(t, "file", unix.O_RDWR, unix.MAP_SHARED)
+	for off := 0; off < size; off += stride {
+		b[off] = b[off+stride/2] + 1
+	}
+	if got, want := lstat(t, "file").Blocks*512, int64(size/stride*4096); got != want {
+		t.Errorf("the file takes %d bytes, want %d", got, want)
+	}
+	// The first mapping has holes mapped where the second one writes.
+	if mapFile(t, "file", unix.O_RDWR, unix.MAP_SHARED)[stride/2] = 'm'; b[stride/2] != 'm' {
+		t.Error("a mapping missed a write")
+	}
 }
 
 func mapFile(t *testing.T, name string, access, flags int) []byte {

@@ -127,26 +127,6 @@ func (i *inode) truncate(before, size int64, edit func(*store.Attr)) error {
 	return guestError(err)
 }
 
-func (f *file) Allocate(ctx context.Context, _, off, length uint64) error {
-	if off > store.MaxFileSize || length > store.MaxFileSize {
-		return linuxerr.EFBIG
-	}
-	i := f.inode()
-	i.writeMu.Lock()
-	defer i.writeMu.Unlock()
-	a, err := i.attr()
-	if err != nil {
-		return err
-	}
-	if err := i.dropCapabilities(); err != nil {
-		return err
-	}
-	defer i.remapAfter(min(int64(off), a.Size), int64(off+length))()
-	i.dataMu.Lock()
-	defer i.dataMu.Unlock()
-	return guestError(i.fs.store.Allocate(i.ino, int64(off), int64(off+length), i.modifiedBy(auth.CredentialsFromContext(ctx))))
-}
-
 func (f *file) Seek(_ context.Context, off int64, whence int32) (_ int64, err error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
@@ -168,7 +148,7 @@ func (f *file) Seek(_ context.Context, off int64, whence int32) (_ int64, err er
 	default:
 		err = linuxerr.EINVAL
 	}
-	if err == nil && off < 0 {
+	if err == nil && (off < 0 || off > store.MaxFileSize) {
 		err = linuxerr.EINVAL
 	}
 	if err != nil {

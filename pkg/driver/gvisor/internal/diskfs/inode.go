@@ -37,14 +37,19 @@ type inode struct {
 
 	mapsMu   sync.Mutex
 	mappings memmap.MappingSet
-	// writableBytes is the length of the shared mappings that have PROT_WRITE or could be given it.
-	writableBytes uint64
 
 	// dataMu gives the store the exclusion that it asks for.
 	dataMu sync.RWMutex
+	// mappedBytes is the length of all mappings, and coveredBytes how much of the file they cover.
+	// writableBytes is the length of the shared ones that have PROT_WRITE or could be given it.
+	mappedBytes, coveredBytes, writableBytes uint64
 	// shared says that the file has a mapping that can write to it, and stale
-	// that pages mapped before that have yet to be dropped.
+	// that the pages that are mapped have yet to be dropped.
 	shared, stale bool
+	// pieces counts the runs that were mapped since the last new mapping.
+	pieces int
+	// sweeps has the length of each stretch that faults moved in order, by its end.
+	sweeps map[int64]int64
 	// dirty says that a mapping may be writing without faults, and so without changing the times.
 	dirty bool
 }
@@ -143,7 +148,11 @@ func (i *inode) setStat(ctx context.Context, creds *auth.Credentials, opts *vfs.
 	if err != nil {
 		return err
 	}
-	if err := vfs.CheckSetStat(ctx, creds, opts, before.mode(), nil, before.uid(), before.gid()); err != nil {
+	checked := *opts
+	if want.Size <= uint64(before.Size) {
+		checked.Stat.Mask &^= linux.STATX_SIZE // RLIMIT_FSIZE holds back only growth.
+	}
+	if err := vfs.CheckSetStat(ctx, creds, &checked, before.mode(), nil, before.uid(), before.gid()); err != nil {
 		return err
 	}
 	if has(linux.STATX_SIZE) {
@@ -171,7 +180,7 @@ func (i *inode) setStat(ctx context.Context, creds *auth.Credentials, opts *vfs.
 			modified(a)
 		}
 		if has(linux.STATX_MODE) {
-			a.Mode = a.Type() | uint32(want.Mode)&^linux.S_IFMT
+			a.Mode = a.Type() | uint32(checked.Stat.Mode)&^linux.S_IFMT
 		}
 		if has(linux.STATX_UID) {
 			a.UID = want.UID

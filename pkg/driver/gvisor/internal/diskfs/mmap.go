@@ -13,15 +13,26 @@ import (
 )
 
 // A guest maps the layer files themselves, so all workspaces share one copy of
-// a program in the host's page cache. A write moves a sealed block to the top
-// layer, and mappings of the old place have to be dropped. That cannot be done
-// from within a fault, so the blocks of a file that has a shared mapping with
-// PROT_WRITE are moved before they are mapped at all. The kernel does not say
-// when mprotect makes such a mapping. Its first write fault does, and leaves
-// the dropping to the task, which does it before it repeats the write.
+// a program in the host's page cache. A write moves a hole or a sealed block to
+// the top layer, and mappings of the old place have to be dropped. A fault can
+// do that only for the mapping in which it happens. That is enough until a part
+// of the file is mapped twice. From then on, if a mapping can write, blocks are
+// moved before they are mapped at all.
+//
+// The kernel does not say when mprotect makes a mapping that can write. Its
+// first write fault does, and leaves the dropping to the task, which does it
+// before it repeats the write.
 
-// faultAround is how much of such a file is moved at once.
-const faultAround = 64 << 10
+const (
+	// maxAhead blocks are moved at once for a program that goes through a file in
+	// order. It is prime, so that one that skips blocks soon falls out of step.
+	maxAhead = 509
+	// maxSweeps is how many such passes are followed in one file.
+	maxSweeps = 64
+	// maxPieces of a file are mapped before all are dropped. Each is a mapping
+	// on the host, which by default allows a process 65,530.
+	maxPieces = 16384
+)
 
 func roundUp(off int64) int64   { return roundDown(off + store.BlockSize - 1) }
 func roundDown(off int64) int64 { return off &^ (store.BlockSize - 1) }
@@ -30,15 +41,25 @@ func (f *file) ConfigureMMap(_ context.Context, opts *memmap.MMapOpts) error {
 	i := f.inode()
 	if !opts.Private && opts.Perms.Write {
 		i.mapsMu.Lock()
-		i.dataMu.Lock()
-		if !i.shared {
-			i.shared, i.stale = true, true
-		}
-		i.dataMu.Unlock()
-		i.dropStale()
+		i.changeMappings(func() { i.shared = true })
 		i.mapsMu.Unlock()
 	}
 	return vfs.GenericConfigureMMap(&f.vfsfd, i, opts)
+}
+
+// eager says that blocks have to be moved before they are mapped. It needs dataMu.
+func (i *inode) eager() bool {
+	return i.shared && i.writableBytes > 0 && i.mappedBytes > i.coveredBytes
+}
+
+// changeMappings drops what is mapped if change makes the file eager. It needs mapsMu.
+func (i *inode) changeMappings(change func()) {
+	i.dataMu.Lock()
+	was := i.eager()
+	change()
+	i.stale = i.stale || i.eager() && !was
+	i.dataMu.Unlock()
+	i.dropStale()
 }
 
 // dropStale needs mapsMu.
@@ -49,12 +70,12 @@ func (i *inode) dropStale() {
 	if stale {
 		i.mappings.InvalidateAll(memmap.InvalidateOpts{})
 		i.dataMu.Lock()
-		i.stale = false
+		i.stale, i.pieces = false, 0
 		i.dataMu.Unlock()
 	}
 }
 
-// TaskWork runs after a write fault, before the task goes back to the guest's code.
+// TaskWork runs after a fault, before the task goes back to the guest's code.
 func (i *inode) TaskWork(*kernel.Task) {
 	i.mapsMu.Lock()
 	defer i.mapsMu.Unlock()
@@ -65,26 +86,38 @@ func (i *inode) TaskWork(*kernel.Task) {
 func (i *inode) AddMapping(_ context.Context, ms memmap.MappingSpace, ar hostarch.AddrRange, off uint64, writable bool) error {
 	i.mapsMu.Lock()
 	defer i.mapsMu.Unlock()
-	if i.mappings.AddMapping(ms, ar, off, writable); writable {
-		i.writableBytes += uint64(ar.Length())
-	}
+	covered := totalLength(i.mappings.AddMapping(ms, ar, off, writable))
+	i.changeMappings(func() {
+		i.mappedBytes, i.coveredBytes, i.pieces = i.mappedBytes+uint64(ar.Length()), i.coveredBytes+covered, 0
+		if writable {
+			i.writableBytes += uint64(ar.Length())
+		}
+	})
 	return nil
 }
 
 func (i *inode) RemoveMapping(_ context.Context, ms memmap.MappingSpace, ar hostarch.AddrRange, off uint64, writable bool) {
 	i.mapsMu.Lock()
 	defer i.mapsMu.Unlock()
-	if i.mappings.RemoveMapping(ms, ar, off, writable); !writable {
-		return
-	}
+	uncovered := totalLength(i.mappings.RemoveMapping(ms, ar, off, writable))
 	i.dataMu.Lock()
 	defer i.dataMu.Unlock()
+	if i.mappedBytes, i.coveredBytes = i.mappedBytes-uint64(ar.Length()), i.coveredBytes-uncovered; !writable {
+		return
+	}
 	if i.dirty {
 		_ = i.stamp() // munmap cannot fail, and the first write has set the times once.
 	}
 	if i.writableBytes -= uint64(ar.Length()); i.writableBytes == 0 {
-		i.shared, i.dirty = i.stale, false
+		i.shared, i.dirty, i.sweeps = false, false, nil
 	}
+}
+
+func totalLength(ranges []memmap.MappableRange) (total uint64) {
+	for _, r := range ranges {
+		total += r.Length()
+	}
+	return total
 }
 
 // Sync is msync too.
@@ -167,15 +200,21 @@ func (i *inode) Translate(ctx context.Context, required, optional memmap.Mappabl
 	off, stop := int64(required.Start), int64(min(required.End, end))
 	from, to := int64(optional.Start), int64(min(optional.End, end))
 	perms := hostarch.ReadExecute
-	if at.Write && (!i.shared || i.stale) {
-		i.shared, i.stale = true, true
+	if at.Write && !i.shared {
+		i.shared = true
+		i.stale = i.stale || i.eager()
+	}
+	if i.pieces > maxPieces {
+		i.stale = true
+	}
+	if i.stale {
 		if t := kernel.TaskFromContext(ctx); t != nil {
 			t.RegisterWork(i)
 		} else {
 			go i.TaskWork(nil)
 		}
 	}
-	if i.shared {
+	if at.Write || i.eager() {
 		if err := i.own(off, stop, to, at.Write); err != nil {
 			return nil, &memmap.BusError{Err: guestError(err)}
 		}
@@ -186,7 +225,7 @@ func (i *inode) Translate(ctx context.Context, required, optional memmap.Mappabl
 		if err != nil {
 			return ts, &memmap.BusError{Err: guestError(err)}
 		}
-		off = w.Start + w.Length
+		off, i.pieces = w.Start+w.Length, i.pieces+1
 		ts = append(ts, memmap.Translation{
 			Source: memmap.MappableRange{Start: uint64(w.Start), End: uint64(off)},
 			File:   i.fs.layer(w), Offset: uint64(w.Offset), Perms: perms,
@@ -198,14 +237,19 @@ func (i *inode) Translate(ctx context.Context, required, optional memmap.Mappabl
 	return ts, nil
 }
 
-// own moves the bytes [from, to) to the top layer, and if it can some more up to limit.
+// own moves the bytes [from, to) to the top layer. Where they go on from what
+// was moved before, it moves up to a quarter of that again, short of limit.
 func (i *inode) own(from, to, limit int64, writing bool) error {
-	s := i.fs.store
-	if s.Own(i.ino, from, max(to, min(limit, from+faultAround))) != nil {
-		if err := s.Own(i.ino, from, to); err != nil {
-			return err
-		}
+	behind := i.sweeps[from]
+	ahead := min(behind/store.BlockSize/4&^1, maxAhead-1) * store.BlockSize
+	end, err := i.fs.store.Own(i.ino, from, to, min(limit, to+ahead))
+	if err != nil {
+		return err
 	}
+	if delete(i.sweeps, from); i.sweeps == nil || len(i.sweeps) >= maxSweeps {
+		i.sweeps = map[int64]int64{}
+	}
+	i.sweeps[end] = max(i.sweeps[end], behind+end-from)
 	if !writing {
 		return nil
 	}

@@ -65,7 +65,8 @@ func (d *dentry) fields() saved.Fields {
 func (i *inode) fields() saved.Fields {
 	return saved.Fields{
 		&i.fs, &i.ino, &i.fileType, &i.locks, &i.watches, &i.executing,
-		&i.dentries, &i.pipe, &i.endpoint, &i.linkable, &i.mappings, &i.writableBytes, &i.shared, &i.stale, &i.dirty,
+		&i.dentries, &i.pipe, &i.endpoint, &i.linkable, &i.mappings,
+		&i.mappedBytes, &i.coveredBytes, &i.writableBytes, &i.shared, &i.stale, &i.dirty,
 	}
 }
 

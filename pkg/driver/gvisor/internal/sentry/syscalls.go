@@ -27,8 +27,10 @@ func amendSyscalls(memoryBytes int64) {
 		switch is := func(names ...string) bool { return slices.Contains(names, call.Name) }; {
 		case is("clone", "clone3", "fork", "vfork"):
 			call.Fn = limited(call.Fn, int(max(512, memoryBytes/(2*processBytes))))
-		case is("accept", "accept4", "connect", "recvfrom", "recvmsg", "recvmmsg", "open", "openat", "openat2", "creat", "fallocate"):
+		case is("accept", "accept4", "connect", "recvfrom", "recvmsg", "recvmmsg", "open", "openat", "openat2", "creat"):
 			call.Fn = restarted(call.Fn)
+		case is("fallocate"):
+			call.Fn = restarted(allocateOnDisk(call.Fn))
 		case is("write", "writev"):
 			call.Fn = sendTimed(call.Fn, is("writev"))
 		case is("mmap"):

@@ -169,18 +169,23 @@ func (s *Store) WriteAt(ino uint64, b []byte, off int64, edit func(*Attr)) (n in
 // clearTail zeroes the rest of the block in which a file ends, or is to end.
 // A mapping or a crash can leave bytes there that growth would expose.
 func (s *Store) clearTail(ino uint64, size int64) error {
-	block, keep := size/BlockSize, size%BlockSize
-	if keep == 0 {
+	return s.clearWithin(ino, size, blocksFor(size)*BlockSize)
+}
+
+// clearWithin zeroes a file's bytes [off, end), which are in one block.
+func (s *Store) clearWithin(ino uint64, off, end int64) error {
+	if off >= end {
 		return nil
 	}
+	block, skip := off/BlockSize, off%BlockSize
 	if e, _, _, err := s.locate(ino, block); err != nil || e.At == 0 {
 		return err
 	}
 	_, err := s.fill(ino, block, block+1, func(c claim) error {
 		if c.fresh() {
-			return c.carry(0, keep)
+			return errors.Join(c.carry(0, skip), c.carry(skip+end-off, BlockSize))
 		}
-		return writeFull(c.nowFD, make([]byte, BlockSize-keep), c.now.At.offset()+keep)
+		return writeFull(c.nowFD, make([]byte, end-off), c.now.At.offset()+skip)
 	}, nil)
 	return err
 }
@@ -200,7 +205,11 @@ func (s *Store) Truncate(ino uint64, size int64, edit func(*Attr)) error {
 		return err
 	}
 	err = s.update(func() error {
-		lost, err := s.unmap(ino, blocksFor(size))
+		var lost int64
+		var err error
+		if size <= before.Size { // Growth keeps the room that was allocated past the end.
+			lost, err = s.unmap(ino, blocksFor(size), maxFileBlocks)
+		}
 		s.editAttr(ino, func(a *Attr) {
 			if a.Blocks -= lost; err == nil {
 				a.Size = size
@@ -215,9 +224,9 @@ func (s *Store) Truncate(ino uint64, size int64, edit func(*Attr)) error {
 	return err
 }
 
-// Allocate makes sure of room for a file's bytes [off, end), and grows it to end.
-// It may move any of those blocks, and the last one.
-func (s *Store) Allocate(ino uint64, off, end int64, edit func(*Attr)) error {
+// Allocate makes sure of room for a file's bytes [off, end), and with grow
+// makes it at least as long as end. It may move any of those blocks, and the last one.
+func (s *Store) Allocate(ino uint64, off, end int64, grow bool, edit func(*Attr)) error {
 	if end > MaxFileSize {
 		return unix.EFBIG
 	}
@@ -225,43 +234,78 @@ func (s *Store) Allocate(ino uint64, off, end int64, edit func(*Attr)) error {
 	if err != nil {
 		return err
 	}
-	if end > a.Size {
+	if grow = grow && end > a.Size; grow {
 		if err := s.Truncate(ino, end, edit); err != nil {
 			return err
 		}
 	}
-	if err = s.own(ino, off/BlockSize, blocksFor(end), true); err != nil && end > a.Size {
+	if err = s.own(ino, off/BlockSize, blocksFor(end), true); err != nil && grow {
 		_ = s.Truncate(ino, a.Size, edit) // The first failure is the one to report.
+	}
+	return err
+}
+
+// Punch makes zeros of a file's bytes [off, end), and a hole of the whole blocks
+// among them. It leaves the size alone, and may move the blocks at either end.
+func (s *Store) Punch(ino uint64, off, end int64, edit func(*Attr)) error {
+	end = min(end, MaxFileSize)
+	from, to := blocksFor(off), end/BlockSize
+	// The whole blocks go first, since that needs no room.
+	err := s.update(func() error {
+		lost, err := s.unmap(ino, from, to)
+		s.editAttr(ino, func(a *Attr) {
+			a.Blocks -= lost
+			edit(a)
+		})
+		return err
+	})
+	if err == nil {
+		err = s.clearWithin(ino, off, min(end, from*BlockSize))
+	}
+	if err == nil && from <= to {
+		err = s.clearWithin(ino, to*BlockSize, end)
 	}
 	return err
 }
 
 // own brings a file's blocks [from, to) into the top layer. With reserve, holes
 // get room on the host too, since a write through a mapping cannot fail politely.
-func (s *Store) own(ino uint64, from, to int64, reserve bool) error {
-	for from < to {
-		c, err := s.fill(ino, from, to, func(c claim) error {
-			if c.old.At != 0 || !reserve {
-				return c.carry(0, c.now.bytes())
-			}
-			err := unix.Fallocate(c.nowFD, 0, c.now.At.offset(), c.now.bytes())
-			if errors.Is(err, unix.EOPNOTSUPP) {
-				return nil
-			}
-			return err
-		}, nil)
-		if err != nil {
-			return err
-		}
-		from = c.now.after()
+func (s *Store) own(ino uint64, from, to int64, reserve bool) (err error) {
+	for err == nil && from < to {
+		from, err = s.ownRun(ino, from, to, reserve)
 	}
-	return nil
+	return err
 }
 
-// Own brings the blocks that have a file's bytes [off, end) into the top
-// layer, where they stay until it is sealed or they are cut off.
-func (s *Store) Own(ino uint64, off, end int64) error {
-	return s.own(ino, off/BlockSize, blocksFor(end), true)
+// ownRun is own for as many of the blocks as stay in one piece. It returns the block after them.
+func (s *Store) ownRun(ino uint64, from, to int64, reserve bool) (int64, error) {
+	c, err := s.fill(ino, from, to, func(c claim) error {
+		if c.old.At != 0 || !reserve {
+			return c.carry(0, c.now.bytes())
+		}
+		err := unix.Fallocate(c.nowFD, 0, c.now.At.offset(), c.now.bytes())
+		if errors.Is(err, unix.EOPNOTSUPP) {
+			return nil
+		}
+		return err
+	}, nil)
+	return c.now.after(), err
+}
+
+// Own brings the blocks that have a file's bytes [off, end) into the top layer,
+// where they stay until it is sealed or they are cut off. If there is room it
+// goes on towards ahead, as far as one [Window] with the last of them reaches.
+// It returns the offset at which it stopped.
+func (s *Store) Own(ino uint64, off, end, ahead int64) (int64, error) {
+	last := blocksFor(end) - 1
+	if err := s.own(ino, off/BlockSize, last, true); err != nil {
+		return 0, err
+	}
+	after, err := s.ownRun(ino, last, blocksFor(ahead), true)
+	if err != nil && ahead > end {
+		after, err = s.ownRun(ino, last, last+1, true)
+	}
+	return after * BlockSize, err
 }
 
 // A Window is where some whole blocks of a file can be mapped from.

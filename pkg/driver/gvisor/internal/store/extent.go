@@ -55,10 +55,10 @@ func (s *Store) extent(ino uint64, block int64) placed {
 	return placed{ino, block, span{Blocks: next.block - block}}
 }
 
-// unmap makes a hole of a file's blocks from one on, and returns how many it
+// unmap makes a hole of a file's blocks [from, to), and returns how many it
 // removed. It stops part of the way if the host has no room for more journal.
-func (s *Store) unmap(ino uint64, from int64) (blocks int64, err error) {
-	for from < maxFileBlocks && s.tree.err == nil {
+func (s *Store) unmap(ino uint64, from, to int64) (blocks int64, err error) {
+	for from < to && s.tree.err == nil {
 		if len(s.journal.ops) > maxRecordOps {
 			s.commit()
 			if err := s.makeJournalRoom(); err != nil {
@@ -66,7 +66,7 @@ func (s *Store) unmap(ino uint64, from int64) (blocks int64, err error) {
 			}
 		}
 		e := s.extent(ino, from)
-		blocks += s.cutOut(e, from, maxFileBlocks)
+		blocks += s.cutOut(e, from, to)
 		from = e.after()
 	}
 	return blocks, nil

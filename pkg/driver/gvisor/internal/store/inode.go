@@ -128,7 +128,7 @@ func (s *Store) Release(ino uint64) error {
 		return err
 	}
 	return s.update(func() error {
-		if _, err := s.unmap(ino, 0); err != nil {
+		if _, err := s.unmap(ino, 0, maxFileBlocks); err != nil {
 			return err
 		}
 		all := key(ino, 0, "")[:8]

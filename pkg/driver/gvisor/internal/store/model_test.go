@@ -119,8 +119,16 @@ func TestFilesMatchAModelThroughKillsAndSnapshots(t *testing.T) {
 			},
 			"allocate": func(t *rapid.T) {
 				ino, off := file(), offset.Draw(t, "offset")
-				must(t, d.Allocate(ino, int64(off), int64(off+5000), noEdit))
-				m.data[ino] = resized(m.data[ino], max(len(m.data[ino]), off+5000))
+				grow := rapid.Bool().Draw(t, "grow")
+				if must(t, d.Allocate(ino, int64(off), int64(off+5000), grow, noEdit)); grow {
+					m.data[ino] = resized(m.data[ino], max(len(m.data[ino]), off+5000))
+				}
+			},
+			"punch": func(t *rapid.T) {
+				ino, off := file(), offset.Draw(t, "offset")
+				end, size := off+offset.Draw(t, "length"), len(m.data[ino])
+				must(t, d.Punch(ino, int64(off), int64(end), noEdit))
+				clear(m.data[ino][min(off, size):min(end, size)])
 			},
 			"link": func(t *rapid.T) {
 				ino, n := file(), name.Draw(t, "name")
