@@ -18,6 +18,8 @@ func TestAnOverlayOnTheDisk(t *testing.T) {
 	g.Expect(list, merged)
 	g.Expect("stat -c '%F %t:%T' upper/gone; cat bottom/edited", "character special file 0:0\nedited")
 
+	g.Expect("cp /bin/echo merged/program; merged/program runs; rm merged/program", "runs")
+
 	t.Log("as a file system like any other")
 	g.Sh("mkdir merged/tmp; TMPDIR=$PWD/merged/tmp " + inGuest(t, "'TestOrdinaryFileSystem/(holes|mappings|mprotect|listing|races)'"))
 

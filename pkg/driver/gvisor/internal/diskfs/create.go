@@ -41,7 +41,8 @@ func (d *dentry) create(ctx context.Context, creds *auth.Credentials, name strin
 	if dir.Mode&linux.S_ISGID != 0 {
 		if a.GID = dir.GID; a.IsDir() {
 			a.Mode |= linux.S_ISGID
-		} else if a.Mode&linux.ModeGroupExec != 0 && vfs.ShouldClearSGID(creds, linux.FileMode(a.Mode), dir.uid(), dir.gid()) {
+		} else if vfs.ShouldClearSGID(creds, linux.FileMode(a.Mode), dir.uid(), dir.gid()) {
+			// Linux spares a file that its group may not run, but decides that before the umask is applied.
 			a.Mode &^= linux.S_ISGID
 		}
 	}

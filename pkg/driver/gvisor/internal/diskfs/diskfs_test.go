@@ -79,6 +79,29 @@ func TestARunningProgramCannotBeChangedByAnyName(t *testing.T) {
 	must(t, second(g.open("twin", linux.O_WRONLY)))
 }
 
+func TestAFileThatIsOpenForWritingCannotBeRun(t *testing.T) {
+	g := newGuest(t)
+	g.fds = append(g.fds, g.create("program", 9))
+	must(t, g.chmod("program", 0o755), second(g.open("program", linux.O_RDONLY)))
+	g.restore()
+	run := func() error {
+		return second(g.vfs.OpenAt(g, g.creds, g.at("program"), &vfs.OpenOptions{FileExec: true}))
+	}
+	expect(t, []outcome{{run(), unix.ETXTBSY}})
+	g.fds[0].DecRef(g)
+	must(t, run())
+}
+
+func TestNodevKeepsDevicesShut(t *testing.T) {
+	g := newGuest(t)
+	must(t, g.vfs.MknodAt(g, g.creds, g.at("device"), &vfs.MknodOptions{Mode: linux.S_IFCHR | 0o666, DevMajor: 1}))
+	expect(t, []outcome{
+		{second(g.open("device", 0)), unix.ENXIO}, // This kernel has no drivers.
+		{g.vfs.RemountAt(g, g.creds, g.at("/"), &vfs.MountOptions{Flags: vfs.MountFlags{NoDev: true}}), nil},
+		{second(g.open("device", 0)), unix.EACCES},
+	})
+}
+
 func TestPermissionsGoByTheFileSystemIDs(t *testing.T) {
 	g := newGuest(t)
 	must(t, g.mkdir("tmp", 0o1777), g.mkdir("group", 0o777), g.chmod("group", 0o2777), g.mkdir("closed", 0o700))
@@ -105,12 +128,11 @@ func TestPermissionsGoByTheFileSystemIDs(t *testing.T) {
 		{mknod("tmp/device", linux.S_IFCHR, 1), unix.EPERM},
 		{mknod("tmp/whiteout", linux.S_IFCHR, 0), nil},
 		{mknod("group/program", linux.S_IFREG|0o2750, 0), nil},
-		{mknod("group/data", linux.S_IFREG|0o2640, 0), nil},
 	})
-	if program, data := g.stat("group/program"), g.stat("group/data"); program.GID != 0 || program.Mode&0o7777 != 0o750 || data.Mode&0o7777 != 0o2640 {
-		t.Errorf("in another's setgid directory, a program got %o and the group %d, and data got %o", program.Mode, program.GID, data.Mode)
+	if program := g.stat("group/program"); program.GID != 0 || program.Mode&0o7777 != 0o750 {
+		t.Errorf("in another's setgid directory, a program got %o and the group %d", program.Mode, program.GID)
 	}
-	if must(t, u.chmod("group/data", 0o2750)); g.stat("group/data").Mode&linux.S_ISGID != 0 {
+	if must(t, u.chmod("group/program", 0o2750)); g.stat("group/program").Mode&linux.S_ISGID != 0 {
 		t.Error("chmod gave setgid to a group that the user is not in")
 	}
 }

@@ -25,6 +25,12 @@ type file struct {
 	off int64
 }
 
+func (f *file) Release(context.Context) {
+	if f.vfsfd.IsWritable() {
+		f.inode().writers.Add(-1)
+	}
+}
+
 func (f *file) Read(ctx context.Context, dst usermem.IOSequence, opts vfs.ReadOptions) (int64, error) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

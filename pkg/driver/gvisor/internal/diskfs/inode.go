@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
+	"gvisor.dev/gvisor/pkg/atomicbitops"
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
@@ -24,6 +25,8 @@ type inode struct {
 	watches  vfs.Watches
 	// executing makes writers of a running program fail with ETXTBSY.
 	executing vfs.WriteCount
+	// writers counts the files that are open for writing, which make running it fail likewise.
+	writers atomicbitops.Int32
 
 	// These are guarded by fs.mu.
 	dentries int

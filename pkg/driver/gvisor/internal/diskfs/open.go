@@ -111,6 +111,10 @@ func (d *dentry) open(ctx context.Context, rp *vfs.ResolvingPath, opts *vfs.Open
 	switch {
 	case err != nil:
 		return nil, err
+	case opts.FileExec && i.writers.Load() > 0:
+		return nil, linuxerr.ETXTBSY
+	case (i.fileType == linux.S_IFCHR || i.fileType == linux.S_IFBLK) && rp.Mount().Options().Flags.NoDev:
+		return nil, linuxerr.EACCES
 	case opts.Flags&linux.O_NOATIME != 0 && !vfs.CanActAsOwner(rp.Credentials(), a.uid()):
 		return nil, linuxerr.EPERM
 	case opts.Flags&linux.O_DIRECT != 0 && i.isDir():
@@ -121,6 +125,9 @@ func (d *dentry) open(ctx context.Context, rp *vfs.ResolvingPath, opts *vfs.Open
 		f := &file{}
 		if err := f.init(f, rp, d, opts.Flags); err != nil {
 			return nil, err
+		}
+		if f.vfsfd.IsWritable() {
+			i.writers.Add(1)
 		}
 		if created {
 			f.vfsfd.SetCreated()

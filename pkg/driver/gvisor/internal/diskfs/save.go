@@ -64,7 +64,7 @@ func (d *dentry) fields() saved.Fields {
 
 func (i *inode) fields() saved.Fields {
 	return saved.Fields{
-		&i.fs, &i.ino, &i.fileType, &i.locks, &i.watches, &i.executing,
+		&i.fs, &i.ino, &i.fileType, &i.locks, &i.watches, &i.executing, &i.writers,
 		&i.dentries, &i.pipe, &i.endpoint, &i.linkable, &i.mappings,
 		&i.mappedBytes, &i.coveredBytes, &i.writableBytes, &i.shared, &i.stale, &i.dirty,
 	}
