@@ -30,7 +30,7 @@ func builtIns() []builtIn {
 		{"node", "Node.js, npm and a C++ compiler"},
 		{"python", "Python 3 with pip, and a C compiler"},
 		{"browser", "headless Chromium for Playwright"},
-		{"docker", "Docker, for microVMs"},
+		{"docker", "Docker"},
 	}
 }
 

@@ -93,19 +93,6 @@ func TestConnectionsLocksAndWatchesOutliveARestore(t *testing.T) {
 	}
 }
 
-func TestATunDeviceRefusesAPauseUntilItIsClosed(t *testing.T) {
-	_, g := newBench(t, driver.Shape{})
-	g.Sh(`mkfifo ask tell; sudo perl -e 'open TUN, "+</dev/net/tun"; $request = pack "Z16 s x22", "tun0", 1;
-		$ok = ioctl TUN, ` + fmt.Sprint(unix.TUNSETIFF) + `, $request; system "echo $ok >tell; cat ask"; close TUN; system "echo >tell"' >log 2>&1 &`)
-	g.Expect("cat tell", "0 but true")
-	err := g.Suspend(t.Context(), filepath.Join(t.TempDir(), "memory"))
-	if text := fmt.Sprint(err); !strings.Contains(text, "end the process that holds /dev/net/tun") || strings.Contains(text, "goroutine") {
-		t.Fatalf("got %v", err)
-	}
-	g.Sh("echo >ask; cat tell")
-	g.Capture()
-}
-
 func TestLimits(t *testing.T) {
 	_, g := newBench(t, driver.Shape{CPUs: 1, MemoryBytes: 256 << 20, DiskBytes: 32 << 20})
 	g.Expect("nproc; free -m | awk '/Mem/ {print $2}'", "1\n256")

@@ -18,6 +18,7 @@ import (
 
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/diskfs"
+	"sbx/pkg/driver/gvisor/internal/netns"
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 
@@ -49,6 +50,7 @@ func (s *sandbox) save(files []int) error {
 	k.ReceiveTaskStates()
 	ctx := k.SupervisorContext()
 	defer k.BeforeResume(ctx)
+	defer s.network.Freeze()()
 	err := k.SaveTo(ctx,
 		stateio.NewBufioWriteCloser(fd.New(files[0])),
 		stateio.NewBufioWriteCloser(fd.New(files[1])),
@@ -113,7 +115,12 @@ func (s *sandbox) restore() error {
 	ctx = context.WithValue(ctx, vfs.CtxRestoreFilesystemFDMap, map[checkpoint.ResourceID]int{consoleID(): unix.Stdout})
 	state := stateio.NewBufioReadCloser(fd.New(files[0]))
 	defer state.Close()
-	if err := k.LoadFrom(ctx, state, pages, nil, rootNetwork{s.link}, s.clocks, &vfs.CompleteRestoreOptions{}, nil); err != nil {
+	network := &netns.Restoration{Uplink: s.link}
+	err := k.LoadFrom(ctx, state, pages, nil, network, s.clocks, &vfs.CompleteRestoreOptions{}, nil)
+	if err == nil {
+		s.network, err = network.Finish()
+	}
+	if err != nil {
 		return err
 	}
 	go func() {

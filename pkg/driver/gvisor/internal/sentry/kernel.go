@@ -36,6 +36,7 @@ import (
 	_ "gvisor.dev/gvisor/pkg/sentry/syscalls/linux"
 
 	"sbx/pkg/driver/gvisor/internal/control"
+	"sbx/pkg/driver/gvisor/internal/netns"
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 
@@ -81,9 +82,7 @@ func (s *sandbox) initKernel() error {
 	}
 	clock, params := kernel.NewTimekeeper(), kernel.NewVDSOParamPage(k.MemoryFile(), vdso.ParamsFileRange())
 	clock.SetClocks(s.clocks, params)
-	stacks := &stackMaker{k, clock}
-	network, err := stacks.root(s.link)
-	if err != nil {
+	if s.network, err = netns.New(k, clock, s.link); err != nil {
 		return err
 	}
 	users := auth.NewRootUserNamespace()
@@ -95,7 +94,7 @@ func (s *sandbox) initKernel() error {
 		Vdso:                 vdso,
 		VdsoParams:           params,
 		RootUserNamespace:    users,
-		RootNetworkNamespace: inet.NewRootNamespace(network, stacks, users),
+		RootNetworkNamespace: inet.NewRootNamespace(s.network.Root(), s.network, users),
 		RootUTSNamespace:     kernel.NewUTSNamespace("sbx", "", users),
 		RootIPCNamespace:     kernel.NewIPCNamespace(users),
 		RootPIDNamespace:     kernel.NewRootPIDNamespace(users),

@@ -27,14 +27,15 @@ import (
 
 	"sbx/internal/payload"
 	"sbx/pkg/driver/gvisor/internal/diskfs"
+	"sbx/pkg/driver/gvisor/internal/netns"
 )
 
 func registerDrivers(v *vfs.VirtualFilesystem) error {
 	v.MustRegisterFilesystemType(dev.Name, &dev.FilesystemType{}, &vfs.RegisterFilesystemTypeOptions{})
 	for _, t := range []vfs.FilesystemType{
 		&cgroupfs.FilesystemType{}, &devpts.FilesystemType{}, &devtmpfs.FilesystemType{}, &fuse.FilesystemType{},
-		&mqfs.FilesystemType{}, &diskfs.OverlayType{}, &proc.FilesystemType{}, &sys.FilesystemType{},
-		&tmpfs.FilesystemType{},
+		&mqfs.FilesystemType{}, &diskfs.OverlayType{}, &sys.FilesystemType{}, &tmpfs.FilesystemType{},
+		&netns.Proc{FilesystemType: &proc.FilesystemType{}},
 	} {
 		v.MustRegisterFilesystemType(t.Name(), t, &vfs.RegisterFilesystemTypeOptions{AllowUserMount: true, AllowUserList: true})
 	}
@@ -70,6 +71,7 @@ func (s *sandbox) mountAll(ctx context.Context, args *kernel.CreateProcessArgs) 
 		m.mount("/dev/pts", devpts.Name, "gid=5,mode=620,ptmxmode=666"),
 		m.mount("/dev/shm", tmpfs.Name, "mode=1777"),
 		m.mount("/sys", sys.Name, ""),
+		m.mountCgroups(),
 		m.mount("/run", tmpfs.Name, "mode=755"),
 		m.mount("/run/lock", tmpfs.Name, "mode=1777,size=5m"),
 	); err != nil {
@@ -82,6 +84,20 @@ func (s *sandbox) mountAll(ctx context.Context, args *kernel.CreateProcessArgs) 
 		}
 	}
 	return nil
+}
+
+// mountCgroups is for container engines. It is version 1, as runc cannot load
+// its device filter into gVisor's version 2. The controllers for memory and CPU
+// would accept limits and hold none, so they are left out, and engines say so.
+func (m mounter) mountCgroups() error {
+	const dir = "/sys/fs/cgroup"
+	err := m.mount(dir, tmpfs.Name, "mode=755")
+	for _, controller := range []string{"devices", "pids"} {
+		if err == nil {
+			err = m.mount(dir+"/"+controller, cgroupfs.Name, controller)
+		}
+	}
+	return err
 }
 
 func (m mounter) mount(path, fsType, options string) error {
@@ -110,6 +126,10 @@ func (m mounter) attach(path string, mount *vfs.Mount, err error) error {
 }
 
 func (m mounter) makeDirectory(at *vfs.PathOperation) error {
+	// In /sys, mkdir is refused before the name is looked up.
+	if _, err := m.vfs.StatAt(m.ctx, m.creds, at, &vfs.StatOptions{}); err == nil {
+		return nil
+	}
 	err := m.vfs.MkdirAt(m.ctx, m.creds, at, &vfs.MkdirOptions{Mode: linux.FileMode(0o755)})
 	if linuxerr.Equals(linuxerr.EEXIST, err) {
 		return nil

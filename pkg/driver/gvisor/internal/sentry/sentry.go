@@ -19,6 +19,7 @@ import (
 
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/diskfs"
+	"sbx/pkg/driver/gvisor/internal/netns"
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 
@@ -27,6 +28,8 @@ type sandbox struct {
 	kernel *kernel.Kernel
 	clocks sentrytime.Clocks
 	link   *endpoint
+
+	network *netns.Network
 
 	// disks are the root and then the volumes.
 	disks   []*disk
@@ -69,7 +72,7 @@ func (s *sandbox) prepare() (err error) {
 	s.clocks.Update(false)
 	diskfs.RegisterTypes()
 	state.Register(&endpoint{})
-	state.Register(&stackMaker{})
+	netns.RegisterTypes()
 	if s.kernel, err = newKernel(s.config); err != nil {
 		return err
 	}

@@ -14,6 +14,7 @@ import (
 	syscalls "gvisor.dev/gvisor/pkg/sentry/syscalls/linux"
 	"gvisor.dev/gvisor/pkg/usermem"
 
+	"sbx/pkg/driver/gvisor/internal/netns"
 	"sbx/pkg/driver/gvisor/internal/restart"
 )
 
@@ -33,6 +34,8 @@ func amendSyscalls(memoryBytes int64) {
 			call.Fn = restarted(allocateOnDisk(call.Fn))
 		case is("write", "writev"):
 			call.Fn = sendTimed(call.Fn, is("writev"))
+		case is("setsockopt"):
+			call.Fn = netns.KeepTables(call.Fn)
 		case is("mmap"):
 			call.Fn = mapWithin(call.Fn, uint64(memoryBytes))
 		case is("brk"):
