@@ -38,10 +38,11 @@ import (
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/netns"
 	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/gvisor/internal/watchpoint"
 )
 
 // newKernel makes a kernel to boot or to restore into. It is all that needs the host's /proc.
-func newKernel(c control.Config) (*kernel.Kernel, error) {
+func newKernel(c control.Config, watchpoints *watchpoint.Table) (*kernel.Kernel, error) {
 	cpuid.Initialize()
 	if err := rand.Init(); err != nil {
 		return nil, err
@@ -52,7 +53,7 @@ func newKernel(c control.Config) (*kernel.Kernel, error) {
 	if err := sighandling.IgnoreChildStop(); err != nil {
 		return nil, err
 	}
-	amendSyscalls(c.MemoryBytes)
+	amendSyscalls(c.MemoryBytes, watchpoints)
 	gomaxprocs.SetBase(c.CPUs)
 	usage.MinimumTotalMemoryBytes, usage.MaximumTotalMemoryBytes = uint64(c.MemoryBytes), uint64(c.MemoryBytes)
 	tmpfs.SetTotalHostMem(uint64(c.MemoryBytes))
@@ -68,7 +69,7 @@ func newKernel(c control.Config) (*kernel.Kernel, error) {
 	if err != nil {
 		return nil, err
 	}
-	k := &kernel.Kernel{Platform: p, AllowSUID: true}
+	k := &kernel.Kernel{Platform: watchpoints.Platform(p), AllowSUID: true}
 	k.SetMemoryFile(memory)
 	return k, nil
 }

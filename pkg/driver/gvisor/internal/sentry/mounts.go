@@ -14,7 +14,6 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/devices/tundev"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/cgroupfs"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/dev"
-	"gvisor.dev/gvisor/pkg/sentry/fsimpl/devpts"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/devtmpfs"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/fuse"
 	"gvisor.dev/gvisor/pkg/sentry/fsimpl/mqfs"
@@ -28,14 +27,16 @@ import (
 	"sbx/internal/payload"
 	"sbx/pkg/driver/gvisor/internal/diskfs"
 	"sbx/pkg/driver/gvisor/internal/netns"
+	"sbx/pkg/driver/gvisor/internal/pty"
+	"sbx/pkg/driver/gvisor/internal/sysstat"
 )
 
 func registerDrivers(v *vfs.VirtualFilesystem) error {
 	v.MustRegisterFilesystemType(dev.Name, &dev.FilesystemType{}, &vfs.RegisterFilesystemTypeOptions{})
 	for _, t := range []vfs.FilesystemType{
-		&cgroupfs.FilesystemType{}, &devpts.FilesystemType{}, &devtmpfs.FilesystemType{}, &fuse.FilesystemType{},
+		&cgroupfs.FilesystemType{}, &pty.FilesystemType{}, &devtmpfs.FilesystemType{}, &fuse.FilesystemType{},
 		&mqfs.FilesystemType{}, &diskfs.OverlayType{}, &sys.FilesystemType{}, &tmpfs.FilesystemType{},
-		&netns.Proc{FilesystemType: &proc.FilesystemType{}},
+		&netns.Proc{FilesystemType: &sysstat.ProcType{}},
 	} {
 		v.MustRegisterFilesystemType(t.Name(), t, &vfs.RegisterFilesystemTypeOptions{AllowUserMount: true, AllowUserList: true})
 	}
@@ -68,7 +69,7 @@ func (s *sandbox) mountAll(ctx context.Context, args *kernel.CreateProcessArgs) 
 	}
 	// A guest that has mangled one of the rest must still boot, so that it can be repaired.
 	if err := errors.Join(
-		m.mount("/dev/pts", devpts.Name, "gid=5,mode=620,ptmxmode=666"),
+		m.mount("/dev/pts", pty.Name, "gid=5,mode=620,ptmxmode=666"),
 		m.mount("/dev/shm", tmpfs.Name, "mode=1777"),
 		m.mount("/sys", sys.Name, ""),
 		m.mountCgroups(),

@@ -20,7 +20,10 @@ import (
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/diskfs"
 	"sbx/pkg/driver/gvisor/internal/netns"
+	"sbx/pkg/driver/gvisor/internal/pty"
 	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/gvisor/internal/sysstat"
+	"sbx/pkg/driver/gvisor/internal/watchpoint"
 )
 
 type sandbox struct {
@@ -29,7 +32,8 @@ type sandbox struct {
 	clocks sentrytime.Clocks
 	link   *endpoint
 
-	network *netns.Network
+	network     *netns.Network
+	watchpoints *watchpoint.Table
 
 	// disks are the root and then the volumes.
 	disks   []*disk
@@ -71,9 +75,12 @@ func (s *sandbox) prepare() (err error) {
 	s.clocks = sentrytime.NewCalibratedClocks(true)
 	s.clocks.Update(false)
 	diskfs.RegisterTypes()
+	pty.RegisterTypes()
+	sysstat.RegisterTypes()
+	s.watchpoints = watchpoint.NewTable()
 	state.Register(&endpoint{})
 	netns.RegisterTypes()
-	if s.kernel, err = newKernel(s.config); err != nil {
+	if s.kernel, err = newKernel(s.config, s.watchpoints); err != nil {
 		return err
 	}
 	// What follows reads things that a guest wrote.
@@ -124,6 +131,7 @@ func (s *sandbox) run() error {
 			return err
 		}
 	}
+	s.watchpoints.Join(s.kernel)
 	if err := s.kernel.Start(); err != nil {
 		return err
 	}
@@ -132,6 +140,7 @@ func (s *sandbox) run() error {
 	go s.exitWithInit()
 	go s.limitMemory()
 	go startCollecting()
+	go sysstat.SampleLoad(s.kernel)
 	for _, d := range s.disks {
 		go d.reclaim(d.files.Layers)
 	}

@@ -2,27 +2,24 @@ package sentry
 
 import (
 	"slices"
-	"time"
 
 	"gvisor.dev/gvisor/pkg/abi"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
-	"gvisor.dev/gvisor/pkg/sentry/socket"
-	socketcontrol "gvisor.dev/gvisor/pkg/sentry/socket/control"
-	syscalls "gvisor.dev/gvisor/pkg/sentry/syscalls/linux"
-	"gvisor.dev/gvisor/pkg/usermem"
 
 	"sbx/pkg/driver/gvisor/internal/netns"
 	"sbx/pkg/driver/gvisor/internal/restart"
+	"sbx/pkg/driver/gvisor/internal/sysstat"
+	"sbx/pkg/driver/gvisor/internal/watchpoint"
 )
 
 // threadsEach is how many threads a guest may have for each process that it may have.
 const threadsEach = 8
 
 // amendSyscalls changes the system calls that sbx needs to differ from gVisor's.
-func amendSyscalls(memoryBytes int64) {
+func amendSyscalls(memoryBytes int64, watchpoints *watchpoint.Table) {
 	table, _ := kernel.LookupSyscallTable(abi.Linux, arch.Host)
 	for number, call := range table.Table {
 		switch is := func(names ...string) bool { return slices.Contains(names, call.Name) }; {
@@ -32,10 +29,22 @@ func amendSyscalls(memoryBytes int64) {
 			call.Fn = restarted(call.Fn)
 		case is("fallocate"):
 			call.Fn = restarted(allocateOnDisk(call.Fn))
-		case is("write", "writev"):
-			call.Fn = sendTimed(call.Fn, is("writev"))
 		case is("setsockopt"):
 			call.Fn = netns.KeepTables(call.Fn)
+		case is("write", "writev"):
+			call.Fn = signalBrokenStream(sendTimed(call.Fn, is("writev")), noFlags)
+		case is("sendmsg"):
+			call.Fn = signalBrokenStream(call.Fn, 2)
+		case is("sendto"):
+			call.Fn = signalBrokenStream(call.Fn, 3)
+		case is("sendmmsg"):
+			call.Fn = signalBrokenStream(sendInOrder(call.Fn), 3)
+		case is("sendfile"):
+			call.Fn = signalBrokenStream(call.Fn, noFlags)
+		case is("ptrace"):
+			call.Fn = watchpoints.Ptrace(call.Fn)
+		case is("sysinfo"):
+			call.Fn = sysstat.Sysinfo(call.Fn)
 		case is("mmap"):
 			call.Fn = mapWithin(call.Fn, uint64(memoryBytes))
 		case is("brk"):
@@ -94,33 +103,5 @@ func restarted(wait kernel.SyscallFn) kernel.SyscallFn {
 			err = linuxerr.ERESTARTSYS
 		}
 		return result, control, err
-	}
-}
-
-// sendTimed gives a write to a socket the timeout for sending. gVisor takes the
-// one for receiving, which cuts writes short in a program that set only that.
-func sendTimed(write kernel.SyscallFn, vector bool) kernel.SyscallFn {
-	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-		file := t.GetFile(args[0].Int())
-		if file == nil {
-			return 0, nil, linuxerr.EBADF
-		}
-		defer file.DecRef(t)
-		s, ok := file.Impl().(socket.Socket)
-		if !ok || s.SendTimeout() == s.RecvTimeout() || s.SendTimeout() < 0 || file.StatusFlags()&linux.O_NONBLOCK != 0 {
-			return write(t, number, args)
-		}
-		source := t.SingleIOSequence
-		if vector {
-			source = t.IovecsIOSequence
-		}
-		src, err := source(args[1].Pointer(), int(args[2].SizeT()), usermem.IOOpts{})
-		if err != nil {
-			return 0, nil, err
-		}
-		timeout := time.Duration(s.SendTimeout())
-		deadline := t.Kernel().MonotonicClock().Now().Add(timeout)
-		n, failure := s.SendMsg(t, src, nil, 0, timeout > 0, deadline, socket.ControlMessages{Unix: socketcontrol.New(t, s)})
-		return uintptr(n), nil, syscalls.HandleIOError(t, n != 0, failure.ToError(), linuxerr.ERESTARTSYS, "write", file)
 	}
 }
