@@ -10,11 +10,14 @@ import (
 	"path/filepath"
 	"strconv"
 	"testing"
+	"time"
 
 	"sbx/internal/layout"
 	"sbx/internal/lock"
+	"sbx/internal/patience"
 	"sbx/internal/payload"
 	"sbx/pkg/driver"
+	"sbx/pkg/driver/internal/kernelprobe"
 	"sbx/pkg/guest"
 )
 
@@ -33,6 +36,10 @@ type Config struct {
 func Main(m *testing.M) {
 	if len(os.Args) > 1 && os.Args[1] == payload.Role {
 		os.Exit(guest.Main(os.Args[2:]))
+	}
+	if len(os.Args) > 1 && os.Args[1] == kernelprobe.Role {
+		kernelprobe.Main(os.Args[2:])
+		os.Exit(0)
 	}
 	os.Exit(m.Run())
 }
@@ -55,6 +62,7 @@ func Run(t *testing.T, config Config) {
 	}{
 		{"pause keeps processes and unsynced files", pauses},
 		{"a snapshot leaves the guest and its sessions running", snapshotsLive},
+		{"no system call notices a capture", invisibleCaptures},
 		{"three generations are independent", generations},
 		{"a clone's disk is an ordinary one", ordinaryDisk},
 		{"synced files outlive a kill, and a snapshot's disk stands alone", durability},
@@ -99,6 +107,28 @@ func snapshotsLive(t *testing.T, b *Bench, dir layout.Machine) {
 	g.Sh(count + "; echo after >after; echo x >/dev/shm/big")
 	child := b.Start(t, b.Clone(t, last))
 	child.Expect(count+"; test ! -e after; cksum </dev/shm/big", "4\n"+sum)
+}
+
+func invisibleCaptures(t *testing.T, b *Bench, dir layout.Machine) {
+	await := func(file string) string {
+		return fmt.Sprintf("until test -e calls/%s; do kill -0 $(cat pid) || { cat log; exit 1; }; sleep 0.05; done; cat calls/%[1]s", file)
+	}
+	g := b.Start(t, dir)
+	g.Sh("mkdir calls; " + kernelprobe.InGuest("blocked", "calls") + " >log 2>&1 & echo $! >pid; " + await(kernelprobe.FileReady))
+	// A timeout that began again at each capture would never run out.
+	snapshot, giveUp := g.Capture(), time.Now().Add(patience.Scale(time.Minute))
+	for g.Sh("find calls -name "+kernelprobe.FileExpired) == "" {
+		if time.Now().After(giveUp) {
+			t.Fatal("calls outlast their timeouts")
+		}
+		b.Remove(t, g.Capture())
+	}
+	g.Pause()
+	for _, copied := range []layout.Machine{dir, b.Clone(t, snapshot)} {
+		g := b.Start(t, copied)
+		g.Expect("touch calls/"+kernelprobe.FileRelease+"; "+await(kernelprobe.FileResult), kernelprobe.Finished)
+		g.Kill()
+	}
 }
 
 func generations(t *testing.T, b *Bench, dir layout.Machine) {
