@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"maps"
 	"os"
 	"os/signal"
 	"strings"
@@ -37,6 +38,11 @@ func (a *app) attachStreams(ctx context.Context, c *client.Client, name string, 
 	if tty {
 		req.TTY = &api.TTY{Term: cmp.Or(os.Getenv("TERM"), "xterm")}
 		req.TTY.Cols, req.TTY.Rows = a.terminalSize()
+		if colors := os.Getenv("COLORTERM"); colors != "" {
+			env := map[string]string{"COLORTERM": colors}
+			maps.Copy(env, req.Env)
+			req.Env = env
+		}
 	}
 	ctx, hangUp := context.WithCancelCause(ctx)
 	defer hangUp(nil)

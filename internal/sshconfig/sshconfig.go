@@ -66,6 +66,7 @@ const block = `Host sbx-* !*.* "!*'*" !*\\*
   StrictHostKeyChecking yes
   UpdateHostKeys no
   Ciphers aes128-gcm@openssh.com,aes128-ctr
+  SendEnv COLORTERM
   ForwardAgent no
   ForwardX11 no
 `

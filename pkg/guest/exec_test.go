@@ -170,3 +170,21 @@ func TestSessionsLeaveNothingOpen(t *testing.T) {
 	}
 	b.shAs("root", "until [ $("+count+") -le "+before+" ]; do sleep 0.02; done")
 }
+func TestAShellWithoutAConnectionEndsAfterItsJobs(t *testing.T) {
+	b := newBox(t)
+	for name, typed := range map[string]string{
+		"idle": "", "nested": "bash --norc", "foreground": "cat fifo1", "background": "cat fifo2 &",
+		"loop": "until test -e stop; do /bin/true; done", "builtins": "until test -e stop; do :; done",
+	} {
+		p := b.start(agentproto.Command{Argv: []string{"bash", "--norc"}, TTY: &agentproto.TTY{}})
+		send(t, p.Stdin, "mkfifo fifo1 fifo2; echo $$ >"+name+"; echo up-$?; "+typed+"\n")
+		readUntil(t, p.Stdout, "up-0")
+	}
+	b.reconnect()
+	b.hello(standardHello())
+	const alive = `alive() { for name in idle nested foreground background loop builtins; do test ! -e /proc/$(cat $name) || echo -n "$name "; done; }; `
+	b.await(alive + `! alive | grep -qE 'idle|nested'`)
+	equal(t, b.sh(alive+"sleep 2; alive; echo ."), "foreground background loop builtins .")
+	b.sh("touch stop; echo >fifo1; echo >fifo2")
+	b.await(alive + `test -z "$(alive)"`)
+}

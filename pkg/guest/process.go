@@ -90,6 +90,12 @@ func closeAll(fds []int) {
 	}
 }
 
+func (p *process) hangUp() {
+	p.signalGroup(syscall.SIGHUP)
+	p.signalGroup(syscall.SIGCONT)
+	p.closeStreams()
+}
+
 func (p *process) closeStreams() {
 	p.stdin.Close()
 	p.stdout.Close()

@@ -88,12 +88,15 @@ func (s *session) run(requests <-chan *ssh.Request) {
 	for request := range requests {
 		_ = request.Reply(s.handle(request), nil)
 	}
-	if p := s.process; !s.conn.isLost() && p.running() {
-		// Closing a terminal hangs it up in Linux, but not in every sandbox.
-		if p.onTerminal || !s.likeSSHD {
-			p.signalGroup(syscall.SIGHUP)
-			p.signalGroup(syscall.SIGCONT)
+	switch p := s.process; {
+	case !p.running():
+	case s.conn.isLost():
+		if p.onTerminal {
+			spawn(func() { s.conn.agent.hangUpWhenIdle(p) })
 		}
+	case p.onTerminal || !s.likeSSHD:
+		p.hangUp()
+	default:
 		p.closeStreams()
 	}
 }

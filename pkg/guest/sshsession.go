@@ -3,6 +3,7 @@ package guest
 import (
 	"fmt"
 	"net"
+	"os"
 	"path"
 	"slices"
 	"strings"
@@ -122,7 +123,7 @@ func isTransfer(line string) bool {
 }
 
 func (c *connection) startSession(setup sessionSetup, choose func(*command)) (*process, error) {
-	cmd, err := c.agent.newCommand(c.userName(), "", setup.env)
+	cmd, err := c.agent.newCommand(c.userName(), "", withKnownLocales(os.DirFS("/"), setup.env))
 	if err != nil {
 		return nil, err
 	}

@@ -49,7 +49,7 @@ func (p *process) openTerminal(c *command) (stdio [3]int, err error) {
 	size := c.terminal.size
 	size.Cols, size.Rows = cmp.Or(size.Cols, 80), cmp.Or(size.Rows, 24)
 	p.resize(size)
-	c.env.set("TERM=" + cmp.Or(c.terminal.name, c.env.get("TERM"), "xterm"))
+	c.env.set("TERM=" + knownTerm(cmp.Or(c.terminal.name, c.env.get("TERM"), "xterm"), c.env))
 	if c.env.get("SSH_CONNECTION") != "" {
 		c.env.set("SSH_TTY=" + path)
 	}

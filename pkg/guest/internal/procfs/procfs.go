@@ -24,29 +24,20 @@ const (
 )
 
 type process struct {
-	pid           int
-	name          string
-	kernel        bool
-	own, children time.Duration // the latter of those it has waited for
+	pid, parent, session int
+	name, state          string
+	kernel, foreground   bool
+	own, children        time.Duration // the latter of those it has waited for
 }
 
 // Stats takes PID 1 to be the agent.
 func Stats() (agentproto.Stats, error) {
 	var stats agentproto.Stats
-	entries, err := os.ReadDir("/proc")
+	processes, err := list()
 	if err != nil {
 		return stats, err
 	}
-	var processes []process
-	for _, entry := range entries {
-		if _, err := strconv.Atoi(entry.Name()); err != nil {
-			continue
-		}
-		p, ok := parseStat(read(entry.Name() + "/stat"))
-		if !ok || p.kernel {
-			continue
-		}
-		processes = append(processes, p)
+	for _, p := range processes {
 		stats.CPU += p.children
 		if p.pid != 1 {
 			stats.CPU += p.own
@@ -55,6 +46,20 @@ func Stats() (agentproto.Stats, error) {
 	stats.MemoryBytes = memoryInUse(read("meminfo"))
 	stats.Ports = withOwners(listeners(read("net/tcp")+read("net/tcp6")), processes)
 	return stats, nil
+}
+
+// list leaves out the kernel's threads.
+func list() (processes []process, err error) {
+	entries, err := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if _, err := strconv.Atoi(entry.Name()); err != nil {
+			continue
+		}
+		if p, ok := parseStat(read(entry.Name() + "/stat")); ok && !p.kernel {
+			processes = append(processes, p)
+		}
+	}
+	return processes, err
 }
 
 // read is empty for a process that has just gone, or a kernel without IPv6.
@@ -79,11 +84,15 @@ func parseStat(line string) (p process, ok bool) {
 	}
 	pid, err := strconv.Atoi(line[:open])
 	return process{
-		pid:      pid,
-		name:     line[open+2 : shut],
-		kernel:   field(9)&kernelThread != 0,
-		own:      time.Duration(field(14)+field(15)) * tick,
-		children: time.Duration(field(16)+field(17)) * tick,
+		pid:        pid,
+		name:       line[open+2 : shut],
+		state:      rest[0],
+		parent:     int(field(4)),
+		session:    int(field(6)),
+		foreground: field(5) == field(8),
+		kernel:     field(9)&kernelThread != 0,
+		own:        time.Duration(field(14)+field(15)) * tick,
+		children:   time.Duration(field(16)+field(17)) * tick,
 	}, err == nil
 }
 
