@@ -7,6 +7,8 @@ import (
 
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/errors/linuxerr"
+	"gvisor.dev/gvisor/pkg/marshal"
+	"gvisor.dev/gvisor/pkg/marshal/primitive"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
@@ -26,12 +28,13 @@ type table struct {
 	users *auth.UserNamespace
 }
 
-func (t *table) replaces(old *table) bool {
-	name := func(t *table) []byte {
-		name, _, _ := bytes.Cut(t.request[:linux.XT_TABLE_MAXNAMELEN], []byte{0})
+// is compares the name with which every request of iptables begins.
+func (t *table) is(ipv6 bool, request []byte) bool {
+	name := func(request []byte) []byte {
+		name, _, _ := bytes.Cut(request[:linux.XT_TABLE_MAXNAMELEN], []byte{0})
 		return name
 	}
-	return t.ipv6 == old.ipv6 && bytes.Equal(name(t), name(old))
+	return t.ipv6 == ipv6 && bytes.Equal(name(t.request), name(request))
 }
 
 // KeepTables wraps setsockopt, so that the firewall that it sets outlives a restore.
@@ -64,16 +67,57 @@ func KeepTables(setsockopt kernel.SyscallFn) kernel.SyscallFn {
 		if err := s.SetSockOpt(t, level, name, slices.Clone(set.request)); err != nil {
 			return 0, nil, err.ToError()
 		}
-		ns.tables = append(slices.DeleteFunc(ns.tables, set.replaces), set)
+		ns.tables = append(slices.DeleteFunc(ns.tables, func(old *table) bool { return old.is(ipv6, set.request) }), set)
 		return 0, nil, nil
 	}
 }
 
-// recordConnections keeps what the firewall tracks, without which it would not translate an open connection's packets.
-func (ns *namespace) recordConnections() {
-	if tables := ns.stack.Stack.IPTables(); tables.Modified() {
-		ns.tracked = connectionsOf(tables)
+// ShowTables wraps getsockopt, so that a table is read back as it was set.
+// iptables changes a rule by reading all and setting all, and gVisor's own
+// answer loses such things as the ! of "! -i eth0".
+func ShowTables(getsockopt kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		// IPv6 has the same numbers and headers.
+		level, name, at := int(args[1].Int()), int(args[2].Int()), args[3].Pointer()
+		if level != linux.SOL_IP && level != linux.SOL_IPV6 || name != linux.IPT_SO_GET_INFO && name != linux.IPT_SO_GET_ENTRIES {
+			return getsockopt(t, number, args)
+		}
+		var length int32
+		request := make([]byte, linux.XT_TABLE_MAXNAMELEN)
+		_, badLength := primitive.CopyInt32In(t, args[4].Pointer(), &length)
+		_, badRequest := t.CopyInBytes(at, request)
+		kept := namespaceOf(t.NetworkContext()).findTable(level == linux.SOL_IPV6, request)
+		if kept == nil || badLength != nil || badRequest != nil || !t.NetworkNamespace().HasCapability(t, linux.CAP_NET_ADMIN) {
+			return getsockopt(t, number, args)
+		}
+		answer := kept.answer(name)
+		if len(answer) != int(length) {
+			return 0, nil, linuxerr.EINVAL
+		}
+		_, err := t.CopyOutBytes(at, answer)
+		return 0, nil, err
 	}
+}
+
+func (ns *namespace) findTable(ipv6 bool, request []byte) *table {
+	ns.tablesMu.Lock()
+	defer ns.tablesMu.Unlock()
+	if i := slices.IndexFunc(ns.tables, func(t *table) bool { return t.is(ipv6, request) }); i >= 0 {
+		return ns.tables[i]
+	}
+	return nil
+}
+
+func (t *table) answer(option int) []byte {
+	var set linux.IPTReplace
+	entries := set.UnmarshalBytes(t.request)
+	if option == linux.IPT_SO_GET_INFO {
+		return marshal.Marshal(&linux.IPTGetinfo{
+			Name: set.Name, ValidHooks: set.ValidHooks, HookEntry: set.HookEntry, Underflow: set.Underflow,
+			NumEntries: set.NumEntries, Size: uint32(len(entries)),
+		})
+	}
+	return append(marshal.Marshal(&linux.IPTGetEntries{Name: set.Name, Size: uint32(len(entries))}), entries...)
 }
 
 func (ns *namespace) buildFirewall() error {
@@ -85,7 +129,7 @@ func (ns *namespace) buildFirewall() error {
 		}
 	}
 	if ns.tracked != nil {
-		adoptConnections(connectionsOf(s.IPTables()), ns.tracked)
+		restoreConnections(s.IPTables(), ns.tracked)
 	}
 	return nil
 }

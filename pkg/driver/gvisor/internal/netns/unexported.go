@@ -7,9 +7,11 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
+	"gvisor.dev/gvisor/pkg/tcpip/transport/tcpconntrack"
 )
 
-// This file reaches the fields of gVisor's that have no accessor. Tests fail if an upgrade moves one.
+// This file reaches the fields of gVisor's that have no accessor. If an upgrade
+// moves one, a test here fails, or one of those that restore a network or Docker.
 
 func field(object any, name string) reflect.Value {
 	f := reflect.ValueOf(object).Elem().FieldByName(name)
@@ -30,6 +32,25 @@ func adoptConnections(fresh, loaded *stack.ConnTrack) {
 		field(fresh, name).Set(field(loaded, name))
 	}
 	field(loaded, "rng").Set(field(fresh, "rng"))
+}
+
+// trackedTCP gives the TCP state of each tracked connection, once for each direction.
+func trackedTCP(connections *stack.ConnTrack) (states []*tcpconntrack.TCB) {
+	buckets := field(connections, "buckets")
+	list, _ := buckets.Type().Elem().FieldByName("tuples")
+	head, _ := list.Type.FieldByName("head")
+	for i := range buckets.Len() {
+		for tuple := buckets.Index(i).FieldByIndex(list.Index).FieldByIndex(head.Index); !tuple.IsNil(); tuple = tuple.Elem().FieldByName("next") {
+			states = append(states, (*tcpconntrack.TCB)(tuple.Elem().FieldByName("conn").Elem().FieldByName("tcb").Addr().UnsafePointer()))
+		}
+	}
+	return states
+}
+
+func copyHandlers(to, from *tcpconntrack.TCB) {
+	for _, name := range []string{"handlerReply", "handlerOriginal"} {
+		field(to, name).Set(field(from, name))
+	}
 }
 
 // markReset gives a socket that has failed the error ECONNRESET.

@@ -31,6 +31,8 @@ func amendSyscalls(memoryBytes int64, watchpoints *watchpoint.Table) {
 			call.Fn = restarted(allocateOnDisk(call.Fn))
 		case is("setsockopt"):
 			call.Fn = netns.KeepTables(call.Fn)
+		case is("getsockopt"):
+			call.Fn = netns.ShowTables(call.Fn)
 		case is("write", "writev"):
 			call.Fn = signalBrokenStream(sendTimed(call.Fn, is("writev")), noFlags)
 		case is("sendmsg"):
