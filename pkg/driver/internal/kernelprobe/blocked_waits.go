@@ -12,6 +12,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// The operations on a futex that is private to the process.
+const futexWait, futexWake = 128, 129
+
 // A wait is a call that blocks for at most a time, and what ends it sooner.
 type wait struct {
 	call    func(limit time.Duration) (int, error)
@@ -105,7 +108,6 @@ func timedWaits() map[string]func() wait {
 			}
 		},
 		"futex": func() wait {
-			const futexWait, futexWake = 128, 129
 			word := new(uint32)
 			return wait{
 				release: func() {

@@ -2,8 +2,10 @@ package kernelprobe
 
 import (
 	"os"
+	"sync/atomic"
 	"syscall"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 )
@@ -102,6 +104,32 @@ func sockets() map[string]observation {
 			}()
 			n, _, err := unix.Recvfrom(reader, make([]byte, 9), 0)
 			return say(n, err)
+		},
+	}
+}
+
+func signals() map[string]observation {
+	return map[string]observation{
+		"signals: a new mask for a signalfd": func() string {
+			fd := must(unix.Signalfd(-1, new(unix.Sigset_t), unix.SFD_CLOEXEC))
+			return say(must(unix.Signalfd(fd, new(unix.Sigset_t), 0)) == fd)
+		},
+		"signals: no wake of a futex is lost to one": func() string {
+			const rounds = 300
+			word, thread := new(uint32), unix.Gettid()
+			var sent, returned atomic.Int32
+			go func() {
+				for returned.Load() < rounds {
+					check(unix.Tgkill(os.Getpid(), thread, unix.SIGURG))
+					sent.Add(int32(must(call(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWake, 1))))
+				}
+				returned.Add(1)
+			}()
+			for ; returned.Load() < rounds; returned.Add(1) {
+				must(call(unix.SYS_FUTEX, uintptr(unsafe.Pointer(word)), futexWait))
+			}
+			eventually(func() bool { return returned.Load() > rounds })
+			return say(sent.Load())
 		},
 	}
 }

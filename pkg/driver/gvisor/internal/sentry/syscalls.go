@@ -43,6 +43,10 @@ func amendSyscalls(memoryBytes int64, watchpoints *watchpoint.Table) {
 			call.Fn = signalBrokenStream(sendInOrder(call.Fn), 3)
 		case is("sendfile"):
 			call.Fn = signalBrokenStream(call.Fn, noFlags)
+		case is("futex", "restart_syscall"):
+			call.Fn = keepWake(call.Fn)
+		case is("signalfd", "signalfd4"):
+			call.Fn = sameDescriptor(call.Fn)
 		case is("ptrace"):
 			call.Fn = watchpoints.Ptrace(call.Fn)
 		case is("sysinfo"):
@@ -105,5 +109,30 @@ func restarted(wait kernel.SyscallFn) kernel.SyscallFn {
 			err = linuxerr.ERESTARTSYS
 		}
 		return result, control, err
+	}
+}
+
+// keepWake lets a futex's wake count when a signal or a capture comes at the
+// same moment. gVisor would start the wait again, and the wake would be lost.
+func keepWake(wait kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		result, control, err := wait(t, number, args)
+		select {
+		case <-t.FutexWaiter().C:
+			return 0, nil, nil
+		default:
+			return result, control, err
+		}
+	}
+}
+
+// sameDescriptor makes a change of a signalfd's mask give that descriptor, where gVisor gives standard input.
+func sameDescriptor(signalfd kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		fd, control, err := signalfd(t, number, args)
+		if err == nil && args[0].Int() >= 0 {
+			fd = uintptr(args[0].Int())
+		}
+		return fd, control, err
 	}
 }
