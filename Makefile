@@ -11,7 +11,7 @@ PLAIN = $(filter $(TESTED),$(shell go list -f '{{.ImportPath}} {{.Deps}}' ./... 
 RACED = $(filter-out $(PLAIN) sbx/e2e,$(TESTED))
 
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
-ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk
+ON_QEMU = TestMainJob|TestALivedInWorkspace|TestCrashes|TestAFullHostDisk
 
 .PHONY: generate build build-raced lint test test-qemu test-raced test-long test-firecracker bench
 

@@ -139,3 +139,6 @@ func (h *Host) Client() *client.Client {
 	Must(h.T, err)
 	return c
 }
+
+// SlowLimit is how long to wait for real work in a guest that may be emulated.
+func SlowLimit() time.Duration { return patience.Scale(5 * time.Minute) }
