@@ -44,6 +44,8 @@ func TestDockerRunsUnderGVisor(t *testing.T) {
 	h.Sh("w", "docker build --tag web - <<'END'\nFROM busybox\nRUN "+fetch+" >/page && rm /bin/yes\nCMD httpd -f -h /\nEND")
 	h.Expect("w", `docker run --rm --tty web sh -c 'test -t 0 && ! test -e /bin/yes && printf terminal'`, "terminal")
 	h.Sh("w", containers)
+	h.Expect("w", `web=$(docker inspect --format '{{.NetworkSettings.Networks.app.IPAddress}}' web)
+		docker run --rm busybox sh -c "ping -c1 -W1 $web >/dev/null || echo isolated"`, "isolated")
 	h.Expect("w", "sudo iptables -t nat -S DOCKER | grep -c -- '! -i .* -j DNAT'", "2")
 
 	const state = "pgrep -a 'dockerd|containerd|httpd|^nc$'; sudo iptables -S; sudo iptables -t nat -S"
@@ -51,7 +53,7 @@ func TestDockerRunsUnderGVisor(t *testing.T) {
 	check := func(name string) {
 		t.Helper()
 		h.Expect(name, "curl --silent --show-error --noproxy '*' 127.0.0.1:8080/page", "served")
-		h.Expect(name, "docker exec client sh -c 'wget -qO- web/page; "+fetch+"'", "served\nserved")
+		h.Expect(name, "docker exec client sh -c 'wget -qO- web/page 172.17.0.1:8080/page; "+fetch+"'", "served\nserved\nserved")
 		h.Expect(name, stillCounting, "counting")
 		h.Expect(name, state, want)
 	}

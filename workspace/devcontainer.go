@@ -95,7 +95,7 @@ func workingTree(repo string) string {
 
 func (c *creation) tools() templates.DevContainerTools {
 	return templates.DevContainerTools{
-		Cache: c.m.cache, Scratch: c.scratch, Pull: c.m.pullImage,
+		Cache: c.m.cache, Scratch: c.scratch, Pull: c.m.pullImage, GVisor: c.base.Driver.Runtime.Isolation == "gvisor",
 		Default: func(ctx context.Context) (string, *image.Image, error) { return c.m.requestedImage(ctx, c.req) },
 		Build: func(ctx context.Context, b templates.DevContainerBuild) (*image.Image, error) {
 			return c.m.buildImage(ctx, imageBuild{

@@ -178,3 +178,24 @@ func TestFeaturesFromAnAddress(t *testing.T) {
 	_, err = b.prepare(t, mustRead(t, withFeature(id)))
 	wantProblem(t, err, "the host itself", "--trust")
 }
+
+func TestDockerFeaturesAreWarnedOf(t *testing.T) {
+	for _, c := range []struct {
+		id     string
+		gVisor bool
+		want   string
+	}{
+		{"docker-in-docker", true, "may not start under gVisor"},
+		{"docker-in-docker", false, ""},
+		{"docker-outside-of-docker", false, "cannot reach the host's Docker"},
+	} {
+		b := newBench(t)
+		b.gVisor = c.gVisor
+		config := mustRead(t, withLocal(`{"image": "a", "features": {"./`+c.id+`": {}}}`, map[string]string{c.id: `"id": "` + c.id + `"`}))
+		_, err := b.prepare(t, config)
+		must(t, err)
+		if got := warnings(config); !strings.Contains(got, c.want) || c.want == "" && got != "" {
+			t.Errorf("%+v gave %q", c, got)
+		}
+	}
+}

@@ -70,6 +70,7 @@ type bench struct {
 	cache  layout.Cache
 	base   image.Image
 	builds []Build
+	gVisor bool
 }
 
 func newBench(t *testing.T) *bench { return &bench{cache: layout.Cache(t.TempDir())} }
@@ -77,7 +78,7 @@ func newBench(t *testing.T) *bench { return &bench{cache: layout.Cache(t.TempDir
 func (b *bench) prepare(t *testing.T, c *Config) (*Plan, error) {
 	b.builds = nil
 	return c.Prepare(t.Context(), Tools{
-		Cache: b.cache, Scratch: t.TempDir(),
+		Cache: b.cache, Scratch: t.TempDir(), GVisor: b.gVisor,
 		Default: func(context.Context) (string, *image.Image, error) { return "base", &b.base, nil },
 		Pull:    func(context.Context, string) (*image.Image, error) { return &b.base, nil },
 		Build: func(_ context.Context, build Build) (*image.Image, error) {

@@ -28,6 +28,8 @@ type Tools struct {
 	// Pull never reads a file that ref names.
 	Pull  func(ctx context.Context, ref string) (*image.Image, error)
 	Build func(context.Context, Build) (*image.Image, error)
+	// GVisor is set if the workspace will have gVisor's kernel, and not Linux.
+	GVisor bool
 }
 
 // A Build is a Dockerfile to run.
@@ -107,6 +109,7 @@ func (s *settings) installFeatures(ctx context.Context, tools Tools, base *image
 	for _, f := range features {
 		s.readShared(f.metadata, f.id)
 		warnOfRest(f.metadata, false)
+		f.warnOfDocker(tools.GVisor)
 		if n := f.metadata.get("deprecated"); !n.empty() {
 			f.at.warn("is deprecated")
 		}
@@ -121,6 +124,15 @@ func (s *settings) installFeatures(ctx context.Context, tools Tools, base *image
 	s.config.report(ctx)
 	progress.Step(ctx, "Installing the features")
 	return tools.Build(ctx, build)
+}
+
+func (f *feature) warnOfDocker(gVisor bool) {
+	switch id := f.metadata.get("id").text(); {
+	case id == "docker-in-docker" && gVisor:
+		f.at.warn("may not start under gVisor, which needs legacy iptables and has no limits on a container's memory or CPU; try --template docker or --isolation microvm")
+	case id == "docker-outside-of-docker", id == "docker-from-docker":
+		f.at.warn("gives only a client: a workspace cannot reach the host's Docker; try --template docker")
+	}
 }
 
 // featuresDir is the context of the features' build, within the scratch directory.

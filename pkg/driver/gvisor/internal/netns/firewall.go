@@ -28,13 +28,14 @@ type table struct {
 	users *auth.UserNamespace
 }
 
-// is compares the name with which every request of iptables begins.
+// tableName reads the name with which every request of iptables begins.
+func tableName(request []byte) string {
+	name, _, _ := bytes.Cut(request[:linux.XT_TABLE_MAXNAMELEN], []byte{0})
+	return string(name)
+}
+
 func (t *table) is(ipv6 bool, request []byte) bool {
-	name := func(request []byte) []byte {
-		name, _, _ := bytes.Cut(request[:linux.XT_TABLE_MAXNAMELEN], []byte{0})
-		return name
-	}
-	return t.ipv6 == ipv6 && bytes.Equal(name(t.request), name(request))
+	return t.ipv6 == ipv6 && tableName(t.request) == tableName(request)
 }
 
 // KeepTables wraps setsockopt, so that the firewall that it sets outlives a restore.
@@ -67,6 +68,7 @@ func KeepTables(setsockopt kernel.SyscallFn) kernel.SyscallFn {
 		if err := s.SetSockOpt(t, level, name, slices.Clone(set.request)); err != nil {
 			return 0, nil, err.ToError()
 		}
+		spareLocalPackets(ns.stack.Stack, set)
 		ns.tables = append(slices.DeleteFunc(ns.tables, func(old *table) bool { return old.is(ipv6, set.request) }), set)
 		return 0, nil, nil
 	}
@@ -87,8 +89,13 @@ func ShowTables(getsockopt kernel.SyscallFn) kernel.SyscallFn {
 		_, badLength := primitive.CopyInt32In(t, args[4].Pointer(), &length)
 		_, badRequest := t.CopyInBytes(at, request)
 		kept := namespaceOf(t.NetworkContext()).findTable(level == linux.SOL_IPV6, request)
-		if kept == nil || badLength != nil || badRequest != nil || !t.NetworkNamespace().HasCapability(t, linux.CAP_NET_ADMIN) {
+		switch {
+		case badLength != nil || badRequest != nil:
+			return 0, nil, linuxerr.EFAULT
+		case kept == nil:
 			return getsockopt(t, number, args)
+		case !t.NetworkNamespace().HasCapability(t, linux.CAP_NET_ADMIN):
+			return 0, nil, linuxerr.EPERM
 		}
 		answer := kept.answer(name)
 		if len(answer) != int(length) {
@@ -127,6 +134,7 @@ func (ns *namespace) buildFirewall() error {
 		if err := netfilter.SetEntries(t.users, s, slices.Clone(t.request), t.ipv6); err != nil {
 			return fmt.Errorf("set the guest's iptables rules: %s", err)
 		}
+		spareLocalPackets(s, t)
 	}
 	if ns.tracked != nil {
 		restoreConnections(s.IPTables(), ns.tracked)

@@ -67,9 +67,6 @@ func (s *sandbox) save(files []int) error {
 func explainSave(err error) error {
 	cause, _, _ := strings.Cut(err.Error(), "\ngoroutine ")
 	cause, _, _ = strings.Cut(cause, "\nfor object ")
-	if strings.Contains(cause, "/dev/net/tun") {
-		return errors.New("gVisor cannot save a tun device: end the process that holds /dev/net/tun and try again, or use `sbx stop`, which keeps the files")
-	}
 	return fmt.Errorf("%s (`sbx logs` has the details, and `sbx stop` keeps the files without saving memory)", strings.TrimSuffix(cause, ":"))
 }
 
