@@ -43,7 +43,8 @@ const routes = {
   '/move': q => pool.query('UPDATE accounts SET balance = balance + CASE id WHEN $1 THEN $2 ELSE -$2::int END WHERE id IN ($1, $1 + 1)', [q.get('to'), q.get('sum')]).then(r => r.rowCount),
   '/statement': () => pool.query("SELECT string_agg(balance::text, ' ' ORDER BY id) || repeat(' ', 200000) AS text FROM accounts").then(r => r.rows[0].text),
 };
-require('http').createServer(async (req, res) => {
+// An emulated guest on a busy host can stall for longer than these usually allow.
+require('http').createServer({ keepAliveTimeout: 0, requestTimeout: 0 }, async (req, res) => {
   const url = new URL(req.url, 'http://bank');
   res.end(String(await routes[url.pathname](url.searchParams)));
 }).listen(8080, () => console.log('listening'));
