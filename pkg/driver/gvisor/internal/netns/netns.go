@@ -13,6 +13,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/sentry/inet"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/socket/netstack"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 )
@@ -27,7 +28,7 @@ type Network struct {
 	// namespaces are those that still exist. The first is the one that the guest booted in.
 	namespaces []*namespace
 	// blanks were given to the kernel's namespaces while they loaded.
-	blanks []inet.Stack
+	blanks []*netstack.Stack
 }
 
 // New makes the first namespace, whose eth0 is uplink.

@@ -23,10 +23,10 @@ func (n *Network) CreateStackForRestore() (inet.Stack, error) {
 func (n *Network) fillBlanks() error {
 	namespaces := n.all()
 	for _, blank := range n.blanks {
-		i := slices.IndexFunc(namespaces, func(ns *namespace) bool { return subscriberOf(ns.stack) == subscriberOf(blank) })
-		blank := blank.(*netstack.Stack)
-		if i >= 0 {
-			*blank = *namespaces[i].stack //nolint:govet // Nothing holds its lock yet.
+		subscriber := subscriberOf(blank)
+		if i := slices.IndexFunc(namespaces, func(ns *namespace) bool { return subscriberOf(ns.stack) == subscriber }); i >= 0 {
+			*blank = *netstack.NewStack(namespaces[i].stack.Stack, n.kernel.UniqueID())
+			blank.AddInterfaceEventSubscriber(subscriber)
 			namespaces[i].stack = blank
 			continue
 		}

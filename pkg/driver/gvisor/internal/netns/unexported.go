@@ -19,7 +19,9 @@ func field(object any, name string) reflect.Value {
 }
 
 // subscriberOf gives the one thing in a stack that tells which of the kernel's namespaces it belongs to.
-func subscriberOf(s inet.Stack) any { return field(s, "eventSubscriber").Interface() }
+func subscriberOf(s inet.Stack) inet.InterfaceEventSubscriber {
+	return field(s, "eventSubscriber").Interface().(inet.InterfaceEventSubscriber)
+}
 
 // connectionsOf gives the part of a firewall that can be saved. Saving the whole would lock it for good.
 func connectionsOf(tables *stack.IPTables) *stack.ConnTrack {
