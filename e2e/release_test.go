@@ -11,7 +11,7 @@ func TestWhatAReleaseSavedResumesWithItsProcesses(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
 	h.Program = rig.Release(t, "6d145a96eab30006eb9b4658ede4b227e6a1ce30")
-	h.Sbx("volume", "create", "data", "--size", "64M")
+	h.Sbx("volume", "create", "data", "--size", "256M")
 	h.Sbx("create", "old", "--volume", "data:/data")
 	startCounter(h, "old")
 	h.Sh("old", "echo kept >/data/file")
