@@ -77,7 +77,16 @@ func (b bundle) runsc() ociRuntime {
 	module := goCommand(b.T, "env", "GOMOD")
 	b.Output(b.Tool("cp", module, strings.TrimSuffix(module, "mod")+"sum", b.Dir))
 	program, state := filepath.Join(b.Dir, "runsc"), filepath.Join(b.Dir, "runsc-state")
-	goCommand(b.T, "build", "-modfile", filepath.Join(b.Dir, "go.mod"), "-mod=mod", "-o", program, "gvisor.dev/gvisor/runsc")
+	// It runs several more programs, from a directory beside itself.
+	sidecars := filepath.Join(b.Dir, "gvisor-bin")
+	for path, source := range map[string]string{program: "runsc", filepath.Join(sidecars, "gvisor_sentry"): "runsc/cmd/sentry"} {
+		goCommand(b.T, "build", "-modfile", filepath.Join(b.Dir, "go.mod"), "-mod=mod", "-o", path, "gvisor.dev/gvisor/"+source)
+	}
+	sources := filepath.Join(goCommand(b.T, "list", "-m", "-f", "{{.Dir}}", "gvisor.dev/gvisor"), "runsc")
+	for name, source := range map[string]string{"gvisor-sentry-prewarmer": "prewarmer", "runsc-fd-parking": "fdparking", "gvisor-proc-umounter": "procumounter"} {
+		b.Output(b.Tool(rig.Need(b.T, "gcc"), "-O2", "-static", "-nostdlib", "-ffreestanding", "-fno-stack-protector",
+			"-o", filepath.Join(sidecars, name), filepath.Join(sources, source, source+".c")))
+	}
 	// With no network it leaves a namespace mounted.
 	b.T.Cleanup(func() { _ = b.Tool("umount", filepath.Join(state, "null-netns")).Run() })
 	return ociRuntime{b, []string{program, "--root", state, "--overlay2=none", "--network=none", "--ignore-cgroups"}}

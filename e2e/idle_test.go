@@ -52,8 +52,8 @@ func TestIdle(t *testing.T) {
 		defer cancel()
 		go func() {
 			defer close(states)
-			for e := range c.Events(ctx, api.EventsRequest{Measure: true}) {
-				if e.Workspace != nil {
+			for e, err := range c.Events(ctx, api.EventsRequest{Measure: true}) {
+				if err == nil && e.Workspace != nil {
 					if states <- *e.Workspace; e.Workspace.State == api.Paused {
 						return
 					}

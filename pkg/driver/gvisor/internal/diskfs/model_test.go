@@ -375,7 +375,7 @@ func (w *twins) describeHost(dir string) (lines []string) {
 			contents, err = os.ReadFile(filepath.Join(w.host, path))
 		}
 		must(w.t, err)
-		lines = append(lines, describe(path, st.Mode, uint32(st.Nlink), contents)) //nolint:unconvert // Its width depends on the architecture.
+		lines = append(lines, describe(path, st.Mode, uint32(st.Nlink), contents))
 	}
 	return lines
 }

@@ -48,7 +48,7 @@ func (fsType *FilesystemType) GetFilesystem(ctx context.Context, vfsObj *vfs.Vir
 	}
 	fs.VFSFilesystem().Init(vfsObj, fsType, fs)
 	dir.InodeAttrs.Init(ctx, creds, linux.UNNAMED_MAJOR, fs.devMinor, 1, linux.ModeDirectory|0o755)
-	dir.OrderedChildren.Init(kernfs.OrderedChildrenOptions{})
+	dir.Init(kernfs.OrderedChildrenOptions{})
 	ptmx := &node{dir: dir}
 	ptmx.Init(ctx, creds, linux.UNNAMED_MAJOR, fs.devMinor, 2, linux.ModeCharacterDevice|ptmxMode)
 	dir.Populate(map[string]kernfs.Inode{"ptmx": ptmx})
