@@ -12,7 +12,7 @@ builds:
     goos: [linux, darwin]
     goarch: [amd64, arm64]
     flags: [-trimpath]
-    ldflags: ["-s -w -X sbx/internal/version.release={{ .Version }}"]
+    ldflags: ["-s -w -X sbx/internal/base/version.release={{ .Version }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"
 
 archives:

@@ -17,7 +17,7 @@ import (
 
 	"sbx/e2e/internal/outside"
 	"sbx/e2e/internal/rig"
-	"sbx/internal/duplex"
+	"sbx/internal/sys/streams"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
@@ -136,7 +136,7 @@ func TestAPI(t *testing.T) {
 		rig.Must(t, err)
 		defer conn.Close()
 		fmt.Fprint(conn, "1\n2\n")
-		rig.Must(t, conn.(duplex.Stream).CloseWrite())
+		rig.Must(t, conn.(streams.Stream).CloseWrite())
 		answer, err := io.ReadAll(conn)
 		rig.Equal(t, "the answer to a half-close", fmt.Sprint(string(answer), err), "2\n1\n<nil>")
 	})

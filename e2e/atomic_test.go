@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/host"
+	"sbx/internal/sys/host"
 	"sbx/pkg/api"
 )
 

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/patience"
+	"sbx/internal/base/timeouts"
 	"sbx/pkg/api"
 )
 
@@ -130,7 +130,7 @@ func TestLifecycleWithoutTheAgent(t *testing.T) {
 	t.Parallel()
 	// Each step waits for the agent in vain, so only the base is made with the usual patience.
 	rig.New(t, "SBX_DRIVER=qemu").Sbx("create")
-	h := rig.New(t, "SBX_DRIVER=qemu", fmt.Sprint("SBX_TIMEOUT_SCALE=", patience.Scale(time.Second).Seconds()/3))
+	h := rig.New(t, "SBX_DRIVER=qemu", fmt.Sprint("SBX_TIMEOUT_SCALE=", timeouts.Scale(time.Second).Seconds()/3))
 	h.Sbx("create", "a")
 	h.Sh("a", "echo synced >file; sync; (sleep 1; sudo ip link set eth0 down; echo cut off | sudo tee /dev/console) >/dev/null 2>&1 &")
 	h.Eventually("the guest is cut off", func() bool { return strings.Contains(h.Sbx("logs", "a"), "cut off") })

@@ -12,8 +12,8 @@ import (
 	"testing"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/link"
-	"sbx/internal/testcache"
+	"sbx/internal/base/link"
+	"sbx/internal/testkit/testcache"
 	"sbx/pkg/api"
 )
 

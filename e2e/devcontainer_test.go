@@ -10,8 +10,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"sbx/e2e/internal/rig"
-	ti "sbx/internal/testimage"
-	"sbx/internal/units"
+	"sbx/internal/base/units"
+	ti "sbx/internal/testkit/testimage"
 )
 
 func TestDevcontainer(t *testing.T) {

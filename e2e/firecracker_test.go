@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/host"
+	"sbx/internal/sys/host"
 )
 
 func TestAnOldFirecrackerIsRefusedByName(t *testing.T) {

@@ -14,8 +14,8 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/testforge"
-	ti "sbx/internal/testimage"
+	"sbx/internal/testkit/testforge"
+	ti "sbx/internal/testkit/testimage"
 	"sbx/pkg/api"
 )
 

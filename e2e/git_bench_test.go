@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/testcache"
-	"sbx/internal/testforge"
+	"sbx/internal/testkit/testcache"
+	"sbx/internal/testkit/testforge"
 )
 
 // largeRepository makes a bare one of 20,000 files of about 4 kB, in 20 commits that each change a twentieth of them.

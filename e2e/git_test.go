@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/testforge"
+	"sbx/internal/testkit/testforge"
 	"sbx/pkg/api"
 )
 

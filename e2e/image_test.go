@@ -16,7 +16,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 
 	"sbx/e2e/internal/rig"
-	ti "sbx/internal/testimage"
+	ti "sbx/internal/testkit/testimage"
 )
 
 // busyboxLayer is a system like Alpine: no glibc, no bash, no git, and a profile that resets PATH.

@@ -86,7 +86,7 @@ func TestAnUpgradeKeepsRunningAndPausedWorkspaces(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t)
 	h.Program = filepath.Join(h.Dir, "sbx")
-	rig.Must(t, rig.Build(h.Program, "GOFLAGS="+os.Getenv("GOFLAGS")+" -ldflags=-X=sbx/internal/version.release=older"))
+	rig.Must(t, rig.Build(h.Program, "GOFLAGS="+os.Getenv("GOFLAGS")+" -ldflags=-X=sbx/internal/base/version.release=older"))
 	h.Sbx("create", "a")
 	startCounter(h, "a")
 	h.Sbx("fork", "a", "b")

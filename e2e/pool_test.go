@@ -14,7 +14,7 @@ import (
 	"testing"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/unixsock"
+	"sbx/internal/sys/unixsock"
 )
 
 // spares counts the guests that the pool has ready.

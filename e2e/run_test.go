@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/runner"
+	"sbx/pkg/api"
 )
 
 func expectNothingLeft(h *rig.Host) {
@@ -111,7 +111,10 @@ func TestRunFansOut(t *testing.T) {
 
 	const script = `echo >/tmp/ask; printf 'run %s of %s asked %s' $SBX_RUN_INDEX $SBX_RUN_COUNT $(cat /tmp/tell); hostname >name; exit $((SBX_RUN_INDEX % 7))`
 	r := h.Try("run", "--from", "ready", "--name", "n", "--count", fmt.Sprint(count), "--parallel", "10", "--out", "name:out", "--json", "--", "sh", "-c", script)
-	var results []runner.Result
+	var results []struct {
+		Code  int
+		Error *api.Error
+	}
 	if json.Unmarshal([]byte(r.Stdout), &results) != nil || r.Code != 1 || len(results) != count ||
 		!strings.Contains(r.Stderr, fmt.Sprintf("%d of %d runs succeeded", count/7, count)) {
 		t.Fatal(r)

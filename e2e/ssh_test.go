@@ -13,8 +13,8 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/agentproto"
-	"sbx/internal/layout"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/state/layout"
 	"sbx/sshgw"
 )
 

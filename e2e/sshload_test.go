@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/layout"
+	"sbx/internal/state/layout"
 )
 
 func TestManySSHSessions(t *testing.T) {

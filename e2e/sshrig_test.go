@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/duplex"
-	"sbx/internal/patience"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/sys/streams"
 )
 
 // An sshHost is a host with what `sbx ssh-config` prints in a file.
@@ -109,11 +109,11 @@ func expectEcho(t testing.TB, conn net.Conn, err error) {
 	t.Helper()
 	rig.Must(t, err)
 	defer conn.Close()
-	rig.Must(t, conn.SetDeadline(time.Now().Add(patience.Scale(time.Minute))))
+	rig.Must(t, conn.SetDeadline(time.Now().Add(timeouts.Scale(time.Minute))))
 	sent := noise(300_000)
 	go func() {
 		_, _ = io.WriteString(conn, sent)
-		_ = conn.(duplex.Stream).CloseWrite()
+		_ = conn.(streams.Stream).CloseWrite()
 	}()
 	got, err := io.ReadAll(conn)
 	if err != nil || string(got) != sent+"bye" {

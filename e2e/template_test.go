@@ -16,7 +16,7 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
 	"sbx/e2e/internal/rig"
-	ti "sbx/internal/testimage"
+	ti "sbx/internal/testkit/testimage"
 	"sbx/pkg/api"
 )
 

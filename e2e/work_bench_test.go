@@ -26,7 +26,7 @@ func BenchmarkWork(b *testing.B) {
 	h := rig.New(b)
 	bundle := newBundle(h)
 	root, source, runsc := bundle.root, filepath.Join(h.Dir, "source.tar"), bundle.runsc()
-	h.Output(h.Tool("sh", "-ec", `tar -C "$3" --transform 's,^go,src,' -chf "$2" go; tar -C "$1" -xf "$2"`,
+	h.Output(h.Tool("sh", "-ec", `tar -C "$3" --mode u+w --transform 's,^go,src,' -chf "$2" go; tar -C "$1" -xf "$2"`,
 		"sh", root, source, filepath.Join(goCommand(b, "env", "GOROOT"), "src", "cmd")))
 	rounds := rig.Rounds(7)
 	places := []place{

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"sbx/gitsync/internal/broker"
-	"sbx/internal/testforge"
+	"sbx/internal/testkit/testforge"
 )
 
 // A brokered checkout has the remote "broker", and a git that may use it.

@@ -21,8 +21,8 @@ import (
 	"sbx/gitsync/internal/broker"
 	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/remote"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 )
 
 // dirtyPatience bounds a look that is only worth a notice.

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"sbx/internal/problem"
-	"sbx/internal/testforge"
+	"sbx/internal/base/problem"
+	"sbx/internal/testkit/testforge"
 )
 
 func TestCheckoutMatchesGitClone(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 // snapshotTree stores the working tree through a copy of the index, so that what is staged stays so.

@@ -13,9 +13,9 @@ import (
 
 	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/unixsock"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/sys/unixsock"
 	"sbx/pkg/api"
 )
 

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
 	"sbx/pkg/api"
 )
 

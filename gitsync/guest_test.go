@@ -10,7 +10,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 )
 

@@ -10,10 +10,10 @@ import (
 	"sync"
 	"testing"
 
-	"sbx/internal/gitindex"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/testforge"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/proto/gitindex"
+	"sbx/internal/testkit/testforge"
 )
 
 const token = testforge.Token

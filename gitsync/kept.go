@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/progress"
+	"sbx/internal/base/progress"
 )
 
 // kept holds, on the host, the tips that a pull replaced. The workspace that they came from may be gone.

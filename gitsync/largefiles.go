@@ -8,8 +8,8 @@ import (
 
 	"sbx/gitsync/internal/broker"
 	"sbx/gitsync/internal/lfs"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 )
 
 // findLFS notes a server for large files that is not the repository's own.

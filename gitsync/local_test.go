@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 func TestLocalPaths(t *testing.T) {

@@ -13,8 +13,8 @@ import (
 
 	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/remote"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"sbx/internal/problem"
-	"sbx/internal/testforge"
+	"sbx/internal/base/problem"
+	"sbx/internal/testkit/testforge"
 )
 
 func withToken(address string) string { return strings.Replace(address, "://", "://me:"+token+"@", 1) }

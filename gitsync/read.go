@@ -9,7 +9,7 @@ import (
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/object"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 )
 

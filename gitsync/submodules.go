@@ -18,8 +18,8 @@ import (
 
 	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/remote"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 )
 
 const (

@@ -15,8 +15,8 @@ import (
 	"testing"
 	"time"
 
-	"sbx/internal/problem"
-	"sbx/internal/testforge"
+	"sbx/internal/base/problem"
+	"sbx/internal/testkit/testforge"
 )
 
 func TestGitProtocol(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"github.com/go-git/go-git/v5/plumbing"
 	"github.com/go-git/go-git/v5/plumbing/filemode"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"sbx/internal/gitindex"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/gitindex"
 )
 
 func TestHostileTrees(t *testing.T) {

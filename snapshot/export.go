@@ -19,9 +19,9 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"sbx/internal/durable"
-	"sbx/internal/layout"
-	"sbx/internal/progress"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
 )
 
 // An archive is a tar stream in zstd. It has the snapshot's record, then each

@@ -21,13 +21,13 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"sbx/internal/durable"
-	"sbx/internal/fault"
-	"sbx/internal/host"
-	"sbx/internal/layout"
-	"sbx/internal/names"
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/fault"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
 	"sbx/pkg/api"
 )
 

@@ -17,12 +17,12 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/durable"
-	"sbx/internal/fault"
-	"sbx/internal/layout"
-	"sbx/internal/machine"
-	"sbx/internal/names"
-	"sbx/internal/problem"
+	"sbx/internal/base/fault"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 )
 

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/agentproto"
+	"sbx/internal/proto/agentproto"
 	"sbx/pkg/api"
 )
 

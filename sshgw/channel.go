@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/bulk"
+	"sbx/internal/sys/streams"
 )
 
 // These are how long a guest may take to accept the rest of what a client sent
@@ -131,7 +131,7 @@ func (f flow) pass(request *ssh.Request) {
 
 // pour reads to the end even when to has closed, so that the sender is never left stuck.
 func pour(to io.Writer, from io.Reader) {
-	if bulk.Copy(to, from) != nil {
+	if streams.Copy(to, from) != nil {
 		_, _ = io.Copy(io.Discard, from)
 	}
 }

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/bulk"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/sys/streams"
 )
 
 // A Remote is a client that has been let in over TCP.
@@ -98,7 +98,7 @@ func (d *Door) open(ctx context.Context, workspace string, remote Remote) (upstr
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	var refusal string
-	upstream.Conn, upstream.Channels, upstream.Requests, err = ssh.NewClientConn(bulk.Conn(conn), workspace, &ssh.ClientConfig{
+	upstream.Conn, upstream.Channels, upstream.Requests, err = ssh.NewClientConn(streams.Conn(conn), workspace, &ssh.ClientConfig{
 		Config:          ssh.Config{KeyExchanges: []string{agentproto.KeyExchange}},
 		User:            agentproto.DefaultLogin,
 		Auth:            []ssh.AuthMethod{ssh.PublicKeys(d.Identity.Owner)},

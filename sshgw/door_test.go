@@ -17,7 +17,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"pgregory.net/rapid"
 
-	"sbx/internal/layout"
+	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 )
 

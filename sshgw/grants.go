@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/durable"
-	"sbx/internal/layout"
-	"sbx/internal/names"
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 )
 

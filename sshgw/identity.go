@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/durable"
-	"sbx/internal/layout"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
 )
 
 // An Identity is the two keys that a state directory generates.

@@ -10,7 +10,7 @@ import (
 	glider "github.com/gliderlabs/ssh"
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/termtext"
+	"sbx/internal/base/termtext"
 	"sbx/pkg/api"
 )
 

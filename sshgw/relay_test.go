@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/layout"
+	"sbx/internal/state/layout"
 )
 
 func must(t *testing.T, err error) {

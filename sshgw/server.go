@@ -15,10 +15,10 @@ import (
 	glider "github.com/gliderlabs/ssh"
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/bulk"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/sys/streams"
 	"sbx/pkg/api"
 )
 
@@ -62,8 +62,8 @@ type Server struct {
 // Serve returns when the client or its upstream has gone. If ctx ends first,
 // open sessions are told the cause. It closes conn.
 func (s Server) Serve(ctx context.Context, conn net.Conn) {
-	conn = bulk.Conn(conn)
-	deadline := time.Now().Add(patience.Scale(loginLimit))
+	conn = streams.Conn(conn)
+	deadline := time.Now().Add(timeouts.Scale(loginLimit))
 	unhurried := time.AfterFunc(time.Until(deadline), func() { conn.Close() })
 	defer unhurried.Stop()
 	// The pause is for the sessions' last words.

@@ -13,10 +13,10 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	"sbx/internal/image"
-	"sbx/internal/layout"
-	"sbx/internal/progress"
-	ti "sbx/internal/testimage"
+	"sbx/internal/base/image"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/layout"
+	ti "sbx/internal/testkit/testimage"
 )
 
 // These builds have no RUN, and so need no guest. The end-to-end tests have the others.

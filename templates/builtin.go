@@ -8,8 +8,8 @@ import (
 	"io/fs"
 	"slices"
 
-	"sbx/internal/hostnet"
-	"sbx/internal/progress"
+	"sbx/internal/base/progress"
+	"sbx/internal/sys/hostnet"
 	"sbx/templates/internal/build"
 	"sbx/templates/internal/debian"
 	"sbx/templates/internal/store"

@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"time"
 
-	"sbx/internal/durable"
+	"sbx/internal/sys/durable"
 	"sbx/templates/internal/store"
 	"sbx/templates/internal/stored"
 )

@@ -3,7 +3,7 @@ package templates
 import (
 	"io/fs"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/templates/internal/devcontainer"
 )
 

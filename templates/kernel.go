@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"sbx/internal/progress"
+	"sbx/internal/base/progress"
 	"sbx/templates/internal/apt"
 	"sbx/templates/internal/build"
 	"sbx/templates/internal/debian"

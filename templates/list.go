@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/layout"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 	"sbx/templates/internal/debian"
 	"sbx/templates/internal/store"

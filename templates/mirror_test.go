@@ -15,8 +15,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"sbx/internal/layout"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
 	"sbx/templates/internal/stored"
 )
 

@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/image"
-	"sbx/internal/imageref"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/image"
+	"sbx/internal/base/imageref"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/timeouts"
 	"sbx/templates/internal/oci"
 	"sbx/templates/internal/registry"
 	"sbx/templates/internal/store"
@@ -48,7 +48,7 @@ func pull(ctx context.Context, s store.Store, text string) (stored.Image, error)
 	}
 	progress.Step(ctx, "Looking up %s", text)
 	if ok {
-		brief, cancel := patience.Within(ctx, checkLimit)
+		brief, cancel := timeouts.Within(ctx, checkLimit)
 		digest, err := remote.Digest(brief)
 		cancel()
 		if problem.Is(err, problem.Unavailable) && ctx.Err() == nil {

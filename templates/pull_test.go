@@ -26,11 +26,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/klauspost/compress/zstd"
 
-	"sbx/internal/image"
-	"sbx/internal/layout"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	ti "sbx/internal/testimage"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/layout"
+	ti "sbx/internal/testkit/testimage"
 )
 
 func must[T any](v T, err error) T {

@@ -5,7 +5,7 @@ import (
 	"io"
 	"os"
 
-	"sbx/internal/progress"
+	"sbx/internal/base/progress"
 )
 
 // A progressReader reports how far it is through a file, and ends with its context.

@@ -7,8 +7,8 @@ import (
 	"errors"
 	"os"
 
-	"sbx/internal/image"
-	"sbx/internal/layout"
+	"sbx/internal/base/image"
+	"sbx/internal/state/layout"
 	"sbx/templates/internal/debian"
 	"sbx/templates/internal/ext4"
 	"sbx/templates/internal/kernel"

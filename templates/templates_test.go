@@ -15,9 +15,9 @@ import (
 	"syscall"
 	"testing"
 
-	"sbx/internal/image"
-	"sbx/internal/layout"
-	"sbx/internal/problem"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
 )
 
 // built gives the real template from the cache that all tests share.

@@ -6,7 +6,6 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"runtime"
@@ -16,25 +15,23 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"sbx/internal/durable"
-	"sbx/internal/fault"
-	"sbx/internal/layout"
-	"sbx/internal/machine"
-	"sbx/internal/names"
-	"sbx/internal/problem"
+	"sbx/internal/base/fault"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
-	"sbx/workspace/internal/bases"
 )
 
 // A batch is the new workspaces of one create or fork. They come to be all
 // together or not at all: until its file in the pending directory is removed
 // they are "creating", take no commands, and are deleted by recovery.
 type batch struct {
-	m  *Manager
-	id string
+	creation *creation
+	id       string
 	// ctx is also canceled by the removal of any member.
 	ctx     context.Context
-	members []*observed
+	members []*workspace
 	timers  api.Timers
 
 	releases  []func()
@@ -42,15 +39,15 @@ type batch struct {
 }
 
 // newBatch begins a batch. The caller defers end.
-func (m *Manager) newBatch(ctx context.Context) (*batch, error) {
-	if err := m.checkDiskFree(); err != nil {
+func (c *creation) newBatch(ctx context.Context) (*batch, error) {
+	if err := c.checkDiskFree(); err != nil {
 		return nil, err
 	}
-	b := &batch{m: m, id: rand.Text(), ctx: ctx}
-	if err := os.WriteFile(m.batchFile(b.id), nil, 0o600); err != nil {
+	b := &batch{creation: c, id: rand.Text(), ctx: ctx}
+	if err := os.WriteFile(c.batchFile(b.id), nil, 0o600); err != nil {
 		return nil, err
 	}
-	if err := durable.Sync(m.home.Pending()); err != nil {
+	if err := durable.Sync(c.home.Pending()); err != nil {
 		b.end()
 		return nil, err
 	}
@@ -67,18 +64,18 @@ func (b *batch) add(name string, r record) error {
 	if err := names.CheckWorkspace(name); err != nil {
 		return err
 	}
-	if b.m.exists(name) {
+	if b.creation.exists(name) {
 		return taken(name)
 	}
 	// A name that is taken is busy with its owner's operations, which are not
 	// worth waiting for. A free one is busy only until a removal has finished.
-	ctx, release, err := b.m.turns.takeUnless(b.ctx, name, func() bool { return b.m.exists(name) })
+	ctx, release, err := b.creation.locks.lockUnless(b.ctx, name, func() bool { return b.creation.exists(name) })
 	if errors.Is(err, errGaveUp) {
 		return taken(name)
 	} else if err != nil {
 		return err
 	}
-	w := &observed{name: name, dir: b.m.home.Workspace(name), record: r, state: api.Creating}
+	w := &workspace{name: name, dir: b.creation.home.Workspace(name), record: r, state: api.Creating}
 	id := make([]byte, 16)
 	rand.Read(id)
 	w.record.ID, w.record.Batch, w.record.CreatedAt = hex.EncodeToString(id), b.id, time.Now().UTC()
@@ -94,13 +91,13 @@ func (b *batch) add(name string, r record) error {
 		return err
 	}
 	b.ctx, b.members, b.releases = ctx, append(b.members, w), append(b.releases, release)
-	b.m.auditCreation(w)
+	b.creation.auditCreation(w)
 	return fault.At("reserved")
 }
 
 // publish makes the directory appear with its record already in it.
-func (b *batch) publish(w *observed) error {
-	staged, release, err := b.m.machines.Stage()
+func (b *batch) publish(w *workspace) error {
+	staged, release, err := b.creation.machines.Stage()
 	if err != nil {
 		return err
 	}
@@ -121,7 +118,7 @@ func (b *batch) addNumbered(stem string, first int, r record) error {
 }
 
 // each works on the members, a few at once.
-func (b *batch) each(work func(context.Context, *observed) error) error {
+func (b *batch) each(work func(context.Context, *workspace) error) error {
 	group, ctx := errgroup.WithContext(b.ctx)
 	group.SetLimit(2 * runtime.NumCPU())
 	for _, w := range b.members {
@@ -135,17 +132,6 @@ func (b *batch) each(work func(context.Context, *observed) error) error {
 	return explain(b.ctx, group.Wait())
 }
 
-// launch starts a member whose machine is in place.
-func (b *batch) launch(ctx context.Context, w *observed) (err error) {
-	if w.machine, err = machine.Read(w.dir.Machine()); err != nil {
-		return err
-	}
-	if err := b.m.launch(ctx, w, true); err != nil {
-		return bases.KeepLog(ctx, b.m.home, w.dir, fmt.Errorf("start %s: %w", w.name, err))
-	}
-	return nil
-}
-
 func (b *batch) commit() ([]api.Workspace, error) {
 	if err := b.startTimers(); err != nil {
 		return nil, err
@@ -153,13 +139,13 @@ func (b *batch) commit() ([]api.Workspace, error) {
 	if err := cmp.Or(fault.At("launched"), context.Cause(b.ctx)); err != nil {
 		return nil, err
 	}
-	if err := durable.Remove(b.m.batchFile(b.id)); err != nil {
+	if err := durable.Remove(b.creation.batchFile(b.id)); err != nil {
 		return nil, err
 	}
 	b.committed = true
 	var list []api.Workspace
 	for _, w := range b.members {
-		info, err := b.m.Get(w.name)
+		info, err := b.creation.describe(w.name)
 		if err != nil {
 			return nil, err
 		}
@@ -173,18 +159,42 @@ func (b *batch) end() {
 	if !b.committed {
 		var err error
 		for _, w := range b.members {
-			err = errors.Join(err, b.m.machines.Delete(string(w.dir)))
-			b.m.auditRemoval(w, "its creation failed")
+			err = errors.Join(err, b.creation.machines.Delete(string(w.dir)))
+			b.creation.removal.auditRemoval(w, "its creation failed")
 		}
 		// While the file stays, so does recovery's duty to finish this.
 		if err == nil {
-			err = os.RemoveAll(b.m.batchFile(b.id))
+			err = os.RemoveAll(b.creation.batchFile(b.id))
 		}
 		if err != nil {
-			b.m.log.Error("could not undo a creation", "error", err)
+			b.creation.log.Error("could not undo a creation", "error", err)
 		}
 	}
 	for _, release := range slices.Backward(b.releases) {
 		release()
 	}
+}
+
+// commitUnless commits a batch of one, unless its building failed.
+func (b *batch) commitUnless(failure error) (api.Workspace, error) {
+	if failure != nil {
+		return api.Workspace{}, explain(b.ctx, failure)
+	}
+	made, err := b.commit()
+	if err != nil {
+		return api.Workspace{}, err
+	}
+	return made[0], nil
+}
+
+func (c *creation) auditCreation(w *workspace) {
+	e := api.AuditEvent{Kind: api.AuditCreated}
+	if w.record.Parent != "" {
+		e.Detail = "as a fork of " + w.record.Parent
+		c.audit(w.record.Parent).Record(api.AuditEvent{Kind: api.AuditForked, Target: w.name})
+	} else if w.record.Snapshot != "" {
+		e.Detail = "from the snapshot " + w.record.Snapshot
+	}
+	c.audit(w.name).Record(e)
+	c.auditPolicy(w)
 }

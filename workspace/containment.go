@@ -9,50 +9,50 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/durable"
-	"sbx/internal/netpolicy"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/supervisor"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/units"
+	"sbx/internal/state/netpolicy"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
+	"sbx/workspace/internal/supervisorapi"
 )
 
 const maxDenials = 20
 
-// planContainment checks what a request asks for, and lays it over what its snapshot had.
-func (m *Manager) planContainment(ctx context.Context, req api.CreateRequest, r *record) error {
+// containment keeps egress policies and secrets.
+type containment struct{ *stateDir }
+
+// plan checks what a request asks for, and lays it over what its snapshot had.
+func (c *containment) plan(ctx context.Context, req api.CreateRequest) (inherited api.Containment, _ error) {
 	if req.AuditKeepMS < 0 || req.AuditKeepMS > units.MaxDuration.Milliseconds() {
-		return problem.New(problem.Invalid, "an audit log cannot be kept for %d ms", req.AuditKeepMS).Next("use 0 for 30 days")
+		return inherited, problem.New(problem.Invalid, "an audit log cannot be kept for %d ms", req.AuditKeepMS).Next("use 0 for 30 days")
 	}
-	var inherited api.Containment
 	if req.From != "" {
-		origin, _, err := m.snapshots.Inspect(req.From)
+		origin, _, err := c.snapshots.Inspect(req.From)
 		if err != nil {
-			return err
+			return inherited, err
 		}
 		inherited = origin.Containment
-		if inherited.Secrets, err = m.holdAgain(ctx, inherited.Secrets); err != nil {
-			return err
+		if inherited.Secrets, err = c.pinInherited(ctx, inherited.Secrets); err != nil {
+			return inherited, err
 		}
 	}
 	inherited.AuditKeepMS = cmp.Or(req.AuditKeepMS, inherited.AuditKeepMS)
-	var err error
-	r.Containment, err = m.changed(ctx, inherited, api.EgressChange{Egress: req.Egress, Secrets: req.Secrets}, req.Env)
-	return err
+	return c.applyChange(ctx, inherited, api.EgressChange{Egress: req.Egress, Secrets: req.Secrets}, req.Env)
 }
 
-// changed gives c with a change applied, for a workspace that has the variables env.
-func (m *Manager) changed(ctx context.Context, c api.Containment, change api.EgressChange, env map[string]string) (api.Containment, error) {
-	policy, err := netpolicy.Change(c.Egress, change)
+// applyChange gives result with the change laid over it, for a workspace that has the variables env.
+func (c *containment) applyChange(ctx context.Context, result api.Containment, change api.EgressChange, env map[string]string) (api.Containment, error) {
+	policy, err := netpolicy.Change(result.Egress, change)
 	if err != nil {
-		return c, err
+		return result, err
 	}
-	c.Egress = policy.Egress()
-	if c.Secrets, err = m.grant(ctx, c.Secrets, change, env); err != nil {
-		return c, err
+	result.Egress = policy.Egress()
+	if result.Secrets, err = c.grant(ctx, result.Secrets, change, env); err != nil {
+		return result, err
 	}
-	for _, secret := range c.Secrets {
+	for _, secret := range result.Secrets {
 		for _, host := range secret.Hosts {
 			rule, _ := netpolicy.ParseRule(host) // it has been checked
 			if rule.Name != "" && !rule.Wildcard && rule.Name != netpolicy.HostName && !policy.AllowsName(rule.Name, rule.Port) {
@@ -60,27 +60,27 @@ func (m *Manager) changed(ctx context.Context, c api.Containment, change api.Egr
 			}
 		}
 	}
-	return c, nil
+	return result, nil
 }
 
-// containment is for the supervisor of any guest that runs code on behalf of w.
-func (m *Manager) containment(w *observed) supervisor.Containment {
-	return supervisor.Containment{Audit: m.audit(w.name), Egress: w.record.Containment.Egress, Secrets: w.record.Containment.Secrets}
+// containmentOf is for the supervisor of any guest that runs code on behalf of w.
+func (s *stateDir) containmentOf(w *workspace) supervisorapi.Containment {
+	return supervisorapi.Containment{Audit: s.audit(w.name), Egress: w.record.Containment.Egress, Secrets: w.record.Containment.Secrets}
 }
 
-func (m *Manager) auditPolicy(w *observed) {
+func (s *stateDir) auditPolicy(w *workspace) {
 	policy, _ := netpolicy.Parse(w.record.Containment.Egress) // a bad one keeps the guest from starting
 	detail := policy.String()
 	for _, secret := range w.record.Containment.Secrets {
 		detail += fmt.Sprintf("; secret %s@%s", secret.Name, strings.Join(secret.Hosts, ","))
 	}
-	m.audit(w.name).Record(api.AuditEvent{Kind: api.AuditPolicy, Detail: detail})
+	s.audit(w.name).Record(api.AuditEvent{Kind: api.AuditPolicy, Detail: detail})
 }
 
 // ChangeEgress changes a workspace's policy and secrets, in any state and without waking it.
-func (m *Manager) ChangeEgress(ctx context.Context, name string, change api.EgressChange) (report api.EgressReport, err error) {
-	err = m.with(ctx, name, func(ctx context.Context, w *observed) (err error) {
-		if w.record.Containment, err = m.changed(ctx, w.record.Containment, change, w.record.Env); err != nil {
+func (c *containment) ChangeEgress(ctx context.Context, name string, change api.EgressChange) (report api.EgressReport, err error) {
+	err = c.withLock(ctx, name, func(ctx context.Context, w *workspace) (err error) {
+		if w.record.Containment, err = c.applyChange(ctx, w.record.Containment, change, w.record.Env); err != nil {
 			return err
 		}
 		if err := durable.WriteRecord(w.dir.NextRecord(), format, w.record); err != nil {
@@ -88,24 +88,24 @@ func (m *Manager) ChangeEgress(ctx context.Context, name string, change api.Egre
 		}
 		defer os.Remove(w.dir.NextRecord())
 		// Once the supervisor has been asked there is no way back, so Ctrl-C does not apply.
-		if err = supervisor.Contain(context.WithoutCancel(ctx), w.dir, m.containment(w)); errors.Is(err, supervisor.ErrGone) {
+		if err = c.supervisors.Contain(context.WithoutCancel(ctx), w.dir, c.containmentOf(w)); errors.Is(err, supervisorapi.ErrGone) {
 			err = w.record.write(w.dir)
 		}
 		if err != nil {
 			return err
 		}
-		m.auditPolicy(w)
-		m.sweepSecrets()
-		report, err = m.Egress(name)
+		c.auditPolicy(w)
+		c.sweepSecrets()
+		report, err = c.Egress(name)
 		return err
 	})
 	return report, err
 }
 
 // Egress gives a workspace's policy, and what its audit log says of it.
-func (m *Manager) Egress(name string) (api.EgressReport, error) {
+func (c *containment) Egress(name string) (api.EgressReport, error) {
 	report := api.EgressReport{Secrets: []api.Secret{}, Denials: []api.AuditEvent{}, Proposal: []string{}}
-	w, err := m.observe(name)
+	w, err := c.observe(name)
 	if err != nil {
 		return report, err
 	}
@@ -120,7 +120,7 @@ func (m *Manager) Egress(name string) (api.EgressReport, error) {
 	for _, secret := range w.record.Containment.Secrets {
 		report.Secrets = append(report.Secrets, api.Secret{Name: secret.Name, Hosts: secret.Hosts})
 	}
-	events, err := m.audit(name).Read(w.record.CreatedAt)
+	events, err := c.audit(name).Read(w.record.CreatedAt)
 	report.Denials, report.Proposal = append(report.Denials, latestDenials(events)...), append(report.Proposal, propose(policy, events)...)
 	return report, err
 }

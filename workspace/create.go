@@ -3,70 +3,142 @@ package workspace
 import (
 	"cmp"
 	"context"
-	"maps"
+	"fmt"
 	"strings"
 
 	"sbx/gitsync"
-	"sbx/internal/drivers"
-	"sbx/internal/envvar"
-	"sbx/internal/hook"
-	"sbx/internal/isolation"
-	"sbx/internal/machine"
-	"sbx/internal/names"
-	"sbx/internal/problem"
-	"sbx/internal/timers"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/isolation"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/machine"
+	"sbx/internal/state/timers"
 	"sbx/pkg/api"
 	"sbx/templates"
-	"sbx/workspace/internal/bases"
+	"sbx/workspace/internal/warm"
 )
 
+// creation makes workspaces: from an image, a snapshot, a damaged disk, or by a fork.
+type creation struct {
+	*stateDir
+	containment *containment
+	git         *gitAccess
+	images      *images
+	power       *power
+	removal     *removal
+	expiry      *expiry
+}
+
 // Create makes a running workspace.
-func (m *Manager) Create(ctx context.Context, req api.CreateRequest) (api.Workspace, error) {
-	if err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), isolation.CheckDemand(req.Isolation), m.checkLease(req.Lease)); err != nil {
+func (c *creation) Create(ctx context.Context, req api.CreateRequest) (api.Workspace, error) {
+	r, err := c.newRecord(ctx, req)
+	switch {
+	case err != nil:
+		return api.Workspace{}, err
+	case req.Rescue != "":
+		return c.createRescue(ctx, req, r)
+	case req.From != "":
+		return c.createFromSnapshot(ctx, req, r)
+	}
+	// What is cheap to refuse is refused before a name is taken.
+	var base warm.Base
+	if base.Shape, err = shapeOf(req); err != nil {
 		return api.Workspace{}, err
 	}
-	if err := timers.Check(req.Timers); err != nil {
+	if base.Driver, err = c.drivers.Ready(ctx, req.Driver, req.Isolation); err != nil {
 		return api.Workspace{}, err
 	}
-	plan := m.planFromTemplate
-	if req.Rescue != "" {
-		plan = m.planRescue
-	} else if req.From != "" {
-		plan = m.planFromSnapshot
-	}
-	mounts, err := cleanMounts(req.Volumes)
-	if err != nil {
+	if err := c.checkVolumes(req.Volumes, base.Driver); err != nil {
 		return api.Workspace{}, err
 	}
-	r := record{Env: req.Env, Labels: req.Labels, Lease: req.Lease, Volumes: mounts}
-	r.Git.Push = req.Git.Push
-	if err := checkRepos(req); err != nil {
-		return api.Workspace{}, err
-	}
-	if err := m.planContainment(ctx, req, &r); err != nil {
-		return api.Workspace{}, err
-	}
-	build, err := plan(ctx, req, &r)
-	if err != nil {
-		return api.Workspace{}, err
-	}
-	b, err := m.newBatch(ctx)
+	b, w, err := c.reserve(ctx, req, r)
 	if err != nil {
 		return api.Workspace{}, err
 	}
 	defer b.end()
+	return b.commitUnless(c.buildFromImage(b.ctx, w, req, base))
+}
+
+// A recipe is all that goes into a workspace that is made from an image.
+type recipe struct {
+	req   api.CreateRequest
+	repos repos
+	base  warm.Base
+	// plan is empty unless a devcontainer.json applies.
+	plan templates.DevContainerPlan
+}
+
+// buildFromImage fills and starts a reserved workspace. base has its driver and its size.
+func (c *creation) buildFromImage(ctx context.Context, w *workspace, req api.CreateRequest, base warm.Base) error {
+	scratch, release, err := c.machines.Stage()
+	if err != nil {
+		return err
+	}
+	defer release()
+
+	// The repositories come first: a mistyped address should not cost a template build.
+	repos, err := c.git.fetchRepos(ctx, req, scratch)
+	if err != nil {
+		return err
+	}
+	config, repos, err := c.readDevContainer(ctx, req, repos, scratch)
+	if err != nil {
+		return err
+	}
+
+	// The image is the one that the request names, or else the devcontainer.json's.
+	var plan templates.DevContainerPlan
+	if config == nil {
+		base.Template, base.Image, err = c.images.requestedImage(ctx, req)
+	} else {
+		base, plan, err = c.prepareDevContainer(ctx, w, req, config, base, scratch)
+	}
+	if err != nil {
+		return err
+	}
+
+	if err := c.startAndSetUp(ctx, w, recipe{req, repos, base, plan}); err != nil {
+		return err
+	}
+
+	// Each workspace does this for itself, whether it was set up or restored from a set-up.
+	if err := c.startServices(ctx, w, plan.OnStart, req.OnStart); err != nil {
+		return err
+	}
+	if len(plan.Ports) > 0 {
+		progress.Notice(ctx, "`sbx forward %s` forwards its ports: %s", w.name, strings.Trim(fmt.Sprint(plan.Ports), "[]"))
+	}
+	return nil
+}
+
+// newRecord checks a request, and gives what the workspace will keep of it.
+func (c *creation) newRecord(ctx context.Context, req api.CreateRequest) (record, error) {
+	mounts, mountsErr := cleanMounts(req.Volumes)
+	r := record{Env: req.Env, Labels: req.Labels, Lease: req.Lease, Volumes: mounts}
+	r.Git.Push = req.Git.Push
+	// These only look, so it does no harm that all of them run.
+	err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), isolation.CheckDemand(req.Isolation),
+		c.removal.checkLease(req.Lease), timers.Check(req.Timers), mountsErr, checkRepos(req))
+	if err != nil {
+		return r, err
+	}
+	r.Containment, err = c.containment.plan(ctx, req)
+	return r, err
+}
+
+// reserve begins a batch of one, whose end the caller defers.
+func (c *creation) reserve(ctx context.Context, req api.CreateRequest, r record) (*batch, *workspace, error) {
+	b, err := c.newBatch(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
 	b.timers = req.Timers
 	if err := b.addNamed(req, r); err != nil {
-		return api.Workspace{}, err
+		b.end()
+		return nil, nil, err
 	}
-	if err := explain(b.ctx, build(b, b.members[0])); err != nil {
-		return api.Workspace{}, err
-	}
-	made, err := b.commit()
-	if err != nil {
-		return api.Workspace{}, err
-	}
-	return made[0], nil
+	return b, b.members[0], nil
 }
 
 // addNamed reserves the name asked for, or else one after the repository or the snapshot.
@@ -83,141 +155,13 @@ func (b *batch) addNamed(req api.CreateRequest, r record) error {
 	return err
 }
 
-// A builder fills a reserved workspace and starts it. The plan that returns
-// one has already refused all that can be refused cheaply.
-type builder func(*batch, *observed) error
-
-func (m *Manager) planFromTemplate(ctx context.Context, req api.CreateRequest, _ *record) (builder, error) {
-	if req.Ref != "" && req.Repo == "" {
-		return nil, problem.New(problem.Invalid, "--ref needs a repository").Next("add --repo URL")
-	}
-	shape, err := shapeOf(req)
-	if err != nil {
-		return nil, err
-	}
-	choice, err := m.drivers.Ready(ctx, req.Driver, req.Isolation)
-	if err == nil {
-		err = m.checkVolumes(req.Volumes, choice)
-	}
-	if err != nil {
-		return nil, err
-	}
-	return func(b *batch, w *observed) error {
-		scratch, release, err := m.machines.Stage()
-		if err != nil {
-			return err
-		}
-		defer release()
-		c := &creation{batch: b, w: w, req: req, scratch: scratch, base: bases.Base{Driver: choice, Shape: shape}}
-		return c.run()
-	}, nil
-}
-
-// A creation is one workspace on its way from an image to being ready.
-type creation struct {
-	*batch
-	w       *observed
-	req     api.CreateRequest
-	scratch string
-
-	repos *repos
-	base  bases.Base
-	// plan is nil unless a devcontainer.json applies.
-	plan *templates.DevContainerPlan
-}
-
-func (c *creation) run() error {
-	// The repositories come first: a mistyped address should not cost a template build.
-	return inOrder(c.clone, c.chooseImage, c.setUp, c.finish)
-}
-
-func inOrder(steps ...func() error) error {
-	for _, step := range steps {
-		if err := step(); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (c *creation) clone() (err error) {
-	c.repos, err = c.m.fetchRepos(c.ctx, c.req, c.scratch)
-	return err
-}
-
-// start launches the machine that is in place, and gives it its repositories.
-func (c *creation) start() error {
-	if c.repos.first() != nil {
-		contents, err := machine.Read(c.w.dir.Machine())
-		if err != nil {
-			return err
-		}
-		c.describe(&contents)
-		if err := refuseCoveredCheckouts(c.w.record.Volumes, contents.Git.Repos); err != nil {
-			return err
-		}
-		if err := contents.Write(c.w.dir.Machine()); err != nil {
-			return err
-		}
-	}
-	if err := c.launch(c.ctx, c.w); err != nil {
+// startNew starts a reserved workspace whose machine is in place.
+func (c *creation) startNew(ctx context.Context, w *workspace) (err error) {
+	if w.machine, err = machine.Read(w.dir.Machine()); err != nil {
 		return err
 	}
-	return c.putRepos(c.w, c.repos)
-}
-
-// describe enters in a machine's record what the repositories make of it.
-func (c *creation) describe(contents *machine.Record) {
-	if c.plan == nil {
-		c.repos.describe(contents, "")
-		return
+	if err := c.power.startSupervisor(ctx, w, true); err != nil {
+		return warm.KeepLog(ctx, c.home, w.dir, fmt.Errorf("start %s: %w", w.name, err))
 	}
-	c.repos.describe(contents, c.plan.Checkout)
-	contents.Config, contents.ForwardPorts = c.plan.Config, c.plan.Ports
-}
-
-func (m *Manager) planFromSnapshot(ctx context.Context, req api.CreateRequest, r *record) (builder, error) {
-	origin, contents, err := m.snapshots.Inspect(req.From)
-	if err != nil {
-		return nil, err
-	}
-	for _, option := range []struct {
-		flag    string
-		differs bool
-	}{
-		{"repo", req.Repo != ""},
-		{"ref", req.Ref != ""},
-		{"devcontainer", req.Devcontainer != ""},
-		{"fresh", req.Fresh},
-		{"template", req.Template != ""},
-		{"image", req.Image != ""},
-		{"driver", req.Driver != "" && req.Driver != drivers.Auto && req.Driver != contents.Driver},
-		{"cpus", req.CPUs != 0 && req.CPUs != contents.Shape.CPUs},
-		{"memory", req.MemoryBytes != 0 && req.MemoryBytes != contents.Shape.MemoryBytes},
-		{"disk", req.DiskBytes != 0 && req.DiskBytes != contents.Shape.DiskBytes},
-	} {
-		if option.differs {
-			return nil, problem.New(problem.Invalid, "the snapshot %s settles --%s", req.From, option.flag).Next("leave out --%s or --from", option.flag)
-		}
-	}
-	// The driver is asked, since the record may be a stranger's.
-	choice, err := m.drivers.ChooseWithin(ctx, contents.Driver, req.Isolation)
-	if err != nil {
-		return nil, err
-	}
-	if err := cmp.Or(m.checkVolumes(r.Volumes, choice), refuseCoveredCheckouts(r.Volumes, contents.Git.Repos)); err != nil {
-		return nil, err
-	}
-	r.Snapshot, r.Env = req.From, map[string]string{}
-	maps.Copy(r.Env, origin.Env)
-	maps.Copy(r.Env, req.Env)
-	return func(b *batch, w *observed) error {
-		if err := m.snapshots.Clone(b.ctx, req.From, w.dir.Machine()); err != nil {
-			return err
-		}
-		if err := b.launch(b.ctx, w); err != nil {
-			return err
-		}
-		return b.startServices(w, hook.Sequence{}, req.OnStart)
-	}, envvar.Check(r.Env)
+	return nil
 }

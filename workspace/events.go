@@ -9,9 +9,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sbx/internal/layout"
-	"sbx/internal/supervisor"
+	"sbx/internal/state/layout"
 	"sbx/pkg/api"
+	"sbx/workspace/internal/supervisorapi"
 )
 
 const (
@@ -22,10 +22,10 @@ const (
 	mtimeSlack = 2 * time.Second
 )
 
-// A watcher turns looks at the state directory into events. Supervisors pause
-// and crash without telling the daemon, so looking is what misses nothing.
+// A watcher turns scans of the state directory into events. Supervisors pause
+// and crash without telling the daemon, so scanning is what misses nothing.
 type watcher struct {
-	m          *Manager
+	stateDir   *stateDir
 	measure    bool
 	workspaces map[string]*watched
 	snapshots  map[string]api.Snapshot
@@ -59,14 +59,14 @@ func (f *freshness) stale(dir string) bool {
 
 // Events passes send the present state and then its changes, until ctx ends or
 // send fails. It waits for no operation and no guest, and a slow send only merges changes.
-func (m *Manager) Events(ctx context.Context, req api.EventsRequest, send func([]api.Event) error) error {
-	w := &watcher{m: m, measure: req.Measure, workspaces: map[string]*watched{}}
+func (l *listing) Events(ctx context.Context, req api.EventsRequest, send func([]api.Event) error) error {
+	w := &watcher{stateDir: l.stateDir, measure: req.Measure, workspaces: map[string]*watched{}}
 	for first := true; ; first = false {
 		w.events = nil
-		if err := w.lookAtSnapshots(); err != nil {
+		if err := w.scanSnapshots(); err != nil {
 			return err
 		}
-		if err := w.lookAtWorkspaces(ctx); err != nil {
+		if err := w.scanWorkspaces(ctx); err != nil {
 			return err
 		}
 		if first {
@@ -90,8 +90,8 @@ func (w *watcher) add(e api.Event) {
 	w.events = append(w.events, e)
 }
 
-func (w *watcher) lookAtWorkspaces(ctx context.Context) error {
-	all, err := w.m.names()
+func (w *watcher) scanWorkspaces(ctx context.Context) error {
+	all, err := w.stateDir.names()
 	if err != nil {
 		return err
 	}
@@ -101,7 +101,7 @@ func (w *watcher) lookAtWorkspaces(ctx context.Context) error {
 		}
 	}
 	for _, name := range all {
-		w.lookAt(ctx, name)
+		w.scanWorkspace(ctx, name)
 	}
 	return nil
 }
@@ -113,8 +113,8 @@ func (w *watcher) forget(name string) {
 	}
 }
 
-func (w *watcher) lookAt(ctx context.Context, name string) {
-	dir, seen := w.m.home.Workspace(name), w.workspaces[name]
+func (w *watcher) scanWorkspace(ctx context.Context, name string) {
+	dir, seen := w.stateDir.home.Workspace(name), w.workspaces[name]
 	if seen == nil {
 		seen = &watched{}
 	}
@@ -122,7 +122,7 @@ func (w *watcher) lookAt(ctx context.Context, name string) {
 	if !seen.dir.stale(string(dir)) && atRest {
 		return
 	}
-	info, err := w.m.Get(name)
+	info, err := w.stateDir.describe(name)
 	if err != nil {
 		w.forget(name)
 		return
@@ -137,19 +137,19 @@ func (w *watcher) lookAt(ctx context.Context, name string) {
 	if info.State != api.Running {
 		seen.askedAt = time.Time{}
 	} else if w.measure {
-		seen.keepMeasured(ctx, dir)
+		seen.keepMeasured(ctx, w.stateDir.supervisors, dir)
 	}
 }
 
 // keepMeasured asks a stuck supervisor less and less often. Each request stays
 // in its socket's queue, and a full queue would keep it from being found and killed.
-func (seen *watched) keepMeasured(ctx context.Context, dir layout.Workspace) {
-	if time.Since(seen.askedAt) < supervisor.WatchLease/3<<min(seen.unanswered.Load(), 20) {
+func (seen *watched) keepMeasured(ctx context.Context, client supervisorapi.Client, dir layout.Workspace) {
+	if time.Since(seen.askedAt) < supervisorapi.WatchLease/3<<min(seen.unanswered.Load(), 20) {
 		return
 	}
 	seen.askedAt = time.Now()
 	go func() {
-		if supervisor.Watch(ctx, dir) == nil {
+		if client.Watch(ctx, dir) == nil {
 			seen.unanswered.Store(0)
 		} else {
 			seen.unanswered.Add(1)
@@ -165,11 +165,11 @@ func differs(a, b api.Workspace) bool {
 	return !reflect.DeepEqual(a, b)
 }
 
-func (w *watcher) lookAtSnapshots() error {
-	if !w.snapshotDir.stale(w.m.home.Snapshots()) {
+func (w *watcher) scanSnapshots() error {
+	if !w.snapshotDir.stale(w.stateDir.home.Snapshots()) {
 		return nil
 	}
-	list, err := w.m.snapshots.List()
+	list, err := w.stateDir.snapshots.List()
 	if err != nil {
 		return err
 	}

@@ -1,35 +1,39 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 
-	"sbx/internal/layout"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/gitsync"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/checkouts"
+	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 )
 
 // Fork makes running copies of a workspace from one capture. The parent stays as it is.
-func (m *Manager) Fork(ctx context.Context, name string, req api.ForkRequest) ([]api.Workspace, error) {
+func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) ([]api.Workspace, error) {
 	if req.Count < 0 || req.Count > maxForks {
 		return nil, problem.New(problem.Invalid, "cannot make %d forks at once", req.Count).Next("choose --count from 1 to %d", maxForks)
 	}
-	scratch, release, err := m.machines.Stage()
+	scratch, release, err := c.machines.Stage()
 	if err != nil {
 		return nil, err
 	}
 	defer release()
 	captured := layout.Snapshot(scratch).Machine()
 
-	// The batch is not tied to the parent's turn: the children go on if the
+	// The batch is not tied to the parent's lock: the children go on if the
 	// parent is removed after the capture.
-	b, err := m.newBatch(ctx)
+	b, err := c.newBatch(ctx)
 	if err != nil {
 		return nil, err
 	}
 	defer b.end()
-	err = m.with(ctx, name, func(ctx context.Context, parent *observed) error {
+	err = c.withLock(ctx, name, func(ctx context.Context, parent *workspace) error {
 		child := record{Parent: name, Env: parent.record.Env, Labels: parent.record.Labels}
 		child.Git = parent.record.Git
 		child.Containment, child.Size = parent.record.Containment, parent.record.Size
@@ -37,20 +41,20 @@ func (m *Manager) Fork(ctx context.Context, name string, req api.ForkRequest) ([
 			return err
 		}
 		b.timers = parent.inheritedTimers()
-		return m.capture(ctx, parent, captured)
+		return c.power.capture(ctx, parent, captured)
 	})
 	if err != nil {
 		return nil, err
 	}
 	progress.Step(ctx, "Starting the forks of %s", name)
-	err = b.each(func(ctx context.Context, w *observed) error {
-		if err := m.machines.Clone(ctx, captured, w.dir.Machine()); err != nil {
+	err = b.each(func(ctx context.Context, w *workspace) error {
+		if err := c.machines.Clone(ctx, captured, w.dir.Machine()); err != nil {
 			return err
 		}
-		if err := b.launch(ctx, w); err != nil {
+		if err := c.startNew(ctx, w); err != nil {
 			return err
 		}
-		return b.branchOut(ctx, w, req)
+		return c.branchOut(ctx, w, req)
 	})
 	if err != nil {
 		return nil, err
@@ -70,4 +74,33 @@ func (b *batch) addChildren(parent string, req api.ForkRequest, r record) (err e
 		}
 	}
 	return err
+}
+
+// branchOut gives a launched fork its parent's last known state, and a branch of its own if that was asked for.
+func (c *creation) branchOut(ctx context.Context, w *workspace, req api.ForkRequest) error {
+	wanted := req.Branch || req.BranchPrefix != ""
+	switch {
+	case len(w.machine.Git.Repos) == 0 && wanted:
+		return noRepository(w.record.Parent)
+	case len(w.machine.Git.Repos) == 0:
+		return nil
+	case !wanted:
+		known := checkouts.Read(c.home.Workspace(w.record.Parent), w.machine.Git.Repos)
+		return checkouts.State{Checkouts: known.Checkouts}.Write(w.dir)
+	}
+	// By default it is one that the fork may push.
+	first, _, _ := strings.Cut(w.record.Git.Push, ",")
+	pushable, open := strings.CutSuffix(first, "*")
+	if !open || strings.ContainsAny(pushable, "*?") {
+		pushable = ""
+	}
+	branch := cmp.Or(req.BranchPrefix, pushable) + w.name
+	if err := gitsync.CheckBranch(branch); err != nil {
+		return err
+	}
+	if err := c.supervisors.BranchGit(ctx, w.dir, branch); err != nil {
+		return problem.New(problem.From(err).Code, "cannot put %s on the branch %s: %w", w.name, branch, err).
+			Next("%s", cmp.Or(problem.From(err).Hint, "choose another name or --branch-prefix"))
+	}
+	return nil
 }

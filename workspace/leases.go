@@ -5,9 +5,9 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/names"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
 	"sbx/pkg/api"
 )
 
@@ -42,8 +42,8 @@ func (l *leases) abandoned(id, dropped string) bool {
 	return id != "" && l.holders[id] == 0 && (l.settled || id == dropped)
 }
 
-func (m *Manager) checkLease(id string) error {
-	if id != "" && (names.CheckSnapshot(id) != nil || m.leases.abandoned(id, "")) {
+func (r *removal) checkLease(id string) error {
+	if id != "" && (names.CheckSnapshot(id) != nil || r.leases.abandoned(id, "")) {
 		return problem.New(problem.Conflict, "nobody holds the lease %q", id).Next("take the lease first, and keep its connection open")
 	}
 	return nil
@@ -51,51 +51,51 @@ func (m *Manager) checkLease(id string) error {
 
 // HoldLease keeps the workspaces of a lease until release. With abandon, they
 // are then removed; without, they wait for the holder to come back to the next daemon.
-func (m *Manager) HoldLease(id string) (release func(abandon bool), err error) {
+func (r *removal) HoldLease(id string) (release func(abandon bool), err error) {
 	if names.CheckSnapshot(id) != nil {
 		return nil, problem.New(problem.Invalid, "%q cannot name a lease", id).Next("use up to 128 random letters and digits")
 	}
-	m.leases.add(id, 1)
+	r.leases.add(id, 1)
 	return func(abandon bool) {
 		// A lease that is kept stays counted, for as long as this daemon lasts.
-		if abandon && m.leases.add(id, -1) == 0 {
-			m.removeAbandoned(id)
+		if abandon && r.leases.add(id, -1) == 0 {
+			r.removeAbandoned(id)
 		}
 	}, nil
 }
 
 // SettleLeases removes, after the grace, the throwaways whose holders died while there was no daemon.
-func (m *Manager) SettleLeases(ctx context.Context) {
+func (r *removal) SettleLeases(ctx context.Context) {
 	select {
 	case <-ctx.Done():
 		return
-	case <-time.After(patience.Scale(leaseGrace)):
+	case <-time.After(timeouts.Scale(leaseGrace)):
 	}
-	m.leases.mu.Lock()
-	m.leases.settled = true
-	m.leases.mu.Unlock()
-	m.removeAbandoned("")
+	r.leases.mu.Lock()
+	r.leases.settled = true
+	r.leases.mu.Unlock()
+	r.removeAbandoned("")
 }
 
-func (m *Manager) removeAbandoned(dropped string) {
-	all, _ := m.names() // the next daemon tries again
+func (r *removal) removeAbandoned(dropped string) {
+	all, _ := r.names() // the next daemon tries again
 	for _, name := range all {
 		abandoned := func() bool {
-			r, err := readRecord(m.home.Workspace(name))
-			return err == nil && m.leases.abandoned(r.Lease, dropped)
+			saved, err := readRecord(r.home.Workspace(name))
+			return err == nil && r.leases.abandoned(saved.Lease, dropped)
 		}
 		if !abandoned() {
 			continue
 		}
-		m.turns.interrupt(name)
-		_, release, err := m.turns.take(context.Background(), name)
+		r.locks.interrupt(name)
+		_, release, err := r.locks.lock(context.Background(), name)
 		if err != nil {
 			continue // someone else is removing it
 		}
 		// It may have been kept meanwhile, or its name be another's by now.
-		if w, err := m.observe(name); err == nil && abandoned() {
-			if err := m.discard(context.Background(), w, "its lease ended"); err != nil {
-				m.log.Error("could not remove a throwaway workspace", "name", name, "error", err)
+		if w, err := r.observe(name); err == nil && abandoned() {
+			if err := r.discard(context.Background(), w, "its lease ended"); err != nil {
+				r.log.Error("could not remove a throwaway workspace", "name", name, "error", err)
 			}
 		}
 		release()
@@ -103,8 +103,8 @@ func (m *Manager) removeAbandoned(dropped string) {
 }
 
 // Keep makes a throwaway workspace an ordinary one.
-func (m *Manager) Keep(ctx context.Context, name string) (api.Workspace, error) {
-	return m.change(ctx, name, func(_ context.Context, w *observed) error {
+func (r *removal) Keep(ctx context.Context, name string) (api.Workspace, error) {
+	return r.change(ctx, name, func(_ context.Context, w *workspace) error {
 		w.record.Lease = ""
 		return w.record.write(w.dir)
 	})

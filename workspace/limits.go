@@ -6,10 +6,10 @@ import (
 	"strings"
 	"unicode"
 
-	"sbx/internal/envvar"
-	"sbx/internal/host"
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
+	"sbx/internal/sys/host"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 )
@@ -72,10 +72,10 @@ func checkMemoryFree(shape driver.Shape) error {
 	return err
 }
 
-func (m *Manager) checkDiskFree() error {
-	free, err := host.FreeDisk(string(m.home))
+func (s *stateDir) checkDiskFree() error {
+	free, err := host.FreeDisk(string(s.home))
 	if err == nil && free < startDisk {
-		return problem.New(problem.NoRoom, "the disk of %s has %s free, and a new workspace needs %s", m.home, units.FormatSize(free), units.FormatSize(startDisk)).
+		return problem.New(problem.NoRoom, "the disk of %s has %s free, and a new workspace needs %s", s.home, units.FormatSize(free), units.FormatSize(startDisk)).
 			Next("free some space; `sbx df` shows what sbx holds")
 	}
 	return err

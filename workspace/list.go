@@ -6,44 +6,49 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/layout"
+	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 )
 
+// listing describes workspaces. It waits for no operation and changes nothing.
+type listing struct {
+	*stateDir
+	// last is the last list. Reading a workspace takes ten times as long as
+	// seeing that its files are unchanged, and a host can have thousands.
+	last atomic.Pointer[map[string]*listed]
+}
+
 // List describes every workspace, by name. It waits for no operation and no guest.
 // The descriptions share their maps and slices with later ones, so they are only to be read.
-func (m *Manager) List() ([]api.Workspace, error) {
-	all, err := m.names()
+func (l *listing) List() ([]api.Workspace, error) {
+	all, err := l.names()
 	list := make([]api.Workspace, 0, len(all))
-	var before map[string]*sleeper
-	if last := m.sleepers.Load(); last != nil {
+	var before map[string]*listed
+	if last := l.last.Load(); last != nil {
 		before = *last
 	}
-	now, asleep := time.Now(), make(map[string]*sleeper, len(before))
+	now, after := time.Now(), make(map[string]*listed, len(before))
 	for _, name := range all {
 		// The stamp comes first, so a change during the reading shows at the next look.
-		stamp, settled := stampOf(m.home.Workspace(name), now)
+		stamp, settled := stampOf(l.home.Workspace(name), now)
 		s := before[name]
 		if s == nil || s.stamp != stamp || !atRest(s.info, now) {
-			info, err := m.Get(name)
+			info, err := l.describe(name)
 			if err != nil {
 				continue // It has just been removed.
 			}
-			s = &sleeper{stamp, info}
+			s = &listed{stamp, info}
 		}
 		if list = append(list, s.info); settled {
-			asleep[name] = s
+			after[name] = s
 		}
 	}
-	m.sleepers.Store(&asleep)
+	l.last.Store(&after)
 	return list, err
 }
 
-// sleepers is the last list. Reading a workspace takes ten times as long as
-// seeing that its files are unchanged, and a host can have thousands.
-type sleepers = atomic.Pointer[map[string]*sleeper]
-
-type sleeper struct {
+// listed is a description, and the stamp of the files that it was read from.
+type listed struct {
 	stamp stamp
 	info  api.Workspace
 }
@@ -70,3 +75,6 @@ func stampOf(dir layout.Workspace, now time.Time) (s stamp, settled bool) {
 	}
 	return s, true
 }
+
+// Get describes one workspace.
+func (l *listing) Get(name string) (api.Workspace, error) { return l.describe(name) }

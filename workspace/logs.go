@@ -5,16 +5,16 @@ import (
 	"io"
 	"time"
 
-	"sbx/internal/logfile"
+	"sbx/internal/sys/logfile"
 )
 
 // Logs writes a workspace's console and its supervisor's messages to w. With
 // follow it goes on until ctx ends or the workspace is removed.
-func (m *Manager) Logs(ctx context.Context, name string, follow bool, w io.Writer) error {
-	if !m.exists(name) {
+func (l *listing) Logs(ctx context.Context, name string, follow bool, w io.Writer) error {
+	if !l.exists(name) {
 		return notFound(name)
 	}
-	dir := m.home.Workspace(name)
+	dir := l.home.Workspace(name)
 	if err := logfile.Copy(w, dir.SupervisorLog()); err != nil {
 		return err
 	}
@@ -25,7 +25,7 @@ func (m *Manager) Logs(ctx context.Context, name string, follow bool, w io.Write
 	defer cancel()
 	go func() {
 		defer cancel()
-		for ctx.Err() == nil && m.exists(name) {
+		for ctx.Err() == nil && l.exists(name) {
 			time.Sleep(500 * time.Millisecond)
 		}
 	}()

@@ -7,101 +7,57 @@ package workspace
 
 import (
 	"context"
-	"errors"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
+	"time"
 
-	"sbx/internal/drivers"
-	"sbx/internal/durable"
-	"sbx/internal/layout"
-	"sbx/internal/machine"
-	"sbx/internal/supervisor"
-	"sbx/snapshot"
-	"sbx/workspace/internal/bases"
-	"sbx/workspace/internal/pool"
-	"sbx/workspace/internal/setups"
-	"sbx/workspace/internal/volumes"
+	"sbx/internal/state/layout"
+	"sbx/workspace/internal/alarms"
+	"sbx/workspace/internal/drivers"
+	"sbx/workspace/internal/supervisorapi"
 )
 
 // A Manager runs the workspaces of one state directory. Only the holder of
 // that directory's daemon lock may have one.
+//
+// Its methods are those of its parts. Each part names the others that it calls,
+// and those come before it here.
 type Manager struct {
-	home  layout.Home
-	cache layout.Cache
-	log   *slog.Logger
-
-	drivers   drivers.Set
-	machines  *machine.Store
-	snapshots *snapshot.Store
-	bases     *bases.Store
-	setups    *setups.Store
-	volumes   *volumes.Store
-	pool      *pool.Pool
-	turns     turns
-	logins    logins
-	leases    leases
-	expiries  *expiries
-	sleepers  sleepers
+	*stateDir
+	*listing
+	*containment
+	*gitAccess
+	*images
+	*power
+	*removal
+	*expiry
+	*snapshotting
+	*creation
+	*housekeeping
 }
 
 // Open prepares the state directory and undoes whatever the last daemon left half done.
 func Open(home layout.Home, cache layout.Cache, log *slog.Logger) (*Manager, error) {
-	for _, dir := range []string{home.Workspaces(), home.Snapshots(), home.Pending(), home.Scratch(), home.Bases(), home.Setups(), home.Volumes(), home.Pool()} {
-		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return nil, err
-		}
-	}
-	if err := durable.Sync(string(home), filepath.Dir(string(home))); err != nil && !errors.Is(err, fs.ErrPermission) {
+	m := newManager(home, cache, log, drivers.New(home, cache), supervisorapi.Processes{})
+	if err := m.recoverState(); err != nil {
 		return nil, err
-	}
-	m := newManager(home, cache, log)
-	m.pool.Recover()
-	// What cannot be cleaned up must not keep the healthy workspaces from being served.
-	if err := errors.Join(m.undoPending(), m.machines.Sweep()); err != nil {
-		log.Error("recovery is incomplete", "error", err)
 	}
 	return m, nil
 }
 
-func newManager(home layout.Home, cache layout.Cache, log *slog.Logger) *Manager {
-	m := &Manager{home: home, cache: cache, log: log, drivers: drivers.New(home, cache), volumes: volumes.NewStore(home), expiries: newExpiries()}
-	m.machines = machine.NewStore(home, m.drivers, func(dir string) error {
-		if err := supervisor.Kill(context.Background(), layout.Workspace(dir)); err != nil {
-			return err
-		}
-		return m.volumes.TakeBack(layout.Workspace(dir).Machine())
-	})
-	m.snapshots = snapshot.NewStore(home, m.machines)
-	m.bases = bases.NewStore(home, cache, m.machines)
-	m.setups = setups.NewStore(home, m.machines)
-	m.pool = pool.New(home, cache, m.machines, m.bases, log)
+func newManager(home layout.Home, cache layout.Cache, log *slog.Logger, set drivers.Set, supervisors supervisorapi.Supervisors) *Manager {
+	s := newStateDir(home, cache, log, set, supervisorapi.Client{Supervisors: supervisors})
+	m := &Manager{stateDir: s, listing: &listing{stateDir: s}, containment: &containment{s}, gitAccess: &gitAccess{s}, images: &images{s}}
+	m.power = &power{s, m.gitAccess}
+	m.removal = &removal{stateDir: s, power: m.power, containment: m.containment}
+	m.expiry = &expiry{s, m.power, m.removal, alarms.New(time.Now), alarms.New(time.Now), make(chan struct{}, maxExpiring)}
+	m.snapshotting = &snapshotting{s, m.gitAccess, m.power, m.expiry}
+	m.creation = &creation{s, m.containment, m.gitAccess, m.images, m.power, m.removal, m.expiry}
+	m.housekeeping = &housekeeping{s, m.containment}
 	return m
 }
 
-// undoPending removes the workspaces of creates and forks that never committed.
-// Nobody was told of them, and no command could reach them.
-func (m *Manager) undoPending() error {
-	batches, err := os.ReadDir(m.home.Pending())
-	if err != nil || len(batches) == 0 {
-		return err
-	}
-	all, err := m.names()
-	for _, name := range all {
-		if r, readErr := readRecord(m.home.Workspace(name)); readErr == nil && m.pending(r) {
-			m.log.Info("removing a workspace whose creation was interrupted", "name", name)
-			err = errors.Join(err, m.machines.Delete(string(m.home.Workspace(name))))
-		}
-	}
-	if err != nil {
-		return err
-	}
-	for _, batch := range batches {
-		err = errors.Join(err, os.Remove(m.batchFile(batch.Name())))
-	}
-	return err
-}
+// KeepPool keeps up to size guests ready for creates, until ctx ends.
+func (m *Manager) KeepPool(ctx context.Context, size int) { m.pool.Keep(ctx, size) }
 
-// Snapshots is the store of this state directory's snapshots.
-func (m *Manager) Snapshots() *snapshot.Store { return m.snapshots }
+// PoolSize is how many are ready now.
+func (m *Manager) PoolSize() int { return m.pool.Size() }

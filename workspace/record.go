@@ -3,9 +3,9 @@ package workspace
 import (
 	"time"
 
-	"sbx/internal/checkouts"
-	"sbx/internal/durable"
-	"sbx/internal/layout"
+	"sbx/internal/state/checkouts"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 )
 

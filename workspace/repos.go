@@ -9,28 +9,21 @@ import (
 	"slices"
 
 	"sbx/gitsync"
-	"sbx/internal/caller"
-	"sbx/internal/checkouts"
-	"sbx/internal/fault"
-	"sbx/internal/machine"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/supervisor"
+	"sbx/internal/base/fault"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/proto/caller"
+	"sbx/internal/state/checkouts"
 	"sbx/pkg/api"
 )
 
 const maxRepos = 32
 
 // repos are the repositories of a create, ready to go into a guest. There may be none.
-//
-//	r, err := m.fetchRepos(ctx, req, scratch)
-//	r.describe(&contents, "")   // before contents is written and the guest launched
-//	err = b.putRepos(w, r)      // after the launch
 type repos struct {
-	list     []*gitsync.Checkout
-	contents checkouts.Contents
-	// captured is what the machine held already, if it was restored from a capture.
-	captured []gitsync.Repo
+	list  []*gitsync.Checkout
+	grant checkouts.Grant
+	seal  []byte
 }
 
 // checkRepos refuses what can be refused without asking a server.
@@ -58,8 +51,8 @@ func checkRepos(req api.CreateRequest) error {
 }
 
 // fetchRepos brings the request's repositories to the host. They can be read until ctx ends or scratch goes.
-func (m *Manager) fetchRepos(ctx context.Context, req api.CreateRequest, scratch string) (*repos, error) {
-	r := &repos{}
+func (g *gitAccess) fetchRepos(ctx context.Context, req api.CreateRequest, scratch string) (repos, error) {
+	var r repos
 	if req.Repo == "" {
 		return r, nil
 	}
@@ -68,22 +61,21 @@ func (m *Manager) fetchRepos(ctx context.Context, req api.CreateRequest, scratch
 	for _, repo := range append([]api.Repository{{Repo: req.Repo, Ref: req.Ref}}, req.Git.More...) {
 		c, err := gitsync.Clone(ctx, gitsync.Request{
 			Source: repo.Repo, Ref: repo.Ref, Depth: req.Git.Depth, Dirty: req.Git.Dirty, Trust: req.Trust,
-			Env: login.Env, Cache: m.cache.Mirrors(), Scratch: scratch,
+			Env: login.Env, Cache: g.cache.Mirrors(), Scratch: scratch,
 		})
 		if err != nil {
-			return nil, err
+			return r, err
 		}
 		c.Grant(&grant.Access, &login)
 		r.list = append(r.list, c)
 	}
-	m.logins.keep(grant.ID, login)
-	seal, err := m.logins.seal(m.home, grant)
-	r.contents = checkouts.Contents{Grant: grant, Seal: seal}
-	return r, err
+	g.logins.keep(grant.ID, login)
+	seal, err := g.logins.seal(g.home, grant)
+	return repos{r.list, grant, seal}, err
 }
 
 // first is the repository in which commands start, or nil.
-func (r *repos) first() *gitsync.Checkout {
+func (r repos) first() *gitsync.Checkout {
 	if len(r.list) == 0 {
 		return nil
 	}
@@ -91,68 +83,62 @@ func (r *repos) first() *gitsync.Checkout {
 }
 
 // key is the same for two creates only if one's guest may stand in for the other's.
-func (r *repos) key() (key string) {
+func (r repos) key() (key string) {
 	for _, c := range r.list {
 		key += c.Key()
 	}
 	return key
 }
 
-// describe enters the repositories in the record of a machine, which is either
-// new or restored from a capture of the same key. The first goes to firstDir, or
-// if that is empty under /workspace, and becomes the working directory.
-func (r *repos) describe(contents *machine.Record, firstDir string) {
-	if len(r.list) == 0 {
-		return
-	}
-	r.captured, r.contents.Repos = contents.Git.Repos, nil
+// placed gives the repositories their directories in the guest. The first goes to
+// firstDir, or like the rest under /workspace if that is empty.
+func (r repos) placed(firstDir string) checkouts.Contents {
+	contents := checkouts.Contents{Grant: r.grant, Seal: r.seal}
 	for i, c := range r.list {
 		usual := path.Join("/workspace", c.Name)
 		dir := usual
 		if i == 0 {
 			dir = cmp.Or(firstDir, usual)
 		}
-		for n := 2; slices.ContainsFunc(r.contents.Repos, func(other gitsync.Repo) bool { return other.Dir == dir }); n++ {
+		for n := 2; slices.ContainsFunc(contents.Repos, func(other gitsync.Repo) bool { return other.Dir == dir }); n++ {
 			dir = fmt.Sprintf("%s-%d", usual, n)
 		}
-		r.contents.Repos = append(r.contents.Repos, c.At(dir))
+		contents.Repos = append(contents.Repos, c.At(dir))
 	}
-	contents.Git = r.contents
-	contents.Repo, contents.Ref, contents.Config.Workdir = r.list[0].Origin, r.list[0].Ref, r.contents.Repos[0].Dir
+	return contents
 }
 
-// putRepos copies the repositories into a launched guest. In one that was
-// restored with them, it only brings what the key leaves out up to date.
-func (b *batch) putRepos(w *observed, r *repos) error {
+// copyRepos copies checkouts to where the record of a running guest places them. Of
+// those that a restored set-up had captured, it only fetches what the key leaves out.
+func (c *creation) copyRepos(ctx context.Context, w *workspace, list []*gitsync.Checkout, captured []gitsync.Repo) error {
 	var state checkouts.State
-	whole := len(r.list) > 0
-	for i, c := range r.list {
-		repo := r.contents.Repos[i]
-		seen, known := c.State(repo.Dir)
+	whole := true
+	for i, checkout := range list {
+		repo := w.machine.Git.Repos[i]
+		seen, known := checkout.State(repo.Dir)
 		state.Checkouts, whole = append(state.Checkouts, seen), whole && known
-		if i < len(r.captured) {
-			b.refresh(w, repo, r.captured[i])
+		if i < len(captured) {
+			if repo.RefsKey != captured[i].RefsKey {
+				c.fetchInGuest(ctx, w, repo.Dir)
+			}
 			continue
 		}
 		if err := fault.At("checkout"); err != nil {
 			return err
 		}
-		progress.Step(b.ctx, "Copying %s into %s", c.Name, w.name)
-		if err := supervisor.Unpack(b.ctx, w.dir, repo.Dir, c.WriteTar); err != nil {
+		progress.Step(ctx, "Copying %s into %s", checkout.Name, w.name)
+		if err := c.supervisors.Unpack(ctx, w.dir, repo.Dir, checkout.WriteTar); err != nil {
 			return fmt.Errorf("copy the repository into %s: %w", w.name, err)
 		}
 	}
 	if !whole {
-		return nil // the supervisor looks
+		return nil // the supervisor asks the guest
 	}
 	return state.Write(w.dir)
 }
 
-func (b *batch) refresh(w *observed, now, captured gitsync.Repo) {
-	if now.RefsKey == captured.RefsKey {
-		return
-	}
-	if err := supervisor.FetchGit(b.ctx, w.dir, now.Dir); err != nil && b.ctx.Err() == nil {
-		progress.Notice(b.ctx, "origin's other branches in %s are as an earlier create saw them: %v", now.Dir, err)
+func (c *creation) fetchInGuest(ctx context.Context, w *workspace, dir string) {
+	if err := c.supervisors.FetchGit(ctx, w.dir, dir); err != nil && ctx.Err() == nil {
+		progress.Notice(ctx, "origin's other branches in %s are as an earlier create saw them: %v", dir, err)
 	}
 }

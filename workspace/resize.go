@@ -5,22 +5,22 @@ import (
 	"context"
 	"fmt"
 
-	"sbx/internal/fault"
-	"sbx/internal/machine"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/units"
+	"sbx/internal/base/fault"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/units"
+	"sbx/internal/state/machine"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 )
 
 // Resize sets the size that a workspace has from its next boot on. Saved memory
 // fits only the machine that it came from, so a resume keeps the old size.
-func (m *Manager) Resize(ctx context.Context, name string, req api.Size) (api.Workspace, error) {
+func (p *power) Resize(ctx context.Context, name string, req api.Size) (api.Workspace, error) {
 	if req == (api.Size{}) {
 		return api.Workspace{}, problem.New(problem.Invalid, "no new size is given").Next("give --cpus, --memory or --disk")
 	}
-	return m.change(ctx, name, func(ctx context.Context, w *observed) error {
+	return p.change(ctx, name, func(ctx context.Context, w *workspace) error {
 		// What is left out is not checked: it may have been set on a larger host.
 		checked, err := shapeOf(api.CreateRequest{CPUs: req.CPUs, MemoryBytes: req.MemoryBytes, DiskBytes: req.DiskBytes})
 		if err != nil {
@@ -42,11 +42,11 @@ func (m *Manager) Resize(ctx context.Context, name string, req api.Size) (api.Wo
 		if err := w.record.write(w.dir); err != nil {
 			return err
 		}
-		m.audit(name).Record(api.AuditEvent{
+		p.audit(name).Record(api.AuditEvent{
 			Kind: api.AuditResized, Detail: fmt.Sprintf("cpus %d; memory %s; disk %s", size.CPUs, units.FormatSize(size.MemoryBytes), units.FormatSize(size.DiskBytes)),
 		})
 		if w.state == api.Stopped {
-			return m.reshape(ctx, w)
+			return p.reshape(ctx, w)
 		}
 		w.noteNextSize(ctx)
 		return nil
@@ -54,20 +54,20 @@ func (m *Manager) Resize(ctx context.Context, name string, req api.Size) (api.Wo
 }
 
 // wantedShape never has a smaller disk, which a restore may have brought.
-func (w *observed) wantedShape() driver.Shape {
+func (w *workspace) wantedShape() driver.Shape {
 	shape := cmp.Or(driver.Shape(w.record.Size), w.machine.Shape)
 	shape.DiskBytes = max(shape.DiskBytes, w.machine.Shape.DiskBytes)
 	return shape
 }
 
-func (w *observed) nextSize() *api.Size {
+func (w *workspace) nextSize() *api.Size {
 	if size := api.Size(w.wantedShape()); size != api.Size(w.machine.Shape) {
 		return &size
 	}
 	return nil
 }
 
-func (w *observed) noteNextSize(ctx context.Context) {
+func (w *workspace) noteNextSize(ctx context.Context) {
 	if w.nextSize() != nil {
 		progress.Notice(ctx, "%s gets its new size when it next boots: `sbx stop %[1]s`, then `sbx start %[1]s`", w.name)
 	}
@@ -75,11 +75,11 @@ func (w *observed) noteNextSize(ctx context.Context) {
 
 // reshape gives a workspace that is not running its wanted size, unless it has
 // saved memory. Each step can be repeated after a crash.
-func (m *Manager) reshape(ctx context.Context, w *observed) error {
+func (p *power) reshape(ctx context.Context, w *workspace) error {
 	if w.nextSize() == nil || machine.HasMemory(w.dir.Machine()) {
 		return nil
 	}
-	d, err := m.drivers.Get(w.machine.Driver)
+	d, err := p.drivers.Get(w.machine.Driver)
 	if err != nil {
 		return err
 	}

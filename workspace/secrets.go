@@ -8,14 +8,14 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/secrets"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/secrets"
 	"sbx/pkg/api"
 )
 
 // grant gives the secrets that a workspace has after a change. They hold no values.
-func (m *Manager) grant(ctx context.Context, before []api.Secret, change api.EgressChange, env map[string]string) ([]api.Secret, error) {
+func (c *containment) grant(ctx context.Context, before []api.Secret, change api.EgressChange, env map[string]string) ([]api.Secret, error) {
 	after := slices.Clone(before)
 	drop := func(name string) (found bool) {
 		n := len(after)
@@ -34,7 +34,7 @@ func (m *Manager) grant(ctx context.Context, before []api.Secret, change api.Egr
 		if drop(asked.Name); len(after) >= secrets.MaxGrants {
 			return nil, problem.New(problem.Invalid, "a workspace can have %d secrets", secrets.MaxGrants).Next("grant fewer")
 		}
-		granted, err := m.grantOne(ctx, asked, env)
+		granted, err := c.grantOne(ctx, asked, env)
 		if err != nil {
 			return nil, err
 		}
@@ -49,7 +49,7 @@ func (m *Manager) grant(ctx context.Context, before []api.Secret, change api.Egr
 	return after, nil
 }
 
-func (m *Manager) grantOne(ctx context.Context, asked api.Secret, env map[string]string) (api.Secret, error) {
+func (c *containment) grantOne(ctx context.Context, asked api.Secret, env map[string]string) (api.Secret, error) {
 	granted := api.Secret{Name: asked.Name}
 	if err := secrets.CheckName(asked.Name); err != nil {
 		return granted, err
@@ -61,7 +61,7 @@ func (m *Manager) grantOne(ctx context.Context, asked api.Secret, env map[string
 	granted.Hosts = hosts.Strings()
 	var value string
 	if asked.Value == "" {
-		value, err = secrets.Store(m.home).Value(granted)
+		value, err = secrets.Store(c.home).Value(granted)
 	} else {
 		value, err = secrets.Clean(asked.Name, asked.Value)
 	}
@@ -76,31 +76,31 @@ func (m *Manager) grantOne(ctx context.Context, asked api.Secret, env map[string
 		}
 	}
 	if asked.Value != "" {
-		granted.Ref, err = m.hold(ctx, value)
+		granted.Ref, err = c.pinValue(ctx, value)
 	}
 	return granted, err
 }
 
-// hold keeps a value until ctx ends, and after that for as long as a record refers to it.
-func (m *Manager) hold(ctx context.Context, value string) (ref string, err error) {
-	ref, pin, err := secrets.Store(m.home).Hold(value)
+// pinValue keeps a value until ctx ends, and after that for as long as a record refers to it.
+func (c *containment) pinValue(ctx context.Context, value string) (ref string, err error) {
+	ref, pin, err := secrets.Store(c.home).Hold(value)
 	if err == nil {
 		context.AfterFunc(ctx, func() {
 			pin.Close()
-			m.sweepSecrets()
+			c.sweepSecrets()
 		})
 	}
 	return ref, err
 }
 
-// holdAgain copies the values of a snapshot's secrets, since it may be removed at any time.
-func (m *Manager) holdAgain(ctx context.Context, inherited []api.Secret) (own []api.Secret, err error) {
+// pinInherited copies the values of a snapshot's secrets, since it may be removed at any time.
+func (c *containment) pinInherited(ctx context.Context, inherited []api.Secret) (own []api.Secret, err error) {
 	for _, secret := range inherited {
-		value, missing := secrets.Store(m.home).Value(secret)
+		value, missing := secrets.Store(c.home).Value(secret)
 		if missing != nil {
 			progress.Notice(ctx, "%v: %s", missing, problem.From(missing).Hint)
 		} else if secret.Ref != "" {
-			if secret.Ref, err = m.hold(ctx, value); err != nil {
+			if secret.Ref, err = c.pinValue(ctx, value); err != nil {
 				return nil, err
 			}
 		}
@@ -110,45 +110,58 @@ func (m *Manager) holdAgain(ctx context.Context, inherited []api.Secret) (own []
 }
 
 // sweepSecrets deletes the held values that no workspace or snapshot refers to.
-func (m *Manager) sweepSecrets() {
-	if err := secrets.Store(m.home).Sweep(m.secretsInUse); err != nil {
-		m.log.Warn("could not delete the secrets that are no longer used", "error", err)
+func (c *containment) sweepSecrets() {
+	if err := secrets.Store(c.home).Sweep(c.secretsInUse); err != nil {
+		c.log.Warn("could not delete the secrets that are no longer used", "error", err)
 	}
 }
 
 // secretsInUse fails if any record cannot be read, since that may refer to any.
-func (m *Manager) secretsInUse() (map[string]bool, error) {
+func (c *containment) secretsInUse() (map[string]bool, error) {
 	used := map[string]bool{}
-	note := func(c api.Containment) {
-		for _, secret := range c.Secrets {
+	note := func(granted api.Containment) {
+		for _, secret := range granted.Secrets {
 			used[secret.Ref] = true
 		}
 	}
 	// A reference passes to a fork or a snapshot while its workspace is still
 	// there. So one that went unseen at its source is found by a later look.
 	for range 2 {
-		all, err := m.names()
+		all, err := c.names()
 		if err != nil {
 			return nil, err
 		}
 		for _, name := range all {
-			r, err := readRecord(m.home.Workspace(name))
+			r, err := readRecord(c.home.Workspace(name))
 			if err != nil && !errors.Is(err, fs.ErrNotExist) {
 				return nil, err
 			}
 			note(r.Containment)
 		}
 	}
-	snapshots, err := os.ReadDir(m.home.Snapshots())
+	snapshots, err := os.ReadDir(c.home.Snapshots())
 	if err != nil {
 		return nil, err
 	}
 	for _, entry := range snapshots {
-		origin, _, err := m.snapshots.Inspect(entry.Name())
+		origin, _, err := c.snapshots.Inspect(entry.Name())
 		if err != nil && !problem.Is(err, problem.NotFound) {
 			return nil, err
 		}
 		note(origin.Containment)
 	}
 	return used, nil
+}
+
+// secretsByValue gives secrets their values in place of where those are kept:
+// a reference is new at each create, and a stored value may have been changed.
+func (c *containment) secretsByValue(granted []api.Secret) (list []api.Secret, err error) {
+	for _, secret := range granted {
+		if secret.Value, err = secrets.Store(c.home).Value(secret); err != nil {
+			return nil, err
+		}
+		secret.Ref = ""
+		list = append(list, secret)
+	}
+	return list, nil
 }

@@ -1,88 +1,143 @@
 package workspace
 
 import (
+	"context"
 	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
-	"strings"
 	"time"
 
-	"sbx/internal/hook"
-	"sbx/internal/layout"
-	"sbx/internal/names"
-	"sbx/internal/payload"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/secrets"
-	"sbx/internal/supervisor"
-	"sbx/internal/units"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/api"
-	"sbx/workspace/internal/bases"
+	"sbx/workspace/internal/warm"
 )
 
-const (
-	maxOnStart      = 16
-	maxOnStartBytes = 64 * units.KiB
-)
-
-// setUp starts the workspace from a capture of the same set-up, or else from
-// its base, and then sets it up and captures it.
-func (c *creation) setUp() error {
-	switch {
-	case len(c.w.record.Volumes) > 0:
+// startAndSetUp takes the shortest way to a running workspace that is set up: a
+// spare guest, a capture of the same set-up, or else the base and then the set-up itself.
+func (c *creation) startAndSetUp(ctx context.Context, w *workspace, in recipe) error {
+	if len(w.record.Volumes) > 0 {
 		// The set-up sees what the volumes hold, which no key could cover.
-		return inOrder(c.cloneBase, c.start, c.followPlan)
-	case c.repos.first() == nil:
-		return c.startBase()
+		return c.setUpFromBase(ctx, w, in)
 	}
-	key, err := c.setupKey()
+	if in.repos.first() == nil {
+		return c.startFromPool(ctx, w, in)
+	}
+	key, err := c.setupKey(w, in)
 	if err != nil {
 		return err
 	}
-	if !c.req.Fresh {
-		if found, err := c.m.setups.Clone(c.ctx, key, c.w.dir.Machine()); err != nil {
+	if !in.req.Fresh {
+		if found, err := c.warm.CloneSetup(ctx, key, w.dir.Machine()); err != nil {
 			return err
 		} else if found {
-			return c.restoreSetup(key)
+			return c.restoreSetup(ctx, w, in, key)
 		}
 	}
-	return inOrder(c.cloneBase, c.start, c.followPlan, func() error { return c.captureSetup(key) })
+	if err := c.setUpFromBase(ctx, w, in); err != nil {
+		return err
+	}
+	return c.captureSetup(ctx, w, key)
 }
 
-func (c *creation) cloneBase() error { return c.m.bases.Clone(c.ctx, c.base, c.w.dir.Machine()) }
+// setUpFromBase does in a new guest all that comes before the capture.
+func (c *creation) setUpFromBase(ctx context.Context, w *workspace, in recipe) error {
+	if err := c.warm.CloneBase(ctx, in.base, w.dir.Machine()); err != nil {
+		return err
+	}
+	if err := c.startWithRepos(ctx, w, in); err != nil {
+		return err
+	}
+	for _, copy := range in.plan.Copies {
+		if err := c.supervisors.Unpack(ctx, w.dir, copy.Dir, copy.WriteTar); err != nil {
+			return fmt.Errorf("make the mount at %s: %w", copy.Dir, err)
+		}
+	}
+	// Set-up may need the services of features, such as Docker's.
+	if err := c.startServices(ctx, w, in.plan.Entrypoints, nil); err != nil {
+		return err
+	}
+	return c.keepLog(ctx, w, c.supervisors.SetUp(ctx, w.dir, in.plan.SetUp))
+}
 
-func (c *creation) restoreSetup(key string) error {
-	progress.Step(c.ctx, "Restoring the set-up of %s", c.repos.first().Name)
-	err := c.start()
+// startWithRepos starts the machine that is in place, and gives it its repositories.
+func (c *creation) startWithRepos(ctx context.Context, w *workspace, in recipe) error {
+	if in.repos.first() == nil {
+		return c.startNew(ctx, w)
+	}
+	before, err := machine.Read(w.dir.Machine())
+	if err != nil {
+		return err
+	}
+	contents := before
+	contents.Git = in.repos.placed(in.plan.Checkout)
+	contents.Repo, contents.Ref = in.repos.first().Origin, in.repos.first().Ref
+	if in.plan.Image == nil {
+		contents.Config.Workdir = contents.Git.Repos[0].Dir
+	} else {
+		contents.Config, contents.ForwardPorts = in.plan.Config, in.plan.Ports
+	}
+	if err := refuseCoveredCheckouts(w.record.Volumes, contents.Git.Repos); err != nil {
+		return err
+	}
+	if err := contents.Write(w.dir.Machine()); err != nil {
+		return err
+	}
+	if err := c.startNew(ctx, w); err != nil {
+		return err
+	}
+	return c.copyRepos(ctx, w, in.repos.list, before.Git.Repos)
+}
+
+// startFromPool starts a workspace that is its base and nothing more.
+func (c *creation) startFromPool(ctx context.Context, w *workspace, in recipe) error {
+	spare, err := c.pool.Take(in.base, w.dir)
+	if err != nil {
+		return err
+	}
+	if spare == nil {
+		return c.setUpFromBase(ctx, w, in)
+	}
+	if err := spare.Assign(ctx, c.power.supervisorConfig(w, in.base.Driver.Runtime, true)); err != nil {
+		return warm.KeepLog(ctx, c.home, w.dir, fmt.Errorf("start %s: %w", w.name, err))
+	}
+	return nil
+}
+
+func (c *creation) restoreSetup(ctx context.Context, w *workspace, in recipe, key string) error {
+	progress.Step(ctx, "Restoring the set-up of %s", in.repos.first().Name)
+	err := c.startWithRepos(ctx, w, in)
 	// The capture may be at fault, and then every later create would fail too.
-	if err != nil && c.ctx.Err() == nil && !problem.Is(err, problem.NoRoom) {
-		if dropErr := c.m.setups.Drop(key); dropErr != nil {
-			c.m.log.Error("could not drop a set-up", "error", dropErr)
+	if err != nil && ctx.Err() == nil && !problem.Is(err, problem.NoRoom) {
+		if dropErr := c.warm.DropSetup(key); dropErr != nil {
+			c.log.Error("could not drop a set-up", "error", dropErr)
 		}
 	}
 	return err
 }
 
 // captureSetup fails only if the workspace is the worse for it.
-func (c *creation) captureSetup(key string) error {
-	progress.Step(c.ctx, "Capturing the set-up, for the next create")
-	err := c.m.setups.Keep(key, func(dst layout.Machine) error { return supervisor.Snapshot(c.ctx, c.w.dir, dst) })
+func (c *creation) captureSetup(ctx context.Context, w *workspace, key string) error {
+	progress.Step(ctx, "Capturing the set-up, for the next create")
+	err := c.warm.KeepSetup(key, func(dst layout.Machine) error { return c.supervisors.Snapshot(ctx, w.dir, dst) })
 	if err == nil {
 		return nil
 	}
-	if gone := supervisor.Ready(c.ctx, c.w.dir); gone != nil {
-		return fmt.Errorf("capture the set-up of %s: %w", c.w.name, gone)
+	if gone := c.supervisors.Ready(ctx, w.dir); gone != nil {
+		return fmt.Errorf("capture the set-up of %s: %w", w.name, gone)
 	}
-	progress.Notice(c.ctx, "the set-up was not kept for the next create: %v", err)
+	progress.Notice(ctx, "the set-up was not kept for the next create: %v", err)
 	return nil
 }
 
 // setupKey covers all that a set-up can see. It names what it leaves out of the
 // request and the record, so that a new field of either is covered.
-func (c *creation) setupKey() (string, error) {
-	req, r := c.req, c.w.record
+func (c *creation) setupKey(w *workspace, in recipe) (string, error) {
+	req, r := in.req, w.record
 	// A restored workspace is given its own.
 	req.Name, req.Lease, req.Labels, req.Timers = "", "", nil, api.Timers{}
 	r.ID, r.Batch, r.Lease, r.CreatedAt, r.Labels = "", "", "", time.Time{}, nil
@@ -90,7 +145,7 @@ func (c *creation) setupKey() (string, error) {
 	req.OnStart, req.Fresh, req.LocalEnv = nil, false, nil
 
 	var err error
-	if r.Containment.Secrets, err = c.m.secretsByValue(r.Containment.Secrets); err != nil {
+	if r.Containment.Secrets, err = c.containment.secretsByValue(r.Containment.Secrets); err != nil {
 		return "", err
 	}
 	// The agent of this build is in the saved memory.
@@ -100,62 +155,8 @@ func (c *creation) setupKey() (string, error) {
 	}
 	sum := sha256.New()
 	err = json.NewEncoder(sum).Encode([]any{
-		req, r, c.repos.key(), c.plan, build,
-		c.base.Driver.Name, c.base.Driver.Runtime, c.base.Shape, c.base.Image.ID, c.base.Image.Config,
+		req, r, in.repos.key(), in.plan, build,
+		in.base.Driver.Name, in.base.Driver.Runtime, in.base.Shape, in.base.Image.ID, in.base.Image.Config,
 	})
-	return fmt.Sprintf("%s-%x", names.Slug(c.repos.first().Name), sum.Sum(nil)[:16]), err
-}
-
-// secretsByValue gives secrets their values in place of where those are kept:
-// a reference is new at each create, and a stored value may have been changed.
-func (m *Manager) secretsByValue(granted []api.Secret) (list []api.Secret, err error) {
-	for _, secret := range granted {
-		if secret.Value, err = secrets.Store(m.home).Value(secret); err != nil {
-			return nil, err
-		}
-		secret.Ref = ""
-		list = append(list, secret)
-	}
-	return list, nil
-}
-
-// pruneSetups deletes the captured set-ups and the downloaded features.
-func (m *Manager) pruneSetups() error {
-	return errors.Join(m.setups.Prune(), os.RemoveAll(m.cache.Features()))
-}
-
-func checkOnStart(commands []string) error {
-	if len(commands) > maxOnStart {
-		return problem.New(problem.Invalid, "%d --on-start commands are too many", len(commands)).Next("use at most %d, or put them in a script", maxOnStart)
-	}
-	for _, command := range commands {
-		if strings.TrimSpace(command) == "" || strings.ContainsRune(command, 0) || int64(len(command)) > maxOnStartBytes {
-			return problem.New(problem.Invalid, "the --on-start command %.60q cannot be run", command).
-				Next("give a shell command of up to %s, such as 'service redis-server start'", units.FormatSize(maxOnStartBytes))
-		}
-	}
-	return nil
-}
-
-// startServices runs first and then the commands of --on-start, now and after each boot from disk.
-func (b *batch) startServices(w *observed, first hook.Sequence, onStart []string) error {
-	var all []hook.Sequence
-	if len(first.Hooks) > 0 {
-		all = append(all, first)
-	}
-	// Each is a sequence of its own, so that one that never ends holds no other back.
-	for _, command := range onStart {
-		all = append(all, hook.Sequence{Hooks: []hook.Hook{{
-			Name: fmt.Sprintf("--on-start %.60q", command), Commands: []hook.Command{{Argv: hook.Shell(command)}},
-		}}})
-	}
-	return b.keepLog(w, supervisor.OnStart(b.ctx, w.dir, all))
-}
-
-// keepLog saves the output of hooks that failed, as their workspace is about to be deleted.
-func (b *batch) keepLog(w *observed, err error) error {
-	if err == nil {
-		return nil
-	}
-	return bases.KeepLog(b.ctx, b.m.home, w.dir, err)
+	return fmt.Sprintf("%s-%x", names.Slug(in.repos.first().Name), sum.Sum(nil)[:16]), err
 }

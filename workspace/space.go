@@ -8,12 +8,20 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"sbx/internal/fault"
-	"sbx/internal/host"
-	"sbx/internal/supervisor"
+	"sbx/gitsync"
+	"sbx/internal/base/fault"
+	"sbx/internal/state/machine"
+	"sbx/internal/sys/host"
 	"sbx/pkg/api"
 	"sbx/templates"
+	"sbx/workspace/internal/supervisorapi"
 )
+
+// housekeeping measures, checks and tidies the state directory.
+type housekeeping struct {
+	*stateDir
+	containment *containment
+}
 
 type inode struct{ device, number uint64 }
 
@@ -66,10 +74,10 @@ func (t tally) total() int64 {
 }
 
 // Usage says what takes up the host's disk.
-func (m *Manager) Usage() (api.Usage, error) {
+func (h *housekeeping) Usage() (api.Usage, error) {
 	usage := api.Usage{Items: []api.UsageItem{}}
 	for _, kind := range []struct{ name, dir string }{
-		{"workspace", m.home.Workspaces()}, {"snapshot", m.home.Snapshots()}, {"volume", m.home.Volumes()}, {"base", m.home.Bases()}, {"setup", m.home.Setups()},
+		{"workspace", h.home.Workspaces()}, {"snapshot", h.home.Snapshots()}, {"volume", h.home.Volumes()}, {"base", h.home.Bases()}, {"setup", h.home.Setups()},
 	} {
 		entries, err := os.ReadDir(kind.dir)
 		if err != nil {
@@ -80,35 +88,35 @@ func (m *Manager) Usage() (api.Usage, error) {
 			usage.Items = append(usage.Items, api.UsageItem{Kind: kind.name, Name: e.Name(), OwnBytes: own, SharedBytes: shared})
 		}
 	}
-	all := tally{}.add(string(m.home))
+	all := tally{}.add(string(h.home))
 	usage.StateBytes = all.total()
-	usage.CacheBytes = all.add(string(m.cache)).total() - usage.StateBytes
+	usage.CacheBytes = all.add(string(h.cache)).total() - usage.StateBytes
 	var err error
-	usage.FreeBytes, err = host.FreeDisk(string(m.home))
+	usage.FreeBytes, err = host.FreeDisk(string(h.home))
 	return usage, err
 }
 
 // Prune deletes what can be made again and what crashes left behind. It never
 // deletes a workspace or a snapshot.
-func (m *Manager) Prune(ctx context.Context) (api.Pruned, error) {
-	used := func() int64 { return tally{}.add(string(m.home)).add(string(m.cache)).total() }
+func (h *housekeeping) Prune(ctx context.Context) (api.Pruned, error) {
+	used := func() int64 { return tally{}.add(string(h.home)).add(string(h.cache)).total() }
 	before := used()
-	m.pool.Drain()
-	_, err := templates.Prune(m.cache)
-	err = errors.Join(err, m.pruneSetups(), m.pruneMirrors(), fault.At("pruning"), m.bases.Prune(), m.drivers.Prune(ctx), m.tidyCrashed(ctx), m.machines.Sweep())
+	h.pool.Drain()
+	_, err := templates.Prune(h.cache)
+	err = errors.Join(err, os.RemoveAll(h.cache.Features()), gitsync.Prune(h.cache.Mirrors()), fault.At("pruning"), h.warm.Prune(), h.drivers.Prune(ctx), h.tidyCrashed(ctx), h.machines.Sweep())
 	return api.Pruned{FreedBytes: max(before-used(), 0)}, err
 }
 
-func (m *Manager) tidyCrashed(ctx context.Context) error {
-	all, err := m.names()
+func (h *housekeeping) tidyCrashed(ctx context.Context) error {
+	all, err := h.names()
 	for _, name := range all {
 		// One that is busy has no leftovers, or is about to tidy them itself.
-		_, release, busy := m.turns.takeUnless(ctx, name, func() bool { return true })
+		_, release, busy := h.locks.lockUnless(ctx, name, func() bool { return true })
 		if busy != nil {
 			continue
 		}
-		if running, lockErr := supervisor.Running(m.home.Workspace(name)); lockErr == nil && !running {
-			err = errors.Join(err, supervisor.Tidy(m.home.Workspace(name)))
+		if running, lockErr := supervisorapi.Running(h.home.Workspace(name)); lockErr == nil && !running {
+			err = errors.Join(err, machine.Tidy(h.home.Workspace(name)))
 		}
 		release()
 	}

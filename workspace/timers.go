@@ -6,16 +6,15 @@ import (
 	"errors"
 	"time"
 
-	"sbx/internal/durable"
-	"sbx/internal/problem"
-	"sbx/internal/supervisor"
-	"sbx/internal/timers"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/timers"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 )
 
 // SetTimers changes a workspace's timers, and leaves it asleep if it is.
-func (m *Manager) SetTimers(ctx context.Context, name string, req api.TimersRequest) (api.Workspace, error) {
-	return m.change(ctx, name, func(ctx context.Context, w *observed) error {
+func (e *expiry) SetTimers(ctx context.Context, name string, req api.TimersRequest) (api.Workspace, error) {
+	return e.change(ctx, name, func(ctx context.Context, w *workspace) error {
 		settings, err := timersToReplace(w)
 		if err != nil {
 			return err
@@ -23,13 +22,13 @@ func (m *Manager) SetTimers(ctx context.Context, name string, req api.TimersRequ
 		if settings, err = settings.Change(req, time.Now()); err != nil {
 			return err
 		}
-		return m.saveTimers(ctx, w, settings)
+		return e.saveTimers(ctx, w, settings)
 	})
 }
 
 // Hold pauses a workspace so that only [Manager.Start] or a restore wakes it.
-func (m *Manager) Hold(ctx context.Context, name string) (api.Workspace, error) {
-	return m.change(ctx, name, func(ctx context.Context, w *observed) error {
+func (e *expiry) Hold(ctx context.Context, name string) (api.Workspace, error) {
+	return e.change(ctx, name, func(ctx context.Context, w *workspace) error {
 		before, err := timersToReplace(w)
 		if err != nil {
 			return err
@@ -37,11 +36,11 @@ func (m *Manager) Hold(ctx context.Context, name string) (api.Workspace, error) 
 		// The hold comes first: the supervisor finishes a pause even if this process dies.
 		held := before
 		held.Held = true
-		if err := m.saveTimers(ctx, w, held); err != nil {
+		if err := e.saveTimers(ctx, w, held); err != nil {
 			return err
 		}
-		if err := m.pause(ctx, w); err != nil {
-			return errors.Join(err, m.saveTimers(ctx, w, before))
+		if err := e.power.pause(ctx, w); err != nil {
+			return errors.Join(err, e.saveTimers(ctx, w, before))
 		}
 		return nil
 	})
@@ -49,8 +48,8 @@ func (m *Manager) Hold(ctx context.Context, name string) (api.Workspace, error) 
 
 // resume is wake at the user's express wish, which lifts a hold. An expiry
 // that is late happens first, so the outcome is as if it had been on time.
-func (m *Manager) resume(ctx context.Context, w *observed) error {
-	kept, err := m.expire(ctx, w)
+func (e *expiry) resume(ctx context.Context, w *workspace) error {
+	kept, err := e.expire(ctx, w)
 	if err != nil {
 		return problem.New(problem.From(err).Code, "%s has expired, but: %w", w.name, err).Next("call that off with `sbx ttl %s --ttl off`", w.name)
 	}
@@ -58,15 +57,15 @@ func (m *Manager) resume(ctx context.Context, w *observed) error {
 		return problem.New(problem.NotFound, "%s has expired and was deleted", w.name).Next("bring it back with `sbx create %s --from %s`", w.name, kept)
 	}
 	if settings, _ := timers.Read(w.dir); settings.Held {
-		if err := m.saveTimers(ctx, w, settings.Released()); err != nil {
+		if err := e.saveTimers(ctx, w, settings.Released()); err != nil {
 			return err
 		}
 	}
-	return m.wake(ctx, w)
+	return e.power.wake(ctx, w)
 }
 
 // refuseHeld keeps a reconnecting editor from undoing an expiry or a hold.
-func (w *observed) refuseHeld() error {
+func (w *workspace) refuseHeld() error {
 	settings, _ := timers.Read(w.dir)
 	if !settings.Holds(time.Now()) {
 		return nil
@@ -79,7 +78,7 @@ func (w *observed) refuseHeld() error {
 }
 
 // timersToReplace takes a damaged record for an empty one, so that setting the timers mends it.
-func timersToReplace(w *observed) (timers.Settings, error) {
+func timersToReplace(w *workspace) (timers.Settings, error) {
 	settings, err := timers.Read(w.dir)
 	if errors.Is(err, durable.ErrNewer) {
 		return settings, err
@@ -87,13 +86,13 @@ func timersToReplace(w *observed) (timers.Settings, error) {
 	return settings, nil
 }
 
-func (m *Manager) saveTimers(ctx context.Context, w *observed, settings timers.Settings) error {
+func (e *expiry) saveTimers(ctx context.Context, w *workspace, settings timers.Settings) error {
 	if err := settings.Write(w.dir); err != nil {
 		return err
 	}
-	m.expiries.failures.Delete(w.record.ID)
-	m.expiries.workspaces.Put(w.name, settings.ExpiresAt)
-	supervisor.TimersChanged(ctx, w.dir)
+	e.expiryFailures.Delete(w.record.ID)
+	e.workspaceAlarms.Put(w.name, settings.ExpiresAt)
+	e.supervisors.TimersChanged(ctx, w.dir)
 	return nil
 }
 
@@ -103,11 +102,11 @@ func (b *batch) startTimers() error {
 	if err != nil {
 		return err
 	}
-	return b.each(func(ctx context.Context, w *observed) error { return b.m.saveTimers(ctx, w, settings) })
+	return b.each(func(ctx context.Context, w *workspace) error { return b.creation.expiry.saveTimers(ctx, w, settings) })
 }
 
 // inheritedTimers gives the defaults if the workspace has no record of its own.
-func (w *observed) inheritedTimers() api.Timers {
+func (w *workspace) inheritedTimers() api.Timers {
 	if settings, _ := timers.Read(w.dir); settings != (timers.Settings{}) {
 		return settings.Inherited()
 	}
@@ -115,11 +114,11 @@ func (w *observed) inheritedTimers() api.Timers {
 }
 
 // withTimers completes a description from files alone.
-func (m *Manager) withTimers(w *observed, info api.Workspace) api.Workspace {
+func (s *stateDir) withTimers(w *workspace, info api.Workspace) api.Workspace {
 	settings, err := timers.Read(w.dir)
 	if err != nil {
 		info.Problem = cmp.Or(info.Problem, "it has no timers until `sbx ttl` sets them, because "+err.Error())
-	} else if failure, failed := m.expiries.failures.Load(w.record.ID); failed {
+	} else if failure, failed := s.expiryFailures.Load(w.record.ID); failed {
 		info.Problem = cmp.Or(info.Problem, "its expiry failed, and is tried again each minute: "+failure.(string))
 	}
 	now := time.Now()
@@ -139,4 +138,9 @@ func orNull(t time.Time) *time.Time {
 		return nil
 	}
 	return &t
+}
+
+// Start makes a workspace run: from its saved memory if it is paused, and from its disk if it is stopped.
+func (e *expiry) Start(ctx context.Context, name string) (api.Workspace, error) {
+	return e.change(ctx, name, e.resume)
 }

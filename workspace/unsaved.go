@@ -7,32 +7,33 @@ import (
 	"time"
 
 	"sbx/gitsync"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/supervisor"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/state/machine"
 	"sbx/pkg/api"
+	"sbx/workspace/internal/supervisorapi"
 )
 
 // inspectLimit allows for a boot.
 const inspectLimit = 45 * time.Second
 
 // refuseUnsaved fails unless a workspace's checkouts are known to hold no work that exists nowhere else.
-func (m *Manager) refuseUnsaved(ctx context.Context, w *observed) error {
+func (r *removal) refuseUnsaved(ctx context.Context, w *workspace) error {
 	if w.usable() != nil || len(w.machine.Git.Repos) == 0 {
 		return nil
 	}
-	limited, cancel := patience.Within(ctx, inspectLimit)
+	limited, cancel := timeouts.Within(ctx, inspectLimit)
 	defer cancel()
-	err := supervisor.LookAtGit(limited, w.dir)
+	err := r.supervisors.RefreshGitState(limited, w.dir)
 	switch {
-	case !errors.Is(err, supervisor.ErrGone):
-	case w.gitState().Final && !supervisor.Crashed(w.dir) && judge(w, nil) != nil:
+	case !errors.Is(err, supervisorapi.ErrGone):
+	case w.gitState().Final && !machine.Crashed(w.dir) && unsavedWork(w, nil) != nil:
 		// The last look is enough to refuse, but never to delete: the guest ran
 		// on after it, and programs save their files when they are told to end.
 		err = nil
 	default:
-		err = m.with(limited, w.name, func(limited context.Context, w *observed) error { return m.wakeToInspect(ctx, limited, w) })
+		err = r.withLock(limited, w.name, func(limited context.Context, w *workspace) error { return r.wakeToInspect(ctx, limited, w) })
 		if !errors.Is(err, context.DeadlineExceeded) {
 			return err
 		}
@@ -40,35 +41,35 @@ func (m *Manager) refuseUnsaved(ctx context.Context, w *observed) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return judge(w, err)
+	return unsavedWork(w, err)
 }
 
 // wakeToInspect looks into a workspace that is not running. If that is to stay, it goes back to sleep.
-func (m *Manager) wakeToInspect(ctx, limited context.Context, w *observed) error {
+func (r *removal) wakeToInspect(ctx, limited context.Context, w *workspace) error {
 	if w.state == api.Running {
-		return judge(w, supervisor.LookAtGit(limited, w.dir))
+		return unsavedWork(w, r.supervisors.RefreshGitState(limited, w.dir))
 	}
 	progress.Step(ctx, "Waking %s to look for unsaved work", w.name)
-	err := m.launch(limited, w, false)
+	err := r.power.startSupervisor(limited, w, false)
 	if err == nil {
-		err = supervisor.LookAtGit(limited, w.dir)
+		err = r.supervisors.RefreshGitState(limited, w.dir)
 	}
-	refusal := judge(w, err)
+	refusal := unsavedWork(w, err)
 	if refusal == nil {
 		return nil
 	}
-	sleep := supervisor.Pause
+	sleep := r.supervisors.Pause
 	if w.state == api.Stopped {
-		sleep = supervisor.Stop
+		sleep = r.supervisors.Stop
 	}
-	if err := sleep(ctx, w.dir); err != nil && !errors.Is(err, supervisor.ErrGone) {
+	if err := sleep(ctx, w.dir); err != nil && !errors.Is(err, supervisorapi.ErrGone) {
 		progress.Notice(ctx, "%s was woken, and is still running: %v", w.name, err)
 	}
 	return refusal
 }
 
-// judge goes by the last look, which failed if err is set.
-func judge(w *observed, err error) error {
+// unsavedWork goes by the last look, which failed if err is set.
+func unsavedWork(w *workspace, err error) error {
 	var work, unknown []string
 	if err != nil {
 		unknown = append(unknown, err.Error())

@@ -8,45 +8,49 @@ import (
 	"log/slog"
 	"path/filepath"
 
-	"sbx/internal/durable"
-	"sbx/internal/layout"
-	"sbx/internal/machine"
-	"sbx/internal/names"
-	"sbx/internal/progress"
-	"sbx/internal/supervisor"
-	"sbx/internal/timers"
+	"sbx/internal/base/names"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
+	"sbx/internal/state/timers"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
+	"sbx/workspace/internal/drivers"
+	"sbx/workspace/internal/supervisorapi"
 )
 
 // Verify reads all that a state directory stores, and changes nothing. It needs no daemon.
 // Each check that fails has as its remedy what can still be saved.
 func Verify(ctx context.Context, home layout.Home, cache layout.Cache) ([]api.Check, error) {
-	m := newManager(home, cache, slog.New(slog.DiscardHandler))
-	all, err := m.names()
+	return newManager(home, cache, slog.New(slog.DiscardHandler), drivers.New(home, cache), supervisorapi.Processes{}).verify(ctx)
+}
+
+func (h *housekeeping) verify(ctx context.Context) ([]api.Check, error) {
+	all, err := h.names()
 	if errors.Is(err, fs.ErrNotExist) {
 		return []api.Check{}, nil
 	}
-	snapshots, snapshotsErr := m.snapshots.List()
-	disks, volumesErr := m.volumes.List()
+	snapshots, snapshotsErr := h.snapshots.List()
+	disks, volumesErr := h.volumes.List()
 	if err := errors.Join(err, snapshotsErr, volumesErr); err != nil {
 		return nil, err
 	}
 	checks := []api.Check{}
 	for _, name := range all {
-		if w, err := m.observe(name); err == nil {
-			checks = append(checks, m.verifyWorkspace(ctx, w))
+		if w, err := h.observe(name); err == nil {
+			checks = append(checks, h.verifyWorkspace(ctx, w))
 		}
 	}
 	for _, s := range snapshots {
 		check := api.Check{Name: "snapshot " + s.Name, Status: "ok", Detail: "records and disk are whole"}
-		_, contents, err := m.snapshots.Inspect(s.Name)
+		_, contents, err := h.snapshots.Inspect(s.Name)
 		if err == nil {
-			err = m.verifyDisk(ctx, contents, home.Snapshot(s.Name).Machine())
+			err = h.verifyDisk(ctx, contents, h.home.Snapshot(s.Name).Machine())
 		}
 		if err != nil {
 			check = damage(check, err, "its workspace, and what was made from it, have links of their own to the files; `sbx snapshot rm "+s.Name+"` deletes it")
 		} else {
-			check = verifyMemory(check, home.Snapshot(s.Name).Machine())
+			check = verifyMemory(check, h.home.Snapshot(s.Name).Machine())
 		}
 		checks = append(checks, check)
 	}
@@ -67,7 +71,7 @@ func damage(check api.Check, err error, remedy string) api.Check {
 	return api.Check{Name: check.Name, Status: "fail", Detail: err.Error(), Remedy: remedy}
 }
 
-func (m *Manager) verifyWorkspace(ctx context.Context, w *observed) api.Check {
+func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace) api.Check {
 	check := api.Check{Name: "workspace " + w.name, Status: "ok", Detail: "records and disk are whole"}
 	rescue := fmt.Sprintf("`sbx create %s --rescue %s` gives a workspace with", names.WithSuffix(w.name, "-rescue"), w.name)
 	switch w.state {
@@ -77,8 +81,8 @@ func (m *Manager) verifyWorkspace(ctx context.Context, w *observed) api.Check {
 		check.Detail = "its records are whole; its disk is in use, and was not read"
 	default:
 		// It may have been woken meanwhile, and then its disk changes under the check.
-		if err := m.verifyDisk(ctx, w.machine, w.dir.Machine()); err != nil {
-			if running, _ := supervisor.Running(w.dir); !running {
+		if err := h.verifyDisk(ctx, w.machine, w.dir.Machine()); err != nil {
+			if running, _ := supervisorapi.Running(w.dir); !running {
 				return damage(check, err, rescue+" what can be read of its files, and `sbx snapshot ls "+w.name+"` lists its earlier states")
 			}
 		}
@@ -90,9 +94,9 @@ func (m *Manager) verifyWorkspace(ctx context.Context, w *observed) api.Check {
 	return check
 }
 
-func (m *Manager) verifyDisk(ctx context.Context, contents machine.Record, dir layout.Machine) error {
+func (h *housekeeping) verifyDisk(ctx context.Context, contents machine.Record, dir layout.Machine) error {
 	progress.Step(ctx, "Reading %s", filepath.Base(filepath.Dir(string(dir))))
-	d, err := m.drivers.Get(contents.Driver)
+	d, err := h.drivers.Get(contents.Driver)
 	if err != nil {
 		return err
 	}

@@ -1,33 +1,25 @@
 package workspace
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"os"
 	"path"
 	"slices"
 	"strings"
-	"time"
 	"unicode"
 
 	"sbx/gitsync"
-	"sbx/internal/agentproto"
-	"sbx/internal/fault"
-	"sbx/internal/machine"
-	"sbx/internal/patience"
-	"sbx/internal/payload"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/supervisor"
-	"sbx/internal/units"
+	"sbx/internal/base/fault"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/units"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/state/machine"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 	"sbx/workspace/internal/volumes"
 )
-
-// flushLimit is how long a removal waits for a guest to put its volumes in order.
-const flushLimit = 30 * time.Second
 
 // CreateVolume makes an empty volume.
 func (m *Manager) CreateVolume(req api.VolumeRequest) (api.Volume, error) {
@@ -85,9 +77,9 @@ func cleanMounts(asked []api.Mount) (mounts []api.Mount, _ error) {
 	return mounts, nil
 }
 
-func (m *Manager) checkVolumes(mounts []api.Mount, d driver.Volumes) error {
+func (c *creation) checkVolumes(mounts []api.Mount, d driver.Volumes) error {
 	for _, mount := range mounts {
-		if _, err := m.volumes.Check(mount.Volume, d); err != nil {
+		if _, err := c.volumes.Check(mount.Volume, d); err != nil {
 			return err
 		}
 	}
@@ -109,7 +101,7 @@ func refuseCoveredCheckouts(mounts []api.Mount, repos []gitsync.Repo) error {
 
 // attachVolumes gives a workspace that is not running the volumes that it lacks,
 // in place of any copies from a snapshot. Each step can be repeated after a crash.
-func (m *Manager) attachVolumes(ctx context.Context, w *observed) error {
+func (p *power) attachVolumes(ctx context.Context, w *workspace) error {
 	for _, mount := range w.record.Volumes {
 		at := slices.IndexFunc(w.machine.Volumes, func(v machine.Volume) bool { return v.Path == mount.Path })
 		if at < 0 {
@@ -122,11 +114,11 @@ func (m *Manager) attachVolumes(ctx context.Context, w *observed) error {
 		if at == driver.MaxVolumes {
 			return tooManyVolumes()
 		}
-		d, err := m.drivers.Get(w.machine.Driver)
+		d, err := p.drivers.Get(w.machine.Driver)
 		if err != nil {
 			return err
 		}
-		bytes, err := m.volumes.Check(mount.Volume, d)
+		bytes, err := p.volumes.Check(mount.Volume, d)
 		if err != nil {
 			return err
 		}
@@ -135,14 +127,17 @@ func (m *Manager) attachVolumes(ctx context.Context, w *observed) error {
 				progress.Notice(ctx, "%s boots from its disk, with the snapshot's files but not its processes, because it gets the volume %s as that is now", w.name, mount.Volume)
 			}
 		}
-		if err := cmp.Or(supervisor.DropMemory(w.dir), os.RemoveAll(dir)); err != nil {
+		if err := machine.DropMemory(w.dir); err != nil {
+			return err
+		}
+		if err := os.RemoveAll(dir); err != nil {
 			return err
 		}
 		w.machine.Volumes = slices.Replace(w.machine.Volumes, at, min(at+1, len(w.machine.Volumes)), machine.Volume{Mount: agentproto.Mount{Path: mount.Path}, Bytes: bytes})
 		if err := w.machine.Write(w.dir.Machine()); err != nil {
 			return err
 		}
-		if err := m.volumes.Lend(ctx, mount.Volume, d, dir); err != nil {
+		if err := p.volumes.Lend(ctx, mount.Volume, d, dir); err != nil {
 			return err
 		}
 		if err := fault.At("volume-lent"); err != nil {
@@ -152,7 +147,7 @@ func (m *Manager) attachVolumes(ctx context.Context, w *observed) error {
 	return nil
 }
 
-func (w *observed) mounts() []api.Mount {
+func (w *workspace) mounts() []api.Mount {
 	mounts := append([]api.Mount{}, w.record.Volumes...)
 	for _, v := range w.machine.Volumes {
 		if !slices.ContainsFunc(mounts, func(m api.Mount) bool { return m.Path == v.Path }) {
@@ -160,17 +155,4 @@ func (w *observed) mounts() []api.Mount {
 		}
 	}
 	return mounts
-}
-
-// discard deletes a workspace whose turn the caller has. What it has written to a volume is to last, so that is flushed first.
-func (m *Manager) discard(ctx context.Context, w *observed, why string) error {
-	if len(w.record.Volumes) > 0 {
-		limited, cancel := patience.Within(context.WithoutCancel(ctx), flushLimit)
-		defer cancel()
-		if err := supervisor.Stop(limited, w.dir); err != nil && !errors.Is(err, supervisor.ErrGone) {
-			progress.Notice(ctx, "%s did not shut down, so its volumes have only what it had synced: %v", w.name, err)
-		}
-	}
-	defer m.auditRemoval(w, why)
-	return m.machines.Delete(string(w.dir))
 }

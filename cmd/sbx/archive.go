@@ -12,8 +12,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"sbx/internal/durable"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

@@ -11,9 +11,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
+	"sbx/internal/base/units"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/patience"
+	"sbx/internal/base/timeouts"
 	"sbx/pkg/api"
 )
 
@@ -53,7 +53,7 @@ func namesSomethingNew(cmd *cobra.Command, word string) bool {
 
 // candidates keeps quiet about failures, and does not wait long: someone has pressed Tab.
 func (a *app) candidates(ctx context.Context, word, typed string) (names []string) {
-	ctx, cancel := patience.Within(ctx, 3*time.Second)
+	ctx, cancel := timeouts.Within(ctx, 3*time.Second)
 	defer cancel()
 	c, err := a.connect()
 	if err != nil {

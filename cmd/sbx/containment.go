@@ -10,11 +10,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"sbx/internal/config"
-	"sbx/internal/netpolicy"
-	"sbx/internal/problem"
-	"sbx/internal/secrets"
-	"sbx/internal/units"
+	"sbx/cmd/sbx/internal/config"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
+	"sbx/internal/state/netpolicy"
+	"sbx/internal/state/secrets"
 	"sbx/pkg/api"
 )
 

@@ -12,12 +12,12 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"sbx/cmd/sbx/internal/config"
 	"sbx/gitsync"
-	"sbx/internal/config"
-	"sbx/internal/envvar"
-	"sbx/internal/isolation"
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/isolation"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

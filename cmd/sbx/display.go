@@ -10,8 +10,8 @@ import (
 	"github.com/schollz/progressbar/v3"
 	"golang.org/x/term"
 
-	"sbx/internal/progress"
-	"sbx/internal/termtext"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/termtext"
 	"sbx/pkg/api"
 )
 

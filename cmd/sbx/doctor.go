@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/layout"
+	"sbx/internal/state/layout"
 	"sbx/pkg/client"
 )
 

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/netpolicy"
-	"sbx/internal/units"
+	"sbx/internal/base/units"
+	"sbx/internal/state/netpolicy"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

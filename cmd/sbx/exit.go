@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
-	"sbx/internal/wire"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
+	"sbx/internal/proto/sessionproto"
 )
 
 const (
@@ -59,7 +59,7 @@ func (a *app) exit(cmd *cobra.Command, err error) int {
 
 // complain prints the cause and the next step. Either may quote a guest.
 func (a *app) complain(err error) problem.Code {
-	p := wire.Problem(err)
+	p := sessionproto.Problem(err)
 	if p.Hint == "" && p.Code == problem.Internal {
 		p.Hint = "`sbx doctor` checks this host, and daemon.log in the state directory may say more"
 	}

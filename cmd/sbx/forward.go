@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/duplex"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/streams"
 	"sbx/pkg/client"
 )
 
@@ -143,7 +143,7 @@ func (a *app) serveForward(ctx context.Context, c *client.Client, l *net.TCPList
 			defer local.Close()
 			guest, err := c.Dial(ctx, name, port)
 			if err == nil {
-				duplex.Join(local, guest.(duplex.Stream))
+				streams.Join(local, guest.(streams.Stream))
 			} else if ctx.Err() == nil {
 				_ = local.SetLinger(0) // a reset, so that the client does not take it for an empty answer
 				a.complain(err)

@@ -12,7 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"sbx/gitsync"
-	"sbx/internal/termtext"
+	"sbx/internal/base/termtext"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

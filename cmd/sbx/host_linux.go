@@ -5,18 +5,18 @@ import (
 	"errors"
 	"os"
 
-	"sbx/internal/daemon"
-	"sbx/internal/doctor"
-	"sbx/internal/payload"
-	"sbx/internal/supervisor"
+	"sbx/cmd/sbx/internal/daemon"
+	"sbx/cmd/sbx/internal/doctor"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/api"
 	"sbx/pkg/driver/firecracker"
 	"sbx/pkg/driver/gvisor"
 	"sbx/pkg/guest"
+	"sbx/workspace"
 )
 
-// playRole does not return if this process was started to be something other than the CLI.
-func playRole() {
+// runAsSubprocess does not return if this process was started to be something other than the CLI.
+func runAsSubprocess() {
 	gvisor.Main()
 	if len(os.Args) < 2 {
 		return
@@ -26,8 +26,8 @@ func playRole() {
 		os.Exit(guest.Main(os.Args[2:]))
 	case firecracker.Role:
 		os.Exit(firecracker.Main(os.Args[2:]))
-	case supervisor.Role:
-		os.Exit(supervisor.Main())
+	case workspace.SupervisorRole:
+		os.Exit(workspace.SupervisorMain())
 	}
 }
 

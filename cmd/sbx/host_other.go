@@ -5,11 +5,11 @@ package main
 import (
 	"context"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 )
 
-func playRole() {}
+func runAsSubprocess() {}
 
 func canHost() error {
 	return problem.New(problem.Unavailable, "workspaces run on Linux, and this sbx is only a client").

@@ -3,8 +3,8 @@ package main
 import (
 	"github.com/spf13/pflag"
 
-	"sbx/internal/imageref"
-	"sbx/internal/problem"
+	"sbx/internal/base/imageref"
+	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 )
 

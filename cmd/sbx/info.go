@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/envvar"
-	"sbx/internal/units"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/units"
 	"sbx/pkg/client"
 )
 

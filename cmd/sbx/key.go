@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/config"
-	"sbx/internal/problem"
-	"sbx/internal/textfile"
-	"sbx/internal/units"
+	"sbx/cmd/sbx/internal/config"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/textfile"
+	"sbx/internal/base/units"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

@@ -10,7 +10,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/termtext"
+	"sbx/internal/base/termtext"
 	"sbx/pkg/client"
 )
 

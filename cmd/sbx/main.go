@@ -7,6 +7,6 @@ import (
 )
 
 func main() {
-	playRole()
+	runAsSubprocess()
 	os.Exit(newApp().run(os.Args[1:]))
 }

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/config"
-	"sbx/internal/layout"
-	"sbx/internal/problem"
-	"sbx/internal/sshconfig"
+	"sbx/cmd/sbx/internal/config"
+	"sbx/cmd/sbx/internal/sshconfig"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

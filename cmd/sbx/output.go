@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/termtext"
-	"sbx/internal/units"
+	"sbx/internal/base/termtext"
+	"sbx/internal/base/units"
 )
 
 func jsonFlag(cmd *cobra.Command, asJSON *bool) {

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/units"
+	"sbx/internal/base/units"
 	"sbx/pkg/client"
 )
 

@@ -14,13 +14,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sbx/cmd/sbx/internal/config"
 	"sbx/gitsync"
-	"sbx/internal/config"
-	"sbx/internal/layout"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/relay"
-	"sbx/internal/unixsock"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/proto/sshtunnel"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/unixsock"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
@@ -137,7 +137,7 @@ func (a *app) daemonRelay() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			return relay.Serve(ctx, a.stdin, a.stdout, func(ctx context.Context, start bool) (*net.UnixConn, error) {
+			return sshtunnel.Serve(ctx, a.stdin, a.stdout, func(ctx context.Context, start bool) (*net.UnixConn, error) {
 				conn, err := unixsock.Dial(ctx, home.DaemonSocket())
 				if err == nil || !start {
 					return conn, err

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 )
 

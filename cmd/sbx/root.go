@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/version"
+	"sbx/internal/base/version"
 	"sbx/pkg/client"
 )
 

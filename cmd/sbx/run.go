@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sbx/cmd/sbx/internal/run"
 	"sbx/gitsync"
-	"sbx/internal/problem"
-	"sbx/internal/runner"
+	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
@@ -24,7 +24,7 @@ type runOptions struct {
 	timeout, count, parallel string
 	outs                     []string
 	tty, asJSON              bool
-	job                      runner.Job
+	job                      run.Job
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -79,8 +79,8 @@ func (o *runOptions) parse() (err error) {
 		if !o.create.flags.Changed(count.flag) {
 			continue
 		}
-		if *count.n, err = parseCount(count.text); err != nil || *count.n > runner.MaxCount {
-			return problem.New(problem.Invalid, "--%s cannot be %q", count.flag, count.text).Next("write a whole number from 1 to %d", runner.MaxCount)
+		if *count.n, err = parseCount(count.text); err != nil || *count.n > run.MaxCount {
+			return problem.New(problem.Invalid, "--%s cannot be %q", count.flag, count.text).Next("write a whole number from 1 to %d", run.MaxCount)
 		}
 	}
 	if o.tty && (o.job.Count > 0 || o.asJSON) {
@@ -91,7 +91,7 @@ func (o *runOptions) parse() (err error) {
 		if guest == "" || host == "" {
 			return problem.New(problem.Invalid, "--out %q is not GUEST:HOST", out).Next("write it like --out build/report.xml:.")
 		}
-		o.job.Artifacts = append(o.job.Artifacts, runner.Artifact{Guest: guest, Host: host})
+		o.job.Artifacts = append(o.job.Artifacts, run.Artifact{Guest: guest, Host: host})
 	}
 	return nil
 }
@@ -113,7 +113,7 @@ func (a *app) runJob(ctx context.Context, c *client.Client, o *runOptions) (err 
 	}
 	job.Streams = client.Streams{Stdin: a.stdin, Stdout: stdout, Stderr: a.stderr}
 	job.Started = a.progress.clear
-	job.Finished = func(r runner.Result) { a.tellResult(r, job) }
+	job.Finished = func(r run.Result) { a.tellResult(r, job) }
 	if o.tty {
 		job.Attach = func(ctx context.Context, name string, req api.ExecRequest) (api.Exit, error) {
 			return a.attachStreams(ctx, c, name, req, true)
@@ -138,7 +138,7 @@ func (a *app) runJob(ctx context.Context, c *client.Client, o *runOptions) (err 
 	return cmp.Or(a.report(o.asJSON, results), error(exitCode(code)))
 }
 
-func (a *app) tellResult(r runner.Result, job runner.Job) {
+func (a *app) tellResult(r run.Result, job run.Job) {
 	label := "sbx: "
 	if job.Count > 0 {
 		label += fmt.Sprintf("run %d: ", r.Index)

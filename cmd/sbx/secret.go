@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"sbx/internal/problem"
-	"sbx/internal/secrets"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/secrets"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

@@ -13,9 +13,9 @@ import (
 	"github.com/gliderlabs/ssh"
 	"github.com/spf13/cobra"
 
-	"sbx/internal/durable"
-	"sbx/internal/layout"
-	"sbx/internal/sshconfig"
+	"sbx/cmd/sbx/internal/sshconfig"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/client"
 	"sbx/sshgw"
 )

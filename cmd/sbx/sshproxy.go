@@ -8,9 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/bulk"
-	"sbx/internal/duplex"
-	"sbx/internal/sshconfig"
+	"sbx/cmd/sbx/internal/sshconfig"
+	"sbx/internal/sys/streams"
 	"sbx/pkg/client"
 )
 
@@ -33,10 +32,10 @@ func (a *app) sshProxy() *cobra.Command {
 			signal.Ignore(os.Interrupt)
 			defer context.AfterFunc(ctx, func() { conn.Close() })()
 			go func() {
-				_ = bulk.Copy(conn, a.stdin)
-				_ = conn.(duplex.Stream).CloseWrite()
+				_ = streams.Copy(conn, a.stdin)
+				_ = conn.(streams.Stream).CloseWrite()
 			}()
-			_ = bulk.Copy(a.stdout, conn) // ssh reports a connection that ends
+			_ = streams.Copy(a.stdout, conn) // ssh reports a connection that ends
 			return context.Cause(ctx)
 		}),
 	}

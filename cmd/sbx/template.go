@@ -11,11 +11,11 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"sbx/internal/config"
-	"sbx/internal/envvar"
-	"sbx/internal/problem"
-	"sbx/internal/textfile"
-	"sbx/internal/units"
+	"sbx/cmd/sbx/internal/config"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/textfile"
+	"sbx/internal/base/units"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

@@ -7,7 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/config"
+	"sbx/cmd/sbx/internal/config"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

@@ -16,7 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"sbx/internal/daemon"
+	"sbx/cmd/sbx/internal/daemon"
 )
 
 var update = flag.Bool("update", false, "rewrite the files that are made from the command tree and the routes")

@@ -10,9 +10,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"sbx/internal/problem"
-	"sbx/internal/timers"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
+	"sbx/internal/state/timers"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/version"
+	"sbx/internal/base/version"
 )
 
 func (a *app) version() *cobra.Command {

@@ -8,9 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"sbx/internal/names"
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )

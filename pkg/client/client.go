@@ -19,9 +19,9 @@ import (
 	"path/filepath"
 	"strconv"
 
-	"sbx/internal/layout"
-	"sbx/internal/relay"
-	"sbx/internal/wire"
+	"sbx/internal/proto/sessionproto"
+	"sbx/internal/proto/sshtunnel"
+	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 )
 
@@ -48,7 +48,7 @@ type Client struct {
 	options Options
 	// One of these says where the daemon is.
 	home  layout.Home
-	relay *relay.Client
+	relay *sshtunnel.Client
 	api   *url.URL
 }
 
@@ -59,7 +59,7 @@ func New(options Options) (*Client, error) {
 	switch {
 	case options.Host != "":
 		if err := c.parseHost(); err != nil {
-			return nil, wire.Error(err)
+			return nil, sessionproto.Error(err)
 		}
 	case options.Home == "":
 		c.home, err = layout.FindHome()

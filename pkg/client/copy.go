@@ -6,9 +6,9 @@ import (
 	"errors"
 	"io"
 
-	"sbx/internal/filecopy"
-	"sbx/internal/progress"
-	"sbx/internal/wire"
+	"sbx/internal/base/progress"
+	"sbx/internal/proto/filecopy"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
 
@@ -24,7 +24,7 @@ type CopyOptions struct {
 // A relative path there starts in the workspace's directory, and ~ is the home.
 func (c *Client) Upload(ctx context.Context, name, hostPath, guestPath string, options CopyOptions) error {
 	if _, err := filecopy.CheckSource(hostPath); err != nil {
-		return wire.Error(err)
+		return sessionproto.Error(err)
 	}
 	r, w := io.Pipe()
 	req := api.CopyRequest{Upload: true, Path: []byte(guestPath), Base: []byte(filecopy.Base(hostPath)), User: options.User}
@@ -71,7 +71,7 @@ func (c *Client) copy(ctx context.Context, name string, req api.CopyRequest, str
 		err = cmp.Or(localErr, remoteErr, err)
 	}
 	if err != nil {
-		return wire.Error(err)
+		return sessionproto.Error(err)
 	}
 	return nil
 }

@@ -13,13 +13,13 @@ import (
 	"syscall"
 	"time"
 
-	"sbx/internal/layout"
-	"sbx/internal/lock"
-	"sbx/internal/logfile"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
-	"sbx/internal/unixsock"
-	"sbx/internal/wire"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/proto/sessionproto"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/lock"
+	"sbx/internal/sys/logfile"
+	"sbx/internal/sys/unixsock"
 	"sbx/pkg/api"
 )
 
@@ -53,7 +53,7 @@ func (c *Client) dialLocal(ctx context.Context, passive bool) (*net.UnixConn, er
 	}
 	// Any other failure is best explained by the attempt to start one.
 	if conn, err = c.startDaemon(ctx); err != nil {
-		return nil, wire.Error(err)
+		return nil, sessionproto.Error(err)
 	}
 	return conn, nil
 }
@@ -64,7 +64,7 @@ func (c *Client) startDaemon(ctx context.Context) (*net.UnixConn, error) {
 	if err := c.home.Prepare(); err != nil {
 		return nil, err
 	}
-	ctx, cancel := patience.Within(ctx, 90*time.Second)
+	ctx, cancel := timeouts.Within(ctx, 90*time.Second)
 	defer cancel()
 	var exited <-chan error
 	for pause := time.Millisecond; ; pause = min(pause*9/8, 50*time.Millisecond) {

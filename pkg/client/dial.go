@@ -6,7 +6,7 @@ import (
 	"net"
 	"net/http"
 
-	"sbx/internal/wire"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
 
@@ -18,7 +18,7 @@ func (c *Client) Dial(ctx context.Context, name string, port int) (net.Conn, err
 	if err != nil {
 		return nil, err
 	}
-	return r.asConn(ctx, wire.Dialed(r))
+	return r.asConn(ctx, sessionproto.Dialed(r))
 }
 
 // DialSSH is Dial for a workspace's SSH gateway, which takes the key that `sbx ssh-config` names.

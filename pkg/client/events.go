@@ -6,8 +6,8 @@ import (
 	"iter"
 	"net/http"
 
-	"sbx/internal/problem"
-	"sbx/internal/wire"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
 
@@ -30,7 +30,7 @@ func (c *Client) Events(ctx context.Context, req api.EventsRequest) iter.Seq2[ap
 			var event api.Event
 			if err := decoder.Decode(&event); err != nil {
 				if err = context.Cause(ctx); err == nil {
-					err = wire.Error(problem.New(problem.Unavailable, "the daemon ended the event stream").Next("ask for it again"))
+					err = sessionproto.Error(problem.New(problem.Unavailable, "the daemon ended the event stream").Next("ask for it again"))
 				}
 				yield(api.Event{}, err)
 				return

@@ -5,7 +5,7 @@ import (
 	"io"
 	"net/http"
 
-	"sbx/internal/wire"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
 
@@ -22,7 +22,7 @@ type Process struct {
 	name   string
 	ctx    context.Context
 	reply  *reply
-	frames *wire.Frames
+	frames *sessionproto.Frames
 }
 
 // Run runs a command to its end, waking the workspace if need be. A command
@@ -46,25 +46,25 @@ func (c *Client) openProcess(ctx context.Context, name, route string, req any) (
 	if err != nil {
 		return nil, err
 	}
-	return &Process{name: name, ctx: ctx, reply: r, frames: wire.NewFrames(r)}, nil
+	return &Process{name: name, ctx: ctx, reply: r, frames: sessionproto.NewFrames(r)}, nil
 }
 
 func (c *Client) openSession(ctx context.Context, path string, body any) (*reply, error) {
-	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {wire.Upgrade}, "Content-Type": {"application/json"}}
+	header := http.Header{"Connection": {"Upgrade"}, "Upgrade": {sessionproto.Upgrade}, "Content-Type": {"application/json"}}
 	return c.send(ctx, request{method: http.MethodPost, path: path, header: header, body: body})
 }
 
 // Signal sends a signal, named as "INT" or "KILL", to the command's process group.
-func (p *Process) Signal(name string) error { return p.frames.Write(wire.Signal, []byte(name)) }
+func (p *Process) Signal(name string) error { return p.frames.Write(sessionproto.Signal, []byte(name)) }
 
 // Resize changes the size of the command's terminal.
 func (p *Process) Resize(cols, rows uint16) error {
-	return p.frames.WriteJSON(wire.Resize, api.TTY{Cols: cols, Rows: rows})
+	return p.frames.WriteJSON(sessionproto.Resize, api.TTY{Cols: cols, Rows: rows})
 }
 
 // Wait connects the streams, and returns when the command has ended and all its output is written.
 func (p *Process) Wait(streams Streams) (api.Exit, error) {
 	defer p.reply.Close()
 	exit, err := p.frames.Attend(streams.Stdin, streams.Stdout, streams.Stderr)
-	return exit, wire.Explain(p.ctx, p.name, err)
+	return exit, sessionproto.Explain(p.ctx, p.name, err)
 }

@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/patience"
-	"sbx/internal/problem"
-	"sbx/internal/relay"
-	"sbx/internal/wire"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/proto/sessionproto"
+	"sbx/internal/proto/sshtunnel"
 )
 
 // A connection is to the daemon, by any way.
@@ -30,7 +30,7 @@ func (c *Client) parseHost() error {
 	}
 	switch loopback := u.Hostname() == "localhost" || net.ParseIP(u.Hostname()).IsLoopback(); {
 	case u.Scheme == "ssh":
-		c.relay, err = relay.NewClient(u)
+		c.relay, err = sshtunnel.NewClient(u)
 		return err
 	case u.Scheme == "http" && !loopback:
 		return problem.New(problem.Invalid, "http://%s would show the token to the network", u.Host).Next("use https://")
@@ -48,10 +48,10 @@ func (c *Client) dial(ctx context.Context, passive bool) (conn connection, env [
 	case c.api != nil:
 		conn, err = c.dialAPI(ctx)
 	case c.relay != nil:
-		if conn, env, err = c.relay.Dial(ctx, !passive); errors.Is(err, relay.ErrNoDaemon) {
+		if conn, env, err = c.relay.Dial(ctx, !passive); errors.Is(err, sshtunnel.ErrNoDaemon) {
 			err = ErrNoDaemon
 		} else if err != nil {
-			err = wire.Error(err)
+			err = sessionproto.Error(err)
 		}
 	default:
 		conn, err = c.dialLocal(ctx, passive)
@@ -61,7 +61,7 @@ func (c *Client) dial(ctx context.Context, passive bool) (conn connection, env [
 }
 
 func (c *Client) dialAPI(ctx context.Context) (connection, error) {
-	dialer := &net.Dialer{Timeout: patience.Scale(30 * time.Second)}
+	dialer := &net.Dialer{Timeout: timeouts.Scale(30 * time.Second)}
 	dial, port := dialer.DialContext, "80"
 	if c.api.Scheme == "https" {
 		dial, port = (&tls.Dialer{NetDialer: dialer, Config: c.options.TLS}).DialContext, "443"
@@ -74,5 +74,5 @@ func (c *Client) dialAPI(ctx context.Context) (connection, error) {
 	if errors.As(err, new(*tls.CertificateVerificationError)) {
 		next = "`sbx daemon status` on that machine names its certificate; set SBX_CA to a copy of that"
 	}
-	return nil, wire.Error(problem.New(problem.Unavailable, "cannot reach the API: %w", err).Next("%s", next))
+	return nil, sessionproto.Error(problem.New(problem.Unavailable, "cannot reach the API: %w", err).Next("%s", next))
 }

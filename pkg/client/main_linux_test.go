@@ -7,7 +7,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"sbx/internal/testcache"
+	"sbx/internal/testkit/testcache"
 )
 
 // TestMain gives the examples a real sbx, with a state directory of their own.

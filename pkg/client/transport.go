@@ -14,9 +14,9 @@ import (
 	"syscall"
 	"time"
 
-	"sbx/internal/caller"
-	"sbx/internal/problem"
-	"sbx/internal/wire"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/caller"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
 
@@ -96,7 +96,7 @@ func (c *Client) sendOnce(ctx context.Context, req request) (_ *reply, err error
 		response, err = http.ReadResponse(in, out) //nolint:bodyclose // likewise
 	}
 	if err == nil {
-		for _, notice := range response.Header.Values(wire.NoticeHeader) {
+		for _, notice := range response.Header.Values(sessionproto.NoticeHeader) {
 			c.report(api.Progress{Notice: notice})
 		}
 	}
@@ -108,7 +108,7 @@ func (c *Client) sendOnce(ctx context.Context, req request) (_ *reply, err error
 		return nil, errRetry
 	case err != nil:
 		return nil, c.lost(err)
-	case response.Header.Get(wire.RetryHeader) != "":
+	case response.Header.Get(sessionproto.RetryHeader) != "":
 		return nil, errRetry
 	case response.StatusCode == http.StatusSwitchingProtocols:
 		r.Reader = in
@@ -117,7 +117,7 @@ func (c *Client) sendOnce(ctx context.Context, req request) (_ *reply, err error
 		r.Reader = response.Body
 		return r, nil
 	}
-	var line wire.Line[struct{}]
+	var line sessionproto.Line[struct{}]
 	if json.NewDecoder(response.Body).Decode(&line) != nil || line.Error == nil {
 		return nil, fmt.Errorf("the daemon answered %s", response.Status)
 	}
@@ -136,7 +136,7 @@ func (c *Client) prepare(ctx context.Context, req request) (out *http.Request, e
 	}
 	maps.Copy(out.Header, req.header)
 	if key, ok := ctx.Value(idempotencyKey{}).(string); ok {
-		out.Header.Set(wire.KeyHeader, key)
+		out.Header.Set(sessionproto.KeyHeader, key)
 	}
 	if c.api != nil {
 		out.Host = c.api.Host
@@ -154,7 +154,7 @@ func cancelLimit(req request) time.Duration {
 }
 
 func (c *Client) lost(cause error) error {
-	return wire.Error(problem.New(problem.Unavailable, "the daemon went away before it answered (%v)", cause).
+	return sessionproto.Error(problem.New(problem.Unavailable, "the daemon went away before it answered (%v)", cause).
 		Next("`sbx ls` starts another and shows what came of the command; its log is %s", c.home.DaemonLog()))
 }
 
@@ -166,7 +166,7 @@ func call[Result any](ctx context.Context, c *Client, method, path string, body 
 func list[Item any](ctx context.Context, c *Client, path string) ([]Item, error) {
 	for all := []Item{}; ; {
 		page, err := call[[]Item](ctx, c, http.MethodGet, path+"offset="+strconv.Itoa(len(all)), nil)
-		if all = append(all, page...); err != nil || len(page) < wire.MaxPage {
+		if all = append(all, page...); err != nil || len(page) < sessionproto.MaxPage {
 			return all, err
 		}
 	}
@@ -174,14 +174,14 @@ func list[Item any](ctx context.Context, c *Client, path string) ([]Item, error)
 
 // stream makes a call, passing its progress on.
 func stream[Result any](ctx context.Context, c *Client, req request) (result Result, err error) {
-	req.header = http.Header{"Accept": {wire.StreamType}, "Content-Type": {"application/json"}}
+	req.header = http.Header{"Accept": {sessionproto.StreamType}, "Content-Type": {"application/json"}}
 	r, err := c.send(ctx, req)
 	if err != nil {
 		return result, err
 	}
 	defer r.Close()
 	for decoder := json.NewDecoder(r); ; {
-		var line wire.Line[Result]
+		var line sessionproto.Line[Result]
 		err := decoder.Decode(&line)
 		switch {
 		case line.Result != nil && err == nil:

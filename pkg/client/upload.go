@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"sync/atomic"
 
-	"sbx/internal/filecopy"
-	"sbx/internal/progress"
-	"sbx/internal/wire"
+	"sbx/internal/base/progress"
+	"sbx/internal/proto/filecopy"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
 
@@ -57,7 +57,7 @@ func (u *upload) send(out *http.Request, conn connection) {
 // a request. It is deleted when ctx ends. The same name gives the same path, unless that is in use.
 func (c *Client) Stage(ctx context.Context, name, local string) (string, error) {
 	if _, err := filecopy.CheckSource(local); err != nil {
-		return "", wire.Error(err)
+		return "", sessionproto.Error(err)
 	}
 	r, w := io.Pipe()
 	defer r.Close()

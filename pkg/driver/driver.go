@@ -12,8 +12,8 @@ import (
 	"io"
 	"os"
 
-	"sbx/internal/image"
-	"sbx/internal/link"
+	"sbx/internal/base/image"
+	"sbx/internal/base/link"
 )
 
 // Shape is the size of a machine.

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"unsafe"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 // An account is a user of the guest. The package os/user will not do: built

@@ -16,10 +16,10 @@ import (
 	"testing/iotest"
 	"time"
 
-	"sbx/internal/agentclient"
-	"sbx/internal/agentproto"
-	"sbx/internal/payload"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/agentclient"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/guest"
 )
 

@@ -12,8 +12,8 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/agentproto"
 	"sbx/pkg/api"
 )
 

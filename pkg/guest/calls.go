@@ -6,8 +6,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/agentproto"
 	"sbx/pkg/guest/internal/procfs"
 )
 

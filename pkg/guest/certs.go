@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"sbx/internal/agentproto"
+	"sbx/internal/proto/agentproto"
 )
 
 const (

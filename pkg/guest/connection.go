@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/bulk"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/sys/streams"
 )
 
 const (
@@ -77,7 +77,7 @@ func (c *connection) serve(config *ssh.ServerConfig) {
 	defer c.markEnded()
 	_ = c.SetDeadline(time.Now().Add(handshakeTimeout))
 	end := c.agent.activity.begin()
-	conn, channels, requests, err := ssh.NewServerConn(bulk.Conn(c), config)
+	conn, channels, requests, err := ssh.NewServerConn(streams.Conn(c), config)
 	end()
 	if err != nil {
 		return

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/bulk"
+	"sbx/internal/sys/streams"
 )
 
 const (
@@ -120,10 +120,10 @@ func relay(channel ssh.Channel, requests <-chan *ssh.Request, conn net.Conn) {
 	sent := make(chan struct{})
 	spawn(func() {
 		defer close(sent)
-		_ = bulk.Copy(conn, channel)
+		_ = streams.Copy(conn, channel)
 		_ = conn.(interface{ CloseWrite() error }).CloseWrite()
 	})
-	if err := bulk.Copy(channel, conn); errors.Is(err, syscall.ECONNRESET) {
+	if err := streams.Copy(channel, conn); errors.Is(err, syscall.ECONNRESET) {
 		return
 	}
 	_ = channel.CloseWrite()

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/agentproto"
 )
 
 func TestArgumentsArriveUnchanged(t *testing.T) {

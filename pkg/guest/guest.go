@@ -18,10 +18,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/buildproto"
-	"sbx/internal/filecopy"
-	"sbx/internal/payload"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/proto/buildproto"
+	"sbx/internal/proto/filecopy"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/guest/internal/boot"
 	"sbx/pkg/guest/internal/layer"
 )

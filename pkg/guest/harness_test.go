@@ -18,10 +18,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/agentclient"
-	"sbx/internal/agentproto"
-	"sbx/internal/link"
-	"sbx/internal/payload"
+	"sbx/internal/base/link"
+	"sbx/internal/proto/agentclient"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/guest"
 )
 

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"syscall"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/agentproto"
 )
 
 // defaults are how commands run, as of the last hello.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/agentproto"
+	"sbx/internal/proto/agentproto"
 )
 
 type tcpForward struct {

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	sshagent "golang.org/x/crypto/ssh/agent"
 
-	"sbx/internal/agentclient"
+	"sbx/internal/proto/agentclient"
 )
 
 // openSSH is real OpenSSH, set up to reach the agent as the host "box".

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/bulk"
+	"sbx/internal/sys/streams"
 )
 
 // terminalBacklog is more than a pty can hold.
@@ -28,11 +28,11 @@ type widening struct {
 }
 
 func (w *widening) moved(n int) {
-	if w.total += n; !w.wide && w.total >= bulk.Size {
+	if w.total += n; !w.wide && w.total >= streams.Size {
 		w.wide = true
 		// A terminal refuses, and works as before.
 		_ = control(w.File, func(fd int) error {
-			_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 2*bulk.Size)
+			_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 2*streams.Size)
 			return err
 		})
 	}
@@ -92,11 +92,11 @@ func pumpOutput(to io.Writer, from *os.File, onTerminal bool, delivered func()) 
 			break
 		}
 		// Most programs write a few KiB at a time, and would wake the agent for each.
-		if pipe.wide && !onTerminal && n >= stdioBuffer && n < bulk.Size/4 {
+		if pipe.wide && !onTerminal && n >= stdioBuffer && n < streams.Size/4 {
 			time.Sleep(gatherTime)
 		}
-		if pipe.wide && !onTerminal && len(buffer) < bulk.Size {
-			buffer = make([]byte, bulk.Size)
+		if pipe.wide && !onTerminal && len(buffer) < streams.Size {
+			buffer = make([]byte, streams.Size)
 		}
 	}
 	delivered()

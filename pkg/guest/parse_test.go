@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"sbx/internal/agentproto"
+	"sbx/internal/proto/agentproto"
 )
 
 func TestFindAccount(t *testing.T) {

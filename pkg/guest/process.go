@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 // A process is a started command, with the agent's ends of its streams. On a

@@ -13,8 +13,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/link"
+	"sbx/internal/base/link"
+	"sbx/internal/proto/agentproto"
 )
 
 func (a *agent) serve(key ed25519.PublicKey) error {

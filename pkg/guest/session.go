@@ -11,9 +11,9 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/bulk"
-	"sbx/internal/payload"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/sys/payload"
+	"sbx/internal/sys/streams"
 )
 
 // exitPatience is how long the end of the output waits for the exit status.
@@ -126,7 +126,7 @@ func (s *session) handle(request *ssh.Request) bool {
 
 func (s *session) pumpInput() {
 	p := s.process
-	if bulk.Copy(&widening{File: p.stdin}, s.channel) != nil {
+	if streams.Copy(&widening{File: p.stdin}, s.channel) != nil {
 		// The process has closed its input. The client must not be left stuck.
 		_, _ = io.Copy(io.Discard, s.channel)
 	}

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/payload"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/sys/payload"
 )
 
 // maxSessionEnv bounds the variables that one session may ask for.

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/agentproto"
+	"sbx/internal/proto/agentproto"
 )
 
 // A terminal is what a client asked its pty to be.

@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/untar"
+	"sbx/internal/proto/untar"
 )
 
 func (c *connection) serveUnpack(request ssh.NewChannel) {

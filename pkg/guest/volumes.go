@@ -9,8 +9,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/payload"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/sys/payload"
 )
 
 // mountVolumes puts each volume at its path, once in a boot. The caller holds helloMu.

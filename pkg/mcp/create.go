@@ -11,9 +11,9 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/clip"
-	"sbx/internal/names"
-	"sbx/internal/problem"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
@@ -100,7 +100,7 @@ func (s *server) request(ctx context.Context, in creation) (api.CreateRequest, e
 func (s *server) clone(ctx context.Context, w api.Workspace, in creation) error {
 	const script = `mkdir -p "$1" 2>/dev/null || { sudo mkdir -p "$1" && sudo chown "$(id -u):$(id -g)" "$1"; }
 git clone --quiet -- "$2" "$1" && cd "$1" && { [ -z "$3" ] || git checkout --quiet "$3" --; }`
-	said := &clip.Buffer{Tail: 2 << 10}
+	said := &termtext.Clip{Tail: 2 << 10}
 	exit, err := s.client.Run(ctx, w.Name, api.ExecRequest{
 		Argv: []string{"sh", "-c", script, "sh", w.Labels[workdirLabel], in.Repo, in.Ref}, Env: map[string]string{"GIT_TERMINAL_PROMPT": "0"}, TimeoutMS: cloneLimit,
 	}, client.Streams{Stderr: said})

@@ -15,8 +15,8 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"sbx/internal/version"
-	"sbx/internal/wire"
+	"sbx/internal/base/version"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
@@ -73,7 +73,7 @@ func add[In, Out any](protocol *sdk.Server, name string, e effect, description s
 	sdk.AddTool(protocol, tool, func(ctx context.Context, _ *sdk.CallToolRequest, in In) (*sdk.CallToolResult, Out, error) {
 		out, err := do(ctx, in)
 		if err != nil {
-			p := wire.Problem(err)
+			p := sessionproto.Problem(err)
 			err = errors.New(strings.TrimSuffix(fmt.Sprintf("%.4000s\nnext: %s", p.Message, p.Hint), "\nnext: "))
 		}
 		return nil, out, err

@@ -9,8 +9,8 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/problem"
-	"sbx/internal/wire"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
 
@@ -47,7 +47,7 @@ func (s *server) allows(name string, labels map[string]string) error {
 // visible answers alike for a workspace that is hidden and for one that is not there.
 func (s *server) visible(ctx context.Context, name string) (api.Workspace, error) {
 	w, err := s.client.Get(ctx, name)
-	if err == nil && !s.sees(w.Labels) || err != nil && wire.Problem(err).Code == problem.NotFound {
+	if err == nil && !s.sees(w.Labels) || err != nil && sessionproto.Problem(err).Code == problem.NotFound {
 		return api.Workspace{}, problem.New(problem.NotFound, "there is no workspace named %.100q", name).Next("the tool list shows them")
 	}
 	return w, err

@@ -12,9 +12,9 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"sbx/internal/clip"
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
+	"sbx/internal/base/units"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
@@ -73,7 +73,7 @@ func (s *server) exec(ctx context.Context, in command) (outcome, error) {
 	if in.TimeoutSeconds < 0 || in.TimeoutSeconds > maxTimeout {
 		return outcome{}, problem.New(problem.Invalid, "timeout_seconds is out of range").Next("give up to %d, or run the command in the background", maxTimeout)
 	}
-	stdout, stderr := &clip.Buffer{Head: keptHead, Tail: keptTail}, &clip.Buffer{Head: keptHead, Tail: keptTail}
+	stdout, stderr := &termtext.Clip{Head: keptHead, Tail: keptTail}, &termtext.Clip{Head: keptHead, Tail: keptTail}
 	exit, err := s.client.Run(ctx, w.Name, api.ExecRequest{
 		Argv:    []string{"sh", "-c", `exec "$(command -v bash || echo sh)" -c "$0"`, in.Command},
 		Workdir: resolve(w, in.Workdir), Env: in.Env, TimeoutMS: int64(cmp.Or(in.TimeoutSeconds, usualTimeout)) * 1000,
@@ -81,7 +81,7 @@ func (s *server) exec(ctx context.Context, in command) (outcome, error) {
 	return outcome{exit.Code, clipped(stdout), clipped(stderr), exit.TimedOut, stdout.Omitted()+stderr.Omitted() > 0}, err
 }
 
-func clipped(b *clip.Buffer) string {
+func clipped(b *termtext.Clip) string {
 	gap := ""
 	if b.Omitted() > 0 {
 		gap = fmt.Sprintf("\n[... %d bytes were cut here ...]\n", b.Omitted())

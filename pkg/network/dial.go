@@ -14,8 +14,8 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
-	"sbx/internal/link"
-	"sbx/pkg/network/internal/wire"
+	"sbx/internal/base/link"
+	"sbx/pkg/network/internal/ethernet"
 )
 
 // A silent guest is asked again after a thousandth of the time that it has
@@ -65,7 +65,7 @@ func (s *Stack) connect(ctx context.Context, endpoint tcpip.Endpoint, queue *wai
 	queue.EventRegister(&entry)
 	defer queue.EventUnregister(&entry)
 
-	if failure := endpoint.Bind(wire.FullAddress(link.GatewayIP, 0)); failure != nil {
+	if failure := endpoint.Bind(ethernet.FullAddress(link.GatewayIP, 0)); failure != nil {
 		return asError(failure)
 	}
 	local, failure := endpoint.GetLocalAddress()
@@ -75,7 +75,7 @@ func (s *Stack) connect(ctx context.Context, endpoint tcpip.Endpoint, queue *wai
 	repeat, forget := s.wire.WatchSYN(local.Port)
 	defer forget()
 
-	failure = endpoint.Connect(wire.FullAddress(link.GuestIP, port))
+	failure = endpoint.Connect(ethernet.FullAddress(link.GuestIP, port))
 	if _, started := failure.(*tcpip.ErrConnectStarted); !started {
 		return asError(failure)
 	}

@@ -11,7 +11,7 @@ import (
 	"testing"
 	"time"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 )
 
 func TestDialGuest(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 	"sbx/pkg/network/internal/egress"
-	"sbx/pkg/network/internal/wire"
+	"sbx/pkg/network/internal/ethernet"
 )
 
 const guestIP, gatewayIP = "198.19.255.2", "198.19.255.1"
@@ -43,7 +43,7 @@ func ethernetFrame(protocol tcpip.NetworkProtocolNumber, payload []byte) []byte 
 }
 
 func ipFrame(protocol tcpip.TransportProtocolNumber, from, to string, payload []byte) []byte {
-	return ethernetFrame(header.IPv4ProtocolNumber, ipPacket(protocol, wire.Address(netip.MustParseAddr(from)), wire.Address(netip.MustParseAddr(to)), payload))
+	return ethernetFrame(header.IPv4ProtocolNumber, ipPacket(protocol, ethernet.Address(netip.MustParseAddr(from)), ethernet.Address(netip.MustParseAddr(to)), payload))
 }
 
 func ping(from, to, text string) []byte {

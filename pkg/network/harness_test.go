@@ -19,11 +19,11 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
-	"sbx/internal/hostnet"
-	"sbx/internal/link"
+	"sbx/internal/base/link"
+	"sbx/internal/sys/hostnet"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/egress"
-	"sbx/pkg/network/internal/wire"
+	"sbx/pkg/network/internal/ethernet"
 )
 
 // patience is only ever used up by a test that fails.
@@ -53,7 +53,7 @@ type world struct {
 func newWorld(t testing.TB, settings map[string]string) *world {
 	w := &world{TB: t, settings: fakeHost(t, settings), servers: map[string]string{}, names: map[string][]netip.Addr{}, cable: &cable{}}
 	w.replaceStack()
-	card := wire.New(w.cable, link.GuestMAC, slog.New(slog.DiscardHandler))
+	card := ethernet.New(w.cable, link.GuestMAC, slog.New(slog.DiscardHandler))
 	var err error
 	w.guest, err = card.NewStack(link.GuestIP, link.GatewayIP, link.GatewayMAC)
 	check(t, err)
@@ -176,7 +176,7 @@ func (w *world) serveUDP(address string, answer func([]byte) []byte) net.PacketC
 }
 
 func (w *world) serveInGuest(port uint16, handle func(net.Conn)) {
-	listener, err := gonet.ListenTCP(w.guest, wire.FullAddress(link.GuestIP, port), ipv4.ProtocolNumber)
+	listener, err := gonet.ListenTCP(w.guest, ethernet.FullAddress(link.GuestIP, port), ipv4.ProtocolNumber)
 	check(w, err)
 	serve(w, listener, handle)
 }
@@ -203,7 +203,7 @@ func (w *world) dial(ctx context.Context, network, address string) (net.Conn, er
 	if err != nil {
 		return nil, err
 	}
-	to := wire.FullAddress(parsed.Addr(), parsed.Port())
+	to := ethernet.FullAddress(parsed.Addr(), parsed.Port())
 	if network == "udp" {
 		return gonet.DialUDP(w.guest, nil, &to, ipv4.ProtocolNumber)
 	}

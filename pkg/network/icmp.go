@@ -6,7 +6,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 )
 
 // portUnreachable is the frame that passes on a server's refusal of a UDP flow.

@@ -15,7 +15,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 )
 
 const (

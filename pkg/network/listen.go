@@ -8,7 +8,7 @@ import (
 	"sync"
 	"syscall"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 	"sbx/pkg/network/internal/egress"
 )
 

@@ -4,8 +4,8 @@ import (
 	"crypto/tls"
 	"errors"
 
-	"sbx/internal/netpolicy"
-	"sbx/internal/secrets"
+	"sbx/internal/state/netpolicy"
+	"sbx/internal/state/secrets"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/intercept"
 )

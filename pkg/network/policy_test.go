@@ -20,7 +20,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"sbx/internal/secrets"
+	"sbx/internal/state/secrets"
 	"sbx/pkg/api"
 )
 

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/hostnet"
-	"sbx/internal/link"
-	"sbx/internal/problem"
+	"sbx/internal/base/link"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/hostnet"
 )
 
 const (

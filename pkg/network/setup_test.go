@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"sbx/internal/hostnet"
+	"sbx/internal/sys/hostnet"
 )
 
 func setupFor(t *testing.T, settings map[string]string) Setup {

@@ -21,14 +21,14 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 
-	"sbx/internal/hostnet"
-	"sbx/internal/link"
+	"sbx/internal/base/link"
+	"sbx/internal/sys/hostnet"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/dns"
 	"sbx/pkg/network/internal/egress"
+	"sbx/pkg/network/internal/ethernet"
 	"sbx/pkg/network/internal/intercept"
 	"sbx/pkg/network/internal/proxy"
-	"sbx/pkg/network/internal/wire"
 )
 
 // The gateway's services. The proxies answer even when the host has none: a
@@ -53,7 +53,7 @@ type Config struct {
 
 // A Stack is one workspace's network. Its methods may be called at the same time.
 type Stack struct {
-	wire *wire.Wire
+	wire *ethernet.Wire
 	net  *stack.Stack
 	gate *egress.Gate
 	// joiner carries the connections that the gate has let through.
@@ -93,7 +93,7 @@ func start(l link.Link, cfg Config, settings hostnet.Host, host egress.Host) (*S
 	}
 	roots := sync.OnceValue(settings.Roots)
 	s := &Stack{
-		wire:   wire.New(l, link.GatewayMAC, log),
+		wire:   ethernet.New(l, link.GatewayMAC, log),
 		gate:   egress.New(host, cfg.Policy.egress, cfg.Audit),
 		joiner: intercept.New(cfg.Policy.secrets, roots, cfg.Audit),
 	}
@@ -112,10 +112,10 @@ func start(l link.Link, cfg Config, settings hostnet.Host, host egress.Host) (*S
 
 func (s *Stack) serve(settings hostnet.Host, roots func() *x509.CertPool) error {
 	// The stack stands in for every address outside.
-	if err := s.net.SetPromiscuousMode(wire.NIC, true); err != nil {
+	if err := s.net.SetPromiscuousMode(ethernet.NIC, true); err != nil {
 		return fmt.Errorf("accept packets for any address: %s", err)
 	}
-	if err := s.net.SetSpoofing(wire.NIC, true); err != nil {
+	if err := s.net.SetSpoofing(ethernet.NIC, true); err != nil {
 		return fmt.Errorf("send packets from any address: %s", err)
 	}
 	s.net.SetTransportProtocolHandler(tcp.ProtocolNumber, tcp.NewForwarder(s.net, 0, maxHandshakes, s.handleTCP).HandlePacket)
@@ -131,7 +131,7 @@ func (s *Stack) serve(settings hostnet.Host, roots func() *x509.CertPool) error 
 		aptProxyPort: func(ctx context.Context, c *guestConn) { apt.Serve(ctx, c) },
 	}
 
-	address := wire.FullAddress(link.GatewayIP, dnsPort)
+	address := ethernet.FullAddress(link.GatewayIP, dnsPort)
 	queries, err := gonet.DialUDP(s.net, &address, nil, ipv4.ProtocolNumber)
 	if err != nil {
 		return fmt.Errorf("listen for DNS queries: %w", err)
@@ -201,7 +201,7 @@ func admit(frame []byte) bool {
 		if !ip.IsValid(len(payload)) {
 			return false
 		}
-		to, guest := ip.DestinationAddress(), wire.Address(link.GuestIP)
+		to, guest := ip.DestinationAddress(), ethernet.Address(link.GuestIP)
 		return ip.SourceAddress() == guest && to != guest && to != header.IPv4Broadcast && !header.IsV4MulticastAddress(to)
 	}
 	return false

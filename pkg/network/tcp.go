@@ -14,9 +14,9 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 	"sbx/pkg/network/internal/egress"
-	"sbx/pkg/network/internal/wire"
+	"sbx/pkg/network/internal/ethernet"
 )
 
 const (
@@ -44,7 +44,7 @@ func (s *Stack) handleTCP(request *tcp.ForwarderRequest) {
 	}
 
 	serve := s.service(id.LocalPort)
-	if serve == nil || id.LocalAddress != wire.Address(link.GatewayIP) {
+	if serve == nil || id.LocalAddress != ethernet.Address(link.GatewayIP) {
 		// Dialling first lets the guest's connect fail as it would on the host.
 		upstream, err := s.gate.Dial(s.ctx, target("tcp", id))
 		if err != nil {

@@ -11,7 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
 	"gvisor.dev/gvisor/pkg/waiter"
 
-	"sbx/pkg/network/internal/wire"
+	"sbx/pkg/network/internal/ethernet"
 )
 
 func mirror(datagram []byte) []byte { return datagram }
@@ -43,7 +43,7 @@ func TestRefusedAndDeniedDatagramsAreReported(t *testing.T) {
 		check(t, asError(failure))
 		to, err := net.ResolveUDPAddr("udp", address)
 		check(t, err)
-		check(t, asError(endpoint.Connect(wire.FullAddress(to.AddrPort().Addr(), uint16(to.Port)))))
+		check(t, asError(endpoint.Connect(ethernet.FullAddress(to.AddrPort().Addr(), uint16(to.Port)))))
 		_, failure = endpoint.Write(strings.NewReader("hello"), tcpip.WriteOptions{})
 		check(t, asError(failure))
 		eventually(t, address+" refuses", func() bool {

@@ -7,8 +7,8 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/envvar"
-	"sbx/internal/units"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/units"
 	"sbx/pkg/api"
 )
 

@@ -5,7 +5,7 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
-	"sbx/internal/termtext"
+	"sbx/internal/base/termtext"
 )
 
 // An ink is the parameters of an SGR sequence. The colours are the terminal's

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/units"
+	"sbx/internal/base/units"
 	"sbx/pkg/api"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/envvar"
+	"sbx/internal/base/envvar"
 	"sbx/pkg/api"
 )
 

@@ -23,7 +23,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbx/e2e/internal/rig"
-	"sbx/internal/testcache"
+	"sbx/internal/testkit/testcache"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/patience"
+	"sbx/internal/base/timeouts"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
@@ -49,12 +49,12 @@ func (h *Host) Start(cmd *exec.Cmd) (wait func() Result) {
 	if cmd.Stderr == nil {
 		cmd.Stderr = &stderr
 	}
-	cmd.WaitDelay = patience.Scale(10 * time.Second)
+	cmd.WaitDelay = timeouts.Scale(10 * time.Second)
 	if err := cmd.Start(); err != nil {
 		return func() Result { return Result{Args: cmd.Args, Stderr: err.Error(), Code: -1} }
 	}
 	h.T.Cleanup(func() { _ = cmd.Process.Kill() })
-	watchdog := time.AfterFunc(patience.Scale(commandLimit), func() { _ = cmd.Process.Kill() })
+	watchdog := time.AfterFunc(timeouts.Scale(commandLimit), func() { _ = cmd.Process.Kill() })
 	return func() Result {
 		defer watchdog.Stop()
 		if err := cmd.Wait(); errors.Is(err, exec.ErrWaitDelay) {
@@ -141,4 +141,4 @@ func (h *Host) Client() *client.Client {
 }
 
 // SlowLimit is how long to wait for real work in a guest that may be emulated.
-func SlowLimit() time.Duration { return patience.Scale(5 * time.Minute) }
+func SlowLimit() time.Duration { return timeouts.Scale(5 * time.Minute) }

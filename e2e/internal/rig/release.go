@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"sbx/internal/testcache"
+	"sbx/internal/testkit/testcache"
 )
 
 // Release gives the sbx of a commit in this repository's history, which it builds once for the test cache.

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"sbx/internal/patience"
-	"sbx/internal/testcache"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/testkit/testcache"
 )
 
 // Main is the TestMain of the end-to-end tests. It builds sbx the plain way,
@@ -185,7 +185,7 @@ func (h *Host) Eventually(what string, happened func() bool) {
 
 func (h *Host) within(limit time.Duration, what string, happened func() bool) {
 	h.T.Helper()
-	for deadline := time.Now().Add(patience.Scale(limit)); !happened(); time.Sleep(20 * time.Millisecond) {
+	for deadline := time.Now().Add(timeouts.Scale(limit)); !happened(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			h.T.Fatalf("timed out waiting until %s", what)
 		}

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 
 	"pgregory.net/rapid"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 func TestParse(t *testing.T) {

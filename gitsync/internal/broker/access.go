@@ -10,7 +10,7 @@ import (
 	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/lfs"
 	"sbx/gitsync/internal/remote"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 // The two push rules that are not lists of patterns.

@@ -16,7 +16,7 @@ import (
 
 	"sbx/gitsync/internal/lfs"
 	"sbx/gitsync/internal/remote"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 
 	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/remote"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const (

@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"sbx/gitsync/internal/lfs"
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 )
 
 const (

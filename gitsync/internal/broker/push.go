@@ -10,8 +10,8 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/format/pktline"
 
 	"sbx/gitsync/internal/remote"
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
 )
 
 // maxPush is also GitHub's limit.

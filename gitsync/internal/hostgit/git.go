@@ -15,8 +15,8 @@ import (
 	"syscall"
 	"time"
 
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
 )
 
 const maxStderr = 16 << 10

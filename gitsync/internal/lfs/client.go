@@ -16,8 +16,8 @@ import (
 
 	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/remote"
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
 )
 
 // MediaType is that of the batch API.

@@ -14,8 +14,8 @@ import (
 	"time"
 
 	"sbx/gitsync/internal/remote"
-	"sbx/internal/hostnet"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/hostnet"
 )
 
 // stallLimit is how long a connection may carry nothing.

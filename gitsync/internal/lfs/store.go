@@ -12,10 +12,10 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sbx/internal/durable"
-	"sbx/internal/host"
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
 )
 
 const (

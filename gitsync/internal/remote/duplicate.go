@@ -12,8 +12,8 @@ import (
 
 	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/durable"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/durable"
 )
 
 // Duplicate copies the repository that path is in to a directory of the same name in parent.

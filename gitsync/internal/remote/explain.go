@@ -5,7 +5,7 @@ import (
 	"strings"
 
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 // explain turns git's failure into a problem. Only git's own complaint is

@@ -13,8 +13,8 @@ import (
 
 	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/durable"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/durable"
 )
 
 // A Local is a repository on the host. It may have come out of an archive, so

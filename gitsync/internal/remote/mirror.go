@@ -16,8 +16,8 @@ import (
 	"github.com/go-git/go-git/v5/plumbing"
 
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/lock"
-	"sbx/internal/progress"
+	"sbx/internal/base/progress"
+	"sbx/internal/sys/lock"
 )
 
 // The parts of a mirror's directory.

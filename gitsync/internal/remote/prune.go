@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/lock"
+	"sbx/internal/sys/lock"
 )
 
 // inUse is the extension of the file on which a mirror's readers hold a shared lock.

@@ -7,7 +7,7 @@ import (
 	"github.com/go-git/go-git/v5/plumbing"
 
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 // An Update moves a ref. A zero Old creates it, and a zero New deletes it.

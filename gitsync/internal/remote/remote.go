@@ -16,8 +16,8 @@ import (
 
 	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
 )
 
 const (
@@ -67,7 +67,7 @@ func New(ctx context.Context, a address.Address, stranger bool, options Options)
 	if known, found := options.Credentials[Site(a)]; found && !stranger && a.IsHTTP() && a.User+a.Password == "" {
 		a.User, a.Password = known.User, known.Password
 	}
-	options.Patience = cmp.Or(options.Patience, patience.Scale(usualPatience))
+	options.Patience = cmp.Or(options.Patience, timeouts.Scale(usualPatience))
 	r = &Remote{Address: a, Stranger: stranger, options: options, git: options.Git}
 	switch {
 	case stranger:

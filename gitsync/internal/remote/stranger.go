@@ -8,8 +8,8 @@ import (
 
 	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
-	"sbx/internal/hostnet"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/hostnet"
 )
 
 // Related reaches an address that r's own files name, as a submodule's. Only one

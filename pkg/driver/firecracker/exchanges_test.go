@@ -15,9 +15,9 @@ import (
 	"testing"
 	"time"
 
-	"sbx/internal/layout"
-	"sbx/internal/link"
-	"sbx/internal/patience"
+	"sbx/internal/base/link"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/state/layout"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/jail"
 	"sbx/pkg/driver/internal/conformance"
@@ -207,7 +207,7 @@ func awaitAgent(t *testing.T, m driver.Machine) {
 	stack, err := network.New(m.Link(), network.Config{})
 	must(t, err)
 	t.Cleanup(func() { stack.Close() })
-	ctx, cancel := patience.Within(t.Context(), time.Minute)
+	ctx, cancel := timeouts.Within(t.Context(), time.Minute)
 	defer cancel()
 	go func() {
 		<-m.Done()

@@ -9,12 +9,12 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sbx/internal/durable"
-	"sbx/internal/host"
-	"sbx/internal/image"
-	"sbx/internal/layout"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/jail"
 	"sbx/pkg/driver/firecracker/internal/program"
@@ -71,7 +71,7 @@ func (f *firecracker) Probe(ctx context.Context) (driver.Runtime, error) {
 		return driver.Runtime{}, err
 	}
 	if !f.jailWorks.Load() {
-		ctx, cancel := patience.Within(ctx, time.Minute)
+		ctx, cancel := timeouts.Within(ctx, time.Minute)
 		defer cancel()
 		if err := jail.Probe(ctx); err != nil {
 			return driver.Runtime{}, err

@@ -7,8 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/link"
-	"sbx/internal/patience"
+	"sbx/internal/base/link"
+	"sbx/internal/base/timeouts"
 	"sbx/pkg/driver/firecracker/internal/api"
 	"sbx/pkg/driver/firecracker/internal/program"
 	"sbx/pkg/driver/internal/microvm"
@@ -72,7 +72,7 @@ func (m *machine) Run(ctx context.Context) error {
 // uncancelable is for requests whose outcome must be known. Firecracker
 // finishes one whether or not anyone waits for it.
 func uncancelable(ctx context.Context) (context.Context, context.CancelFunc) {
-	return patience.Within(context.WithoutCancel(ctx), freezeLimit)
+	return timeouts.Within(context.WithoutCancel(ctx), freezeLimit)
 }
 
 func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {

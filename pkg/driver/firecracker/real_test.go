@@ -13,9 +13,9 @@ import (
 	"testing"
 	"time"
 
-	"sbx/internal/host"
-	"sbx/internal/layout"
-	"sbx/internal/patience"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/conformance"
 )
@@ -118,7 +118,7 @@ func TestRealProcess(t *testing.T) {
 		t.Fatalf("96 MiB in the guest took the process from %d to %d MiB", idle, full)
 	}
 	g.Sh("rm /dev/shm/big")
-	for deadline := time.Now().Add(patience.Scale(30 * time.Second)); private() > full-40; time.Sleep(100 * time.Millisecond) {
+	for deadline := time.Now().Add(timeouts.Scale(30 * time.Second)); private() > full-40; time.Sleep(100 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("the process still has %d of %d MiB", private(), full)
 		}
@@ -144,7 +144,7 @@ func TestRealProcess(t *testing.T) {
 	g.Spawn("echo b | sudo tee /proc/sysrq-trigger")
 	select {
 	case <-g.Done():
-	case <-time.After(patience.Scale(time.Minute)):
+	case <-time.After(timeouts.Scale(time.Minute)):
 		t.Error("a reboot did not end the process")
 	}
 }

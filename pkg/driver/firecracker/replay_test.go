@@ -14,9 +14,9 @@ import (
 	"sync"
 	"testing"
 
-	"sbx/internal/layout"
-	"sbx/internal/link"
-	"sbx/internal/problem"
+	"sbx/internal/base/link"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/jail"
 	"sbx/pkg/driver/firecracker/internal/standin"

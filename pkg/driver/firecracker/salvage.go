@@ -7,7 +7,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"sbx/internal/durable"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/microvm"
 )

@@ -10,8 +10,8 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"sbx/internal/durable"
-	"sbx/internal/link"
+	"sbx/internal/base/link"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/api"
 	"sbx/pkg/driver/firecracker/internal/jail"

@@ -6,7 +6,7 @@ import (
 	"net/http"
 	"os"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 	"sbx/pkg/driver/firecracker/internal/jail"
 )
 

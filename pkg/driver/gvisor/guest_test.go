@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/layout"
-	"sbx/internal/patience"
-	"sbx/internal/payload"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/conformance"
 )
@@ -115,7 +115,7 @@ func TestLimits(t *testing.T) {
 	g.Spawn(`perl -e 'for (1..1500) { pipe my $r, my $w; fcntl $w, 1031, 1<<20; syswrite $w, "x" x (1<<20); push @a, $r } sleep'`)
 	select {
 	case <-g.Done():
-	case <-time.After(patience.Scale(time.Minute)):
+	case <-time.After(timeouts.Scale(time.Minute)):
 		t.Error("the sandbox outgrew its own limit and went on")
 	}
 }

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"sync/atomic"
 
-	"sbx/internal/host"
-	"sbx/internal/layout"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/sentry"

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"testing"
 
-	"sbx/internal/durable"
-	"sbx/internal/problem"
-	"sbx/internal/testcache"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/durable"
+	"sbx/internal/testkit/testcache"
 	"sbx/pkg/driver/internal/conformance"
 	"sbx/templates"
 )

@@ -10,8 +10,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"sbx/internal/durable"
-	"sbx/internal/payload"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 

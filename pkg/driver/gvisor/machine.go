@@ -8,8 +8,8 @@ import (
 	"slices"
 	"sync"
 
-	"sbx/internal/durable"
-	"sbx/internal/link"
+	"sbx/internal/base/link"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/cgroup"
 	"sbx/pkg/driver/gvisor/internal/control"

@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"syscall"
 
-	"sbx/internal/durable"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/control"
 )

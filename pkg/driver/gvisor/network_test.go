@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/layout"
-	"sbx/internal/link"
+	"sbx/internal/base/link"
+	"sbx/internal/state/layout"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/conformance"
 	"sbx/pkg/network"

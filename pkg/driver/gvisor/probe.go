@@ -10,15 +10,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/patience"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
 	"sbx/pkg/driver/gvisor/internal/control"
 )
 
 // probe starts a sandbox as far as its confinement, because the ways in which
 // a host can forbid one show no earlier.
 func probe(ctx context.Context) error {
-	ctx, cancel := patience.Within(ctx, time.Minute)
+	ctx, cancel := timeouts.Within(ctx, time.Minute)
 	defer cancel()
 	var console bytes.Buffer
 	l := launch{program: "/proc/self/exe", scratch: os.TempDir(), console: &console}

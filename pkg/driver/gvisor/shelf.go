@@ -11,10 +11,10 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/durable"
-	"sbx/internal/image"
-	"sbx/internal/lock"
-	"sbx/internal/progress"
+	"sbx/internal/base/image"
+	"sbx/internal/base/progress"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/lock"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/store"
 )

@@ -9,9 +9,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/link"
-	"sbx/internal/payload"
-	"sbx/internal/problem"
+	"sbx/internal/base/link"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/cgroup"
 	"sbx/pkg/driver/gvisor/internal/control"

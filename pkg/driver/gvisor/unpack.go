@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/control"
 )

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"sbx/internal/durable"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver/internal/microvm"
 )
 

@@ -7,8 +7,8 @@ import (
 	"os/exec"
 	"strconv"
 
-	"sbx/internal/host"
-	"sbx/internal/link"
+	"sbx/internal/base/link"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/microvm"
 )

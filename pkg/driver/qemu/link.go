@@ -7,7 +7,7 @@ import (
 	"io"
 	"net"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 )
 
 // streamLink carries frames as QEMU's socket backend does: each behind its

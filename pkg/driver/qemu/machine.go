@@ -10,7 +10,7 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 	"sbx/pkg/driver/internal/microvm"
 )
 

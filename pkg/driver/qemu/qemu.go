@@ -13,11 +13,11 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/durable"
-	"sbx/internal/host"
-	"sbx/internal/image"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/microvm"
 )
@@ -97,7 +97,7 @@ func (q *qemu) versionOf(ctx context.Context, path string) (string, error) {
 	if q.asked != nil && os.SameFile(q.asked, info) && q.asked.ModTime().Equal(info.ModTime()) {
 		return q.version, nil
 	}
-	ctx, cancel := patience.Within(ctx, 30*time.Second)
+	ctx, cancel := timeouts.Within(ctx, 30*time.Second)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, path, "--version").Output()
 	if err != nil {

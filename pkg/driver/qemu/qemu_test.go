@@ -5,8 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 
-	"sbx/internal/layout"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/conformance"
 )

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/patience"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
 )
 
 // object is a JSON object for QEMU.
@@ -88,7 +88,7 @@ func (m *monitor) call(command string, arguments object, result any) error {
 		return fmt.Errorf("%s: %w", command, errGone)
 	}
 	// Long enough to flush gigabytes to a slow disk.
-	limit := patience.Scale(5 * time.Minute)
+	limit := timeouts.Scale(5 * time.Minute)
 	for timeout := time.After(limit); ; {
 		select {
 		case <-timeout:

@@ -19,8 +19,8 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/durable"
-	"sbx/internal/units"
+	"sbx/internal/base/units"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 )
 

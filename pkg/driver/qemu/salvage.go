@@ -12,9 +12,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/durable"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/microvm"
 )

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"time"
 
-	"sbx/internal/problem"
-	"sbx/internal/unixsock"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/unixsock"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/microvm"
 )

@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const (

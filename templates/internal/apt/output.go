@@ -11,8 +11,8 @@ import (
 	"strings"
 	"unicode"
 
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 	"sbx/templates/internal/store"
 )
 

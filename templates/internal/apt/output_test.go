@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 )
 
 func TestOutputBecomesProgress(t *testing.T) {

@@ -15,7 +15,7 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/templates/internal/store"
 )
 

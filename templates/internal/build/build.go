@@ -13,8 +13,8 @@ import (
 	"strconv"
 	"strings"
 
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 	"sbx/pkg/api"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"

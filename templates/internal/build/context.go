@@ -12,9 +12,9 @@ import (
 	"github.com/moby/patternmatcher"
 	"github.com/moby/patternmatcher/ignorefile"
 
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/textfile"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/textfile"
 	"sbx/templates/internal/rootfs"
 )
 

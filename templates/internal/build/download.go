@@ -11,8 +11,8 @@ import (
 	"path"
 	"strings"
 
-	"sbx/internal/buildproto"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/buildproto"
 	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
 )

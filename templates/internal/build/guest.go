@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"sbx/internal/buildproto"
-	"sbx/internal/payload"
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
+	"sbx/internal/proto/buildproto"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/api"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"sbx/internal/buildproto"
+	"sbx/internal/proto/buildproto"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"
 )

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"
 )

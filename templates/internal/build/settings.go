@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/envvar"
+	"sbx/internal/base/envvar"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/store"
 )

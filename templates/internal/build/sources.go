@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"
 )

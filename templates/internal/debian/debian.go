@@ -12,7 +12,7 @@ import (
 	"runtime"
 	"strings"
 
-	"sbx/internal/image"
+	"sbx/internal/base/image"
 	"sbx/templates/internal/apt"
 	"sbx/templates/internal/store"
 )

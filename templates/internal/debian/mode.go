@@ -6,7 +6,7 @@ import (
 	"os/exec"
 	"syscall"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 // A mode is how mmdebstrap gets to act as root.

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/hook"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/hook"
 )
 
 // workspaces is where the specification's tools put a checkout.

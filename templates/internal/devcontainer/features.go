@@ -12,9 +12,9 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/names"
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 	"sbx/templates/internal/registry"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 
-	ti "sbx/internal/testimage"
+	ti "sbx/internal/testkit/testimage"
 )
 
 // installed gives the names of the features in the last build, in order.

@@ -20,12 +20,12 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 
-	"sbx/internal/durable"
-	"sbx/internal/hostnet"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/base/units"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/hostnet"
 	"sbx/templates/internal/registry"
 )
 
@@ -84,7 +84,7 @@ func (f fetcher) fetch(ctx context.Context, id, pinned string, dir *directory) (
 
 func downloadFeature(ctx context.Context, id, pinned string, kept download) (download, error) {
 	progress.Step(ctx, "Looking up the feature %s", id)
-	ctx, cancel := patience.Within(ctx, downloadLimit)
+	ctx, cancel := timeouts.Within(ctx, downloadLimit)
 	defer cancel()
 	if isArchive(id) {
 		return fromAddress(ctx, id)
@@ -97,7 +97,7 @@ func downloadFeature(ctx context.Context, id, pinned string, kept download) (dow
 		return download{}, err
 	}
 	if kept.Digest != "" {
-		brief, cancel := patience.Within(ctx, checkLimit)
+		brief, cancel := timeouts.Within(ctx, checkLimit)
 		defer cancel()
 		head, err := remote.Head(ref, registry.Options(brief)...)
 		if err := registry.Explain(ref, err); problem.Is(err, problem.Unavailable) || err == nil && head.Digest.String() == kept.Digest {
@@ -149,7 +149,7 @@ func fromAddress(ctx context.Context, address string) (download, error) {
 		},
 		DialContext:     dial,
 		TLSClientConfig: &tls.Config{RootCAs: host.Roots()}, DisableKeepAlives: true,
-		TLSHandshakeTimeout: patience.Scale(30 * time.Second), ResponseHeaderTimeout: patience.Scale(time.Minute),
+		TLSHandshakeTimeout: timeouts.Scale(30 * time.Second), ResponseHeaderTimeout: timeouts.Scale(time.Minute),
 	}}
 	response, err := client.Do(request)
 	if refusal := registry.Forbidden("the archive", err); refusal != nil {

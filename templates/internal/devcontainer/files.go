@@ -14,8 +14,8 @@ import (
 	"path"
 	"path/filepath"
 
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 )
 
 const maxFiles = 500_000

@@ -6,9 +6,9 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"sbx/internal/image"
-	"sbx/internal/layout"
-	"sbx/internal/problem"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
 )
 
 const usualPath = ".devcontainer/devcontainer.json"

@@ -7,12 +7,12 @@ import (
 	"io/fs"
 	"path/filepath"
 
-	"sbx/internal/hostnet"
-	"sbx/internal/image"
-	"sbx/internal/layout"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/units"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/units"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/hostnet"
 )
 
 // maxTreeBytes bounds what is written on the host of a repository, as a build's context or for initializeCommand.

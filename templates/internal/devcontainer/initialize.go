@@ -5,10 +5,10 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"sbx/internal/envvar"
-	"sbx/internal/hook"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/hook"
 )
 
 // Initialize runs initializeCommand on the host, if there is one and the source

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/image"
+	"sbx/internal/base/image"
 )
 
 //go:embed install.sh

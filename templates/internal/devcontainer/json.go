@@ -10,7 +10,7 @@ import (
 
 	"github.com/tailscale/hujson"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const (

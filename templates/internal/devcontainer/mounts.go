@@ -16,8 +16,8 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 )
 
 const (

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"sbx/internal/envvar"
-	"sbx/internal/problem"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/problem"
 )
 
 // order sorts features in the specification's rounds. Each round takes those

@@ -8,13 +8,13 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sbx/internal/envvar"
-	"sbx/internal/hook"
-	"sbx/internal/hostnet"
-	"sbx/internal/image"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
-	"sbx/internal/units"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/units"
+	"sbx/internal/state/hook"
+	"sbx/internal/sys/hostnet"
 	"sbx/pkg/driver"
 )
 

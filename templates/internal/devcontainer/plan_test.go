@@ -12,9 +12,9 @@ import (
 	"testing"
 	"testing/fstest"
 
-	"sbx/internal/hook"
-	"sbx/internal/image"
-	"sbx/internal/units"
+	"sbx/internal/base/image"
+	"sbx/internal/base/units"
+	"sbx/internal/state/hook"
 	"sbx/pkg/driver"
 )
 

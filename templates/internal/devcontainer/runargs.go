@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 // readRunArgs honours the arguments of `docker run` that have a counterpart, and names the others.

@@ -7,9 +7,9 @@ import (
 	"strconv"
 	"strings"
 
-	"sbx/internal/envvar"
-	"sbx/internal/hook"
-	"sbx/internal/units"
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/units"
+	"sbx/internal/state/hook"
 	"sbx/pkg/driver"
 )
 

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"sbx/internal/problem"
-	"sbx/internal/textfile"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/textfile"
 )
 
 const (

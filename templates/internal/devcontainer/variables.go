@@ -7,7 +7,7 @@ import (
 	"path"
 	"strings"
 
-	"sbx/internal/units"
+	"sbx/internal/base/units"
 )
 
 // maxExpansion bounds what variables may add to all the text of one configuration.

@@ -10,9 +10,9 @@ import (
 
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
 
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
+	"sbx/internal/base/units"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"github.com/moby/buildkit/frontend/dockerfile/parser"
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
-	"sbx/internal/units"
+	"sbx/internal/base/units"
 )
 
 // maxWord keeps a few lines of ENV A=$A$A from filling the memory.

@@ -9,9 +9,9 @@ import (
 	"runtime"
 	"strings"
 
-	"sbx/internal/image"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 	"sbx/templates/internal/apt"
 	"sbx/templates/internal/ext4"
 	"sbx/templates/internal/store"

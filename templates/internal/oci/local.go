@@ -21,9 +21,9 @@ import (
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/host"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/sys/host"
 	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
 	"sbx/templates/internal/stored"

@@ -19,11 +19,11 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote"
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
-	"sbx/internal/hostnet"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
-	"sbx/internal/termtext"
-	"sbx/internal/version"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/base/version"
+	"sbx/internal/sys/hostnet"
 )
 
 // Parse reads a reference such as debian:bookworm. It never names a file.
@@ -43,7 +43,7 @@ func Parse(text string) (name.Reference, error) {
 // Options are for every call of package remote. They choose this host's platform.
 func Options(ctx context.Context) []remote.Option {
 	var host hostnet.Host
-	route, dial := host.Proxies().Reach(ctx, net.Dialer{Timeout: patience.Scale(15 * time.Second)})
+	route, dial := host.Proxies().Reach(ctx, net.Dialer{Timeout: timeouts.Scale(15 * time.Second)})
 	return []remote.Option{
 		remote.WithContext(ctx),
 		remote.WithAuthFromKeychain(authn.DefaultKeychain),
@@ -69,7 +69,7 @@ func Options(ctx context.Context) []remote.Option {
 type watchedConn struct{ net.Conn }
 
 func (c watchedConn) Read(p []byte) (int, error) {
-	_ = c.SetReadDeadline(time.Now().Add(patience.Scale(time.Minute))) // a closed connection fails the read too
+	_ = c.SetReadDeadline(time.Now().Add(timeouts.Scale(time.Minute))) // a closed connection fails the read too
 	return c.Conn.Read(p)
 }
 

@@ -11,8 +11,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 )
 
 // The limits of one root file system.

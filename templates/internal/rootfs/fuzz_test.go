@@ -8,7 +8,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	"sbx/internal/testtar"
+	"sbx/internal/testkit/testtar"
 )
 
 // FuzzLayer takes what a build's guest sends, and checks that the tree made of

@@ -16,8 +16,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"sbx/internal/problem"
-	ti "sbx/internal/testimage"
+	"sbx/internal/base/problem"
+	ti "sbx/internal/testkit/testimage"
 )
 
 // flatten lists the result of stacking the layers, an entry a line.

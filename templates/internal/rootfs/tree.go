@@ -16,8 +16,8 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/problem"
-	"sbx/internal/units"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 )
 
 const (

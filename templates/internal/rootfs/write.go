@@ -9,8 +9,8 @@ import (
 	"os"
 	"path"
 
-	"sbx/internal/payload"
-	"sbx/internal/progress"
+	"sbx/internal/base/progress"
+	"sbx/internal/sys/payload"
 )
 
 // MakeBootable gives the tree the directories that a guest mounts on, whatever

@@ -9,7 +9,7 @@ import (
 	"strings"
 	"syscall"
 
-	"sbx/internal/lock"
+	"sbx/internal/sys/lock"
 )
 
 // Prune deletes the remains of interrupted builds, and every build but those

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const (

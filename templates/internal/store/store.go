@@ -18,10 +18,10 @@ import (
 	"os"
 	"path/filepath"
 
-	"sbx/internal/durable"
-	"sbx/internal/lock"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/lock"
 )
 
 const (

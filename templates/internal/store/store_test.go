@@ -9,8 +9,8 @@ import (
 	"sync"
 	"testing"
 
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 )
 
 // writing gives a recipe for one file, and counts its builds.

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"path/filepath"
 
-	"sbx/internal/durable"
-	"sbx/internal/image"
-	"sbx/internal/problem"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/durable"
 	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
 )

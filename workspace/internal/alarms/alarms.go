@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/timers"
+	"sbx/internal/state/timers"
 )
 
 // Retry is how long after a failure an alarm rings again.

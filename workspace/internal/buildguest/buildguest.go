@@ -11,14 +11,14 @@ import (
 	"errors"
 	"io"
 
-	"sbx/internal/layout"
-	"sbx/internal/machine"
-	"sbx/internal/problem"
-	"sbx/internal/supervisor"
-	"sbx/internal/unixsock"
-	"sbx/internal/wire"
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/sessionproto"
+	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
+	"sbx/internal/sys/unixsock"
 	"sbx/pkg/api"
-	"sbx/workspace/internal/bases"
+	"sbx/workspace/internal/supervisorapi"
+	"sbx/workspace/internal/warm"
 )
 
 // A Guest runs until it is closed.
@@ -28,7 +28,7 @@ type Guest struct {
 }
 
 // Start runs a clone of base. It fills in what config says of the guest itself.
-func Start(ctx context.Context, machines *machine.Store, store *bases.Store, base bases.Base, config supervisor.Config) (*Guest, error) {
+func Start(ctx context.Context, machines *machine.Store, cache *warm.Cache, base warm.Base, config supervisorapi.Config) (*Guest, error) {
 	scratch, release, err := machines.Stage()
 	if err != nil {
 		return nil, err
@@ -37,9 +37,9 @@ func Start(ctx context.Context, machines *machine.Store, store *bases.Store, bas
 	var id [16]byte
 	rand.Read(id[:])
 	config.Dir, config.Runtime, config.Name, config.MachineID, config.Fresh = g.dir, base.Driver.Runtime, "build", hex.EncodeToString(id[:]), true
-	if err = store.Clone(ctx, base, g.dir.Machine()); err == nil {
-		if err = supervisor.Launch(ctx, config); err != nil {
-			err = bases.KeepLog(ctx, config.Home, g.dir, err)
+	if err = cache.CloneBase(ctx, base, g.dir.Machine()); err == nil {
+		if err = (supervisorapi.Processes{}).Launch(ctx, config); err != nil {
+			err = warm.KeepLog(ctx, config.Home, g.dir, err)
 		}
 	}
 	if err != nil {
@@ -54,18 +54,18 @@ func (g *Guest) Close() { g.release() }
 
 // Run runs a command to its end. A nil stdin is empty. It is not waited for.
 func (g *Guest) Run(ctx context.Context, command api.ExecRequest, stdin io.Reader, stdout, stderr io.Writer) (int, error) {
-	code, err := g.run(ctx, command, stdin, map[wire.Kind]io.Writer{wire.Stdout: stdout, wire.Stderr: stderr})
+	code, err := g.run(ctx, command, stdin, map[sessionproto.Kind]io.Writer{sessionproto.Stdout: stdout, sessionproto.Stderr: stderr})
 	switch {
 	case ctx.Err() != nil:
 		return 0, context.Cause(ctx)
-	case errors.Is(err, supervisor.ErrGone):
+	case errors.Is(err, supervisorapi.ErrGone):
 		return 0, problem.New(problem.Unavailable, "the workspace of the build crashed or was shut down").Next("if it ran out of memory, try a larger --memory")
 	}
 	return code, err
 }
 
-func (g *Guest) run(ctx context.Context, command api.ExecRequest, stdin io.Reader, outputs map[wire.Kind]io.Writer) (int, error) {
-	session, err := supervisor.Exec(ctx, g.dir, command)
+func (g *Guest) run(ctx context.Context, command api.ExecRequest, stdin io.Reader, outputs map[sessionproto.Kind]io.Writer) (int, error) {
+	session, err := supervisorapi.Exec(ctx, g.dir, command)
 	if err != nil {
 		return 0, err
 	}
@@ -79,34 +79,34 @@ func (g *Guest) run(ctx context.Context, command api.ExecRequest, stdin io.Reade
 		return 0, err
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	frames := wire.NewFrames(conn)
+	frames := sessionproto.NewFrames(conn)
 	// Nothing is sent but input, so the socket's own back pressure is window enough.
 	go func() {
 		if stdin != nil {
-			_ = frames.Copy(wire.Stdin, stdin, nil) // the command then sees its input cut short
+			_ = frames.Copy(sessionproto.Stdin, stdin, nil) // the command then sees its input cut short
 		}
-		_ = frames.Write(wire.StdinEOF, nil)
+		_ = frames.Write(sessionproto.StdinEOF, nil)
 	}()
 	for {
 		kind, payload, err := frames.Read()
 		switch {
 		case err != nil:
-			return 0, supervisor.ErrGone
+			return 0, supervisorapi.ErrGone
 		case outputs[kind] != nil:
 			if _, err := outputs[kind].Write(payload); err != nil {
 				return 0, err
 			}
-		case kind == wire.Exit:
+		case kind == sessionproto.Exit:
 			var exit api.Exit
 			err := json.Unmarshal(payload, &exit)
 			return exit.Code, err
-		case kind == wire.Failed:
+		case kind == sessionproto.Failed:
 			failure := new(problem.Error)
 			if err := json.Unmarshal(payload, failure); err != nil {
 				return 0, err
 			}
 			if failure.Code == problem.Unavailable {
-				return 0, supervisor.ErrGone // its own advice is about a workspace with a name
+				return 0, supervisorapi.ErrGone // its own advice is about a workspace with a name
 			}
 			return 0, failure
 		}

@@ -17,11 +17,11 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/durable"
-	"sbx/internal/fault"
-	"sbx/internal/layout"
-	"sbx/internal/names"
-	"sbx/internal/problem"
+	"sbx/internal/base/fault"
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 )

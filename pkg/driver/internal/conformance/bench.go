@@ -14,16 +14,16 @@ import (
 	"testing"
 	"time"
 
-	"sbx/internal/agentclient"
-	"sbx/internal/agentproto"
-	"sbx/internal/durable"
-	"sbx/internal/image"
-	"sbx/internal/layout"
-	"sbx/internal/link"
-	"sbx/internal/lock"
-	"sbx/internal/logfile"
-	"sbx/internal/patience"
-	"sbx/internal/testcache"
+	"sbx/internal/base/image"
+	"sbx/internal/base/link"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/proto/agentclient"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/lock"
+	"sbx/internal/sys/logfile"
+	"sbx/internal/testkit/testcache"
 	"sbx/pkg/driver"
 	"sbx/pkg/network"
 	"sbx/templates"
@@ -78,7 +78,7 @@ func must(t *testing.T, err error) {
 }
 
 func step(t *testing.T) context.Context {
-	ctx, cancel := patience.Within(context.Background(), stepLimit)
+	ctx, cancel := timeouts.Within(context.Background(), stepLimit)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -214,7 +214,7 @@ func (g *Guest) Sh(script string) string {
 	g.t.Helper()
 	p := g.Spawn(script)
 	defer p.Close()
-	defer time.AfterFunc(patience.Scale(stepLimit), g.Kill).Stop()
+	defer time.AfterFunc(timeouts.Scale(stepLimit), g.Kill).Stop()
 	p.Stdin.Close()
 	var stdout, stderr bytes.Buffer
 	var reading sync.WaitGroup

@@ -12,10 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"sbx/internal/layout"
-	"sbx/internal/lock"
-	"sbx/internal/patience"
-	"sbx/internal/payload"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/lock"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/kernelprobe"
 	"sbx/pkg/guest"
@@ -116,7 +116,7 @@ func invisibleCaptures(t *testing.T, b *Bench, dir layout.Machine) {
 	g := b.Start(t, dir)
 	g.Sh("mkdir calls; " + kernelprobe.InGuest("blocked", "calls") + " >log 2>&1 & echo $! >pid; " + await(kernelprobe.FileReady))
 	// A timeout that began again at each capture would never run out.
-	snapshot, giveUp := g.Capture(), time.Now().Add(patience.Scale(time.Minute))
+	snapshot, giveUp := g.Capture(), time.Now().Add(timeouts.Scale(time.Minute))
 	for g.Sh("find calls -name "+kernelprobe.FileExpired) == "" {
 		if time.Now().After(giveUp) {
 			t.Fatal("calls outlast their timeouts")

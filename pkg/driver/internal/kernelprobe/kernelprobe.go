@@ -17,7 +17,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/payload"
+	"sbx/internal/sys/payload"
 )
 
 // Role is the first argument that makes a test binary a probe.

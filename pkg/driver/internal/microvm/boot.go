@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/payload"
+	"sbx/internal/sys/payload"
 )
 
 // Initramfs gives the boot modules of a disk directory followed by this

@@ -10,9 +10,9 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sbx/internal/durable"
-	"sbx/internal/image"
-	"sbx/internal/problem"
+	"sbx/internal/base/image"
+	"sbx/internal/base/problem"
+	"sbx/internal/sys/durable"
 )
 
 // The immutable files of a disk directory. The guest sees RootFile as vda,

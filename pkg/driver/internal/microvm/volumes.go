@@ -8,7 +8,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"sbx/internal/durable"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 )
 

@@ -17,10 +17,10 @@ import (
 	"path/filepath"
 	"time"
 
-	"sbx/internal/host"
-	"sbx/internal/layout"
-	"sbx/internal/payload"
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/host"
+	"sbx/internal/sys/payload"
 )
 
 // A job is what the emulated machine is to do. Paths are the machine's.

@@ -11,9 +11,9 @@ import (
 	"os/exec"
 	"path/filepath"
 
-	"sbx/internal/durable"
-	"sbx/internal/host"
-	"sbx/internal/layout"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver/internal/microvm"
 	"sbx/templates"
 )

@@ -12,8 +12,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"sbx/internal/durable"
-	"sbx/internal/layout"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver/internal/microvm"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/payload"
+	"sbx/internal/sys/payload"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 )
 
 func configureNetwork() error {

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/payload"
+	"sbx/internal/sys/payload"
 )
 
 // apply extracts one layer after another. The builder has made or cleaned each.

@@ -18,8 +18,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/buildproto"
-	"sbx/internal/payload"
+	"sbx/internal/proto/buildproto"
+	"sbx/internal/sys/payload"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/agentproto"
-	"sbx/internal/link"
+	"sbx/internal/base/link"
+	"sbx/internal/proto/agentproto"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"sbx/internal/hostnet"
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
+	"sbx/internal/sys/hostnet"
 	"sbx/pkg/network/internal/egress"
 )
 

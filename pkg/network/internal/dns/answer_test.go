@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"sbx/internal/hostnet"
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
+	"sbx/internal/sys/hostnet"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/egress"
 )

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/net/dns/dnsmessage"
 
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
 )
 
 // mayResolve keeps out of the log what a resolver asks besides the name that

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
 	"sbx/pkg/api"
 )
 

@@ -7,8 +7,8 @@ import (
 	"net/netip"
 	"slices"
 
-	"sbx/internal/link"
-	"sbx/internal/netpolicy"
+	"sbx/internal/base/link"
+	"sbx/internal/state/netpolicy"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/sniff"
 )

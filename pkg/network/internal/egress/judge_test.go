@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/sniff"
 )

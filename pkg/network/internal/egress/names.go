@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/time/rate"
 
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
 )
 
 const (

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
 	"sbx/pkg/api"
 )
 

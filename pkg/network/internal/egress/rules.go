@@ -6,8 +6,8 @@ import (
 	"slices"
 	"strings"
 
-	"sbx/internal/link"
-	"sbx/internal/netpolicy"
+	"sbx/internal/base/link"
+	"sbx/internal/state/netpolicy"
 )
 
 // forbiddenAddr says what addr is, if it is something that no guest may reach

@@ -13,11 +13,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/egress"
-	"sbx/pkg/network/internal/relay"
 	"sbx/pkg/network/internal/sniff"
+	"sbx/pkg/network/internal/splice"
 )
 
 // helloWait is how long a server that speaks first is held up, on a port for
@@ -81,13 +81,13 @@ func (dial Dialer) again(ctx context.Context, destination egress.Target, claim s
 }
 
 // Join carries a visit until it ends. The caller closes both connections.
-func (j *Joiner) Join(ctx context.Context, guest, server relay.NetConn, visit *egress.Visit, dial Dialer) {
+func (j *Joiner) Join(ctx context.Context, guest, server splice.NetConn, visit *egress.Visit, dial Dialer) {
 	var claim sniff.Claim
 	checked := sniff.NewReader(guest, func(c sniff.Claim) error {
 		claim = c
 		return visit.Check(ctx, c)
 	})
-	guest = relay.ReadingFrom(guest, checked)
+	guest = splice.ReadingFrom(guest, checked)
 
 	t, names := visit.Destination()
 	if secrets := j.secrets.Load(); secrets.anyOn(t.Port) {
@@ -105,5 +105,5 @@ func (j *Joiner) Join(ctx context.Context, guest, server relay.NetConn, visit *e
 			return
 		}
 	}
-	relay.Join(ctx, guest, server)
+	splice.Join(ctx, guest, server)
 }

@@ -12,7 +12,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/egress"
 )

@@ -19,7 +19,7 @@ import (
 	"syscall"
 	"time"
 
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/egress"
 	"sbx/pkg/network/internal/oneconn"

@@ -4,7 +4,7 @@ import (
 	"errors"
 	"net/http"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 // Fail answers with an error of sbx's own. Its status is 502, unless the error

@@ -12,11 +12,11 @@ import (
 	"net/url"
 	"strconv"
 
-	"sbx/internal/hostnet"
+	"sbx/internal/sys/hostnet"
 	"sbx/pkg/network/internal/egress"
 	"sbx/pkg/network/internal/intercept"
 	"sbx/pkg/network/internal/oneconn"
-	"sbx/pkg/network/internal/relay"
+	"sbx/pkg/network/internal/splice"
 )
 
 // A Server is the proxy.
@@ -37,13 +37,13 @@ func New(gate *egress.Gate, joiner *intercept.Joiner, roots func() *x509.CertPoo
 type session struct {
 	*Server
 	ctx   context.Context
-	guest relay.NetConn
+	guest splice.NetConn
 
 	direct, chained *http.Transport
 }
 
 // Serve handles the requests on conn and closes it.
-func (s *Server) Serve(ctx context.Context, conn relay.NetConn) {
+func (s *Server) Serve(ctx context.Context, conn splice.NetConn) {
 	session := &session{Server: s, ctx: ctx, guest: conn}
 	session.direct, session.chained = s.transports()
 	defer session.direct.CloseIdleConnections()

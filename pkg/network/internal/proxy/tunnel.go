@@ -16,7 +16,7 @@ import (
 
 	"sbx/pkg/network/internal/egress"
 	"sbx/pkg/network/internal/oneconn"
-	"sbx/pkg/network/internal/relay"
+	"sbx/pkg/network/internal/splice"
 )
 
 // tunnel serves CONNECT. It does not use the request's context, which ends
@@ -41,7 +41,7 @@ func (s *session) tunnel(w http.ResponseWriter, r *http.Request) {
 	}
 }
 
-func (s *Server) connect(ctx context.Context, address string) (relay.NetConn, *egress.Visit, error) {
+func (s *Server) connect(ctx context.Context, address string) (splice.NetConn, *egress.Visit, error) {
 	target := &url.URL{Scheme: "https", Host: address}
 	if target.Port() == "80" { // Node tunnels plain HTTP too
 		target.Scheme = "http"
@@ -66,7 +66,7 @@ func (s *Server) connect(ctx context.Context, address string) (relay.NetConn, *e
 }
 
 // chain opens a tunnel through the host's proxy.
-func (s *Server) chain(ctx context.Context, way plan) (relay.NetConn, error) {
+func (s *Server) chain(ctx context.Context, way plan) (splice.NetConn, error) {
 	t, via := way.target, way.via
 	ctx, cancel := context.WithTimeout(ctx, oneconn.HeaderTimeout)
 	defer cancel()
@@ -87,7 +87,7 @@ func (s *Server) chain(ctx context.Context, way plan) (relay.NetConn, error) {
 }
 
 // dialProxy takes the visit that the connection is to serve alone, if there is one.
-func (s *Server) dialProxy(ctx context.Context, via *url.URL, visit *egress.Visit) (relay.NetConn, error) {
+func (s *Server) dialProxy(ctx context.Context, via *url.URL, visit *egress.Visit) (splice.NetConn, error) {
 	conn, err := s.gate.DialProxy(ctx, via.Host)
 	if err != nil {
 		return nil, fmt.Errorf("reach the host's proxy: %w", err)
@@ -110,7 +110,7 @@ func (s *Server) dialProxy(ctx context.Context, via *url.URL, visit *egress.Visi
 	return tlsConn{secure, conn}, nil
 }
 
-func connectHTTP(conn relay.NetConn, via *url.URL, t egress.Target) (relay.NetConn, error) {
+func connectHTTP(conn splice.NetConn, via *url.URL, t egress.Target) (splice.NetConn, error) {
 	request := &http.Request{Method: http.MethodConnect, URL: &url.URL{Opaque: t.String()}, Host: t.String(), Header: http.Header{}}
 	if via.User != nil {
 		password, _ := via.User.Password()
@@ -130,7 +130,7 @@ func connectHTTP(conn relay.NetConn, via *url.URL, t egress.Target) (relay.NetCo
 	return withUnread(conn, reader), nil
 }
 
-func connectSOCKS(conn relay.NetConn, via *url.URL, t egress.Target) (relay.NetConn, error) {
+func connectSOCKS(conn splice.NetConn, via *url.URL, t egress.Target) (splice.NetConn, error) {
 	var auth *socks.Auth
 	if via.User != nil {
 		password, _ := via.User.Password()
@@ -156,7 +156,7 @@ type tlsConn struct {
 func (c tlsConn) Reset() { c.raw.Reset() }
 
 // withUnread puts back what was read from conn beyond an HTTP header.
-func withUnread(conn relay.NetConn, reader *bufio.Reader) relay.NetConn {
+func withUnread(conn splice.NetConn, reader *bufio.Reader) splice.NetConn {
 	unread, _ := reader.Peek(reader.Buffered())
-	return relay.ReadingFrom(conn, io.MultiReader(bytes.NewReader(unread), conn))
+	return splice.ReadingFrom(conn, io.MultiReader(bytes.NewReader(unread), conn))
 }

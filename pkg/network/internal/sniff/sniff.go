@@ -13,7 +13,7 @@ import (
 	"net"
 	"strings"
 
-	"sbx/internal/netpolicy"
+	"sbx/internal/state/netpolicy"
 )
 
 // maxHead bounds a TLS hello, and the header of an HTTP request.

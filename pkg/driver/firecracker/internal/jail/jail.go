@@ -19,8 +19,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/link"
-	"sbx/internal/unixsock"
+	"sbx/internal/base/link"
+	"sbx/internal/sys/unixsock"
 	"sbx/pkg/driver/internal/microvm"
 )
 

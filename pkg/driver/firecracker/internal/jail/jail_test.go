@@ -16,10 +16,10 @@ import (
 	"testing/fstest"
 	"time"
 
-	"sbx/internal/link"
-	"sbx/internal/lock"
-	"sbx/internal/patience"
-	"sbx/internal/problem"
+	"sbx/internal/base/link"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/sys/lock"
 )
 
 func TestMain(m *testing.M) {
@@ -68,7 +68,7 @@ func TestAProgramGetsItsFilesAndATap(t *testing.T) {
 	})
 	must(t, errors.Join(err, output.Close(), held.Close()))
 	defer j.Kill()
-	defer time.AfterFunc(patience.Scale(time.Minute), j.Kill).Stop()
+	defer time.AfterFunc(timeouts.Scale(time.Minute), j.Kill).Stop()
 	lines := bufio.NewScanner(report)
 	for _, want := range []string{
 		". dev dev/net dev/net/tun inmate own shared ",

@@ -7,7 +7,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 )
 
 // A tap has one owner, so the program and the supervisor get one each, joined

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"syscall"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 type step string

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"time"
 
-	"sbx/internal/patience"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/timeouts"
 )
 
 // OfficialReleases is where Firecracker's makers publish it.
@@ -85,7 +85,7 @@ func checksumOf(sums, name string) (string, bool) {
 func get(ctx context.Context, address string, limit int64, report func(done, total int64)) ([]byte, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	silence := patience.Scale(maxSilence)
+	silence := timeouts.Scale(maxSilence)
 	watchdog := time.AfterFunc(silence, func() { cancel(fmt.Errorf("nothing arrived for %v", silence)) })
 	defer watchdog.Stop()
 

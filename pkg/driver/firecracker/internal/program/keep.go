@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/internal/durable"
+	"sbx/internal/sys/durable"
 )
 
 // keep copies p into the state directory. It is a copy, not a link, because an

@@ -12,9 +12,9 @@ import (
 	"slices"
 	"time"
 
-	"sbx/internal/patience"
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/timeouts"
 )
 
 const (
@@ -132,7 +132,7 @@ func inspect(ctx context.Context, name string) (Program, error) {
 	if err != nil {
 		return Program{}, fmt.Errorf("%s is not a program: %w", name, errors.Unwrap(err))
 	}
-	ctx, cancel := patience.Within(ctx, 30*time.Second)
+	ctx, cancel := timeouts.Within(ctx, 30*time.Second)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, path, "--version")
 	cmd.WaitDelay = time.Second

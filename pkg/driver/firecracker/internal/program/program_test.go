@@ -17,8 +17,8 @@ import (
 
 	"pgregory.net/rapid"
 
-	"sbx/internal/problem"
-	"sbx/internal/progress"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 	"sbx/pkg/driver/firecracker/internal/standin"
 )
 

@@ -13,7 +13,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/network/ipv6"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 )
 
 // The kinds of device, by gVisor's names. It has none for lo and the uplink.

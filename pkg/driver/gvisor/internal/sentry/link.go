@@ -12,7 +12,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 
-	"sbx/internal/link"
+	"sbx/internal/base/link"
 )
 
 // queueLength frames can wait for the supervisor: more than any TCP window.

@@ -24,7 +24,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/kernel/auth"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 
-	"sbx/internal/payload"
+	"sbx/internal/sys/payload"
 	"sbx/pkg/driver/gvisor/internal/diskfs"
 	"sbx/pkg/driver/gvisor/internal/netns"
 	"sbx/pkg/driver/gvisor/internal/pty"

@@ -19,8 +19,8 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/usermem"
 
-	"sbx/internal/gitindex"
-	"sbx/internal/untar"
+	"sbx/internal/proto/gitindex"
+	"sbx/internal/proto/untar"
 )
 
 // unpack extracts the archive on the pipe, if there is one, into an empty

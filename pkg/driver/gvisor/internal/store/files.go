@@ -10,7 +10,7 @@ import (
 	"strings"
 	"syscall"
 
-	"sbx/internal/durable"
+	"sbx/internal/sys/durable"
 )
 
 const (

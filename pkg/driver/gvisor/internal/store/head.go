@@ -8,7 +8,7 @@ import (
 	"io"
 	"os"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const (

@@ -13,7 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
 
-	"sbx/internal/problem"
+	"sbx/internal/base/problem"
 )
 
 const mib = 1 << 20

@@ -1,0 +1,45 @@
+package config
+
+import (
+	"cmp"
+	"slices"
+	"strconv"
+
+	"sbx/internal/base/problem"
+)
+
+// The settings that are not flags of create.
+const (
+	// SSHListen and APIListen are the TCP addresses on which the daemon serves.
+	SSHListen = "ssh-listen"
+	APIListen = "api-listen"
+	// APICert and APIKey name the PEM files for TLS.
+	APICert = "api-cert"
+	APIKey  = "api-key"
+	// Editor is what `sbx open` starts.
+	Editor = "editor"
+	// Host is the machine that the CLI works on, if not this one.
+	Host = "host"
+
+	pool = "pool"
+)
+
+func allKeys() []string {
+	// The command line reads these apart from Keys, because they depend on other flags.
+	containment := []string{"egress", "bandwidth", "max-connections", "audit-keep"}
+	return slices.Concat(Keys(), containment, []string{SSHListen, APIListen, APICert, APIKey, Editor, Host, pool})
+}
+
+// PoolSize is how many guests the daemon keeps ready. After an error it is 0.
+func (c Config) PoolSize() (int, error) {
+	const usual, most = "2", 16
+	value, source := c.Lookup(pool)
+	if value == "off" || value == "false" {
+		return 0, nil
+	}
+	size, err := strconv.Atoi(cmp.Or(value, usual))
+	if err != nil || size < 0 || size > most {
+		return 0, problem.New(problem.Invalid, "%s: %q is not the size of a pool", source, value).Next("write a number from 0 to %d", most)
+	}
+	return size, nil
+}

@@ -1,0 +1,71 @@
+package auth
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/tls"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
+	"errors"
+	"net"
+	"os"
+	"slices"
+	"time"
+
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
+)
+
+// OwnCertificate gives the state directory's self-signed certificate. A new one,
+// which clients must be given, is made only if that has expired or lacks host.
+func OwnCertificate(home layout.Home, host string) (tls.Certificate, error) {
+	if ip := net.ParseIP(host); host == "" || ip.IsUnspecified() {
+		host = "localhost"
+	}
+	pair, err := tls.LoadX509KeyPair(home.APICertificate(), home.APIKey())
+	if err == nil && time.Now().Before(pair.Leaf.NotAfter) && pair.Leaf.VerifyHostname(host) == nil {
+		return pair, nil
+	}
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return pair, err
+	}
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "sbx API"}, NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().AddDate(10, 0, 0),
+		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}, BasicConstraintsValid: true,
+	}
+	for _, name := range ownNames(host) {
+		if ip := net.ParseIP(name); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
+		} else if name != "" {
+			template.DNSNames = append(template.DNSNames, name)
+		}
+	}
+	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	private, keyErr := x509.MarshalPKCS8PrivateKey(key)
+	if err := errors.Join(err, keyErr); err != nil {
+		return pair, err
+	}
+	if err := errors.Join(
+		durable.WriteFile(home.APIKey(), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600),
+		durable.WriteFile(home.APICertificate(), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o644),
+	); err != nil {
+		return pair, err
+	}
+	return tls.LoadX509KeyPair(home.APICertificate(), home.APIKey())
+}
+
+func ownNames(host string) []string {
+	hostname, _ := os.Hostname() // the addresses will do
+	all := []string{host, hostname, "localhost"}
+	addrs, _ := net.InterfaceAddrs()
+	for _, addr := range addrs {
+		if network, ok := addr.(*net.IPNet); ok {
+			all = append(all, network.IP.String())
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}

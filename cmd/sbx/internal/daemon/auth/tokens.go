@@ -1,0 +1,144 @@
+// Package auth keeps what guards the API over TCP: its tokens and its certificate.
+package auth
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"io/fs"
+	"slices"
+	"sync"
+	"time"
+
+	"sbx/internal/base/names"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
+	"sbx/pkg/api"
+)
+
+const (
+	format    = 1
+	maxTokens = 1000
+)
+
+// stored has a digest alone, so that a copy of the state directory opens nothing.
+type stored struct {
+	api.Token
+	Digest []byte `json:"sha256"`
+}
+
+// A Store is the tokens of one state directory. Only its daemon has one.
+type Store struct {
+	home layout.Home
+
+	mu sync.Mutex
+	// lives end when a token is removed, by its name.
+	lives map[string]life
+}
+
+type life struct {
+	context.Context
+	end context.CancelFunc
+}
+
+func NewStore(home layout.Home) *Store { return &Store{home: home, lives: map[string]life{}} }
+
+func (s *Store) read() (all []stored, _ error) {
+	if err := durable.ReadRecord(s.home.Tokens(), format, &all); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		return nil, err
+	}
+	return all, nil
+}
+
+func (s *Store) change(edit func(all []stored) ([]stored, error)) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all, err := s.read()
+	if err == nil {
+		all, err = edit(all)
+	}
+	if err != nil {
+		return err
+	}
+	return durable.WriteRecord(s.home.Tokens(), format, all)
+}
+
+// Create makes a token. The result is the only place that has its secret.
+func (s *Store) Create(req api.TokenRequest) (api.Token, error) {
+	if err := names.CheckToken(req.Name); err != nil {
+		return api.Token{}, err
+	}
+	if req.LifetimeMS < 0 || req.LifetimeMS > units.MaxDuration.Milliseconds() {
+		return api.Token{}, problem.New(problem.Invalid, "a token cannot last for %d ms", req.LifetimeMS).Next("use 0 for no limit")
+	}
+	token := api.Token{Name: req.Name, CreatedAt: time.Now().UTC()}
+	if req.LifetimeMS > 0 {
+		token.ExpiresAt = new(token.CreatedAt.Add(time.Duration(req.LifetimeMS) * time.Millisecond))
+	}
+	secret := "sbx_" + rand.Text() + rand.Text()
+	digest := sha256.Sum256([]byte(secret))
+	err := s.change(func(all []stored) ([]stored, error) {
+		if slices.ContainsFunc(all, func(t stored) bool { return t.Name == req.Name }) {
+			return nil, problem.New(problem.Exists, "there is already a token named %s", req.Name).Next("choose another name, or run `sbx token rm %s`", req.Name)
+		}
+		if len(all) >= maxTokens {
+			return nil, problem.New(problem.Conflict, "there are %d tokens already", maxTokens).Next("remove some")
+		}
+		return append(all, stored{token, digest[:]}), nil
+	})
+	token.Secret = secret
+	return token, err
+}
+
+// List includes those that have expired.
+func (s *Store) List() ([]api.Token, error) {
+	all, err := s.read()
+	list := []api.Token{}
+	for _, t := range all {
+		list = append(list, t.Token)
+	}
+	return list, err
+}
+
+// Remove revokes a token, and ends what is being done with it.
+func (s *Store) Remove(name string) error {
+	return s.change(func(all []stored) ([]stored, error) {
+		at := slices.IndexFunc(all, func(t stored) bool { return t.Name == name })
+		if at < 0 {
+			return nil, problem.New(problem.NotFound, "there is no token named %q", name).Next("`sbx token ls` lists them")
+		}
+		if l, used := s.lives[name]; used {
+			l.end()
+			delete(s.lives, name)
+		}
+		return slices.Delete(all, at, at+1), nil
+	})
+}
+
+// Check names the token with that secret, and gives a context that ends when it is removed or expires.
+func (s *Store) Check(secret string) (name string, valid context.Context, _ error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	all, err := s.read()
+	digest := sha256.Sum256([]byte(secret))
+	at := slices.IndexFunc(all, func(t stored) bool { return subtle.ConstantTimeCompare(t.Digest, digest[:]) == 1 })
+	// Why the tokens cannot be read is not for a stranger to know.
+	if err != nil || at < 0 || all[at].ExpiresAt != nil && time.Now().After(*all[at].ExpiresAt) {
+		return "", nil, problem.New(problem.Unauthorized, "the request has no valid token").
+			Next("make one on the host with `sbx token create`, and send it as `Authorization: Bearer TOKEN` or set SBX_TOKEN")
+	}
+	t := all[at]
+	l, used := s.lives[t.Name]
+	if !used {
+		l.Context, l.end = context.WithCancel(context.Background())
+		if t.ExpiresAt != nil {
+			time.AfterFunc(time.Until(*t.ExpiresAt), l.end)
+		}
+		s.lives[t.Name] = l
+	}
+	return t.Name, l, nil
+}

@@ -1,0 +1,117 @@
+package daemon
+
+import (
+	"cmp"
+	"encoding/json"
+	"io"
+	"strconv"
+	"strings"
+	"time"
+
+	"sbx/internal/base/problem"
+	"sbx/internal/base/termtext"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/proto/filecopy"
+	"sbx/pkg/api"
+	"sbx/workspace"
+)
+
+const (
+	maxOutput = 1 << 20
+	// maxAnswer bounds the JSON that a guest sends.
+	maxAnswer = 16 << 20
+	// answerLimit is how long a guest may take over something that involves no command of the user's.
+	answerLimit = time.Minute
+)
+
+func (d *daemon) commandRoutes() []handler {
+	const process = workspacePath + "/processes/{id}"
+	return []handler{
+		exchange(d, func(c *call, req api.RunRequest) (api.RunResult, error) {
+			if len(req.Argv) == 0 {
+				return api.RunResult{}, problem.New(problem.Invalid, "argv is empty").Next("name a program; a shell to type in needs a session")
+			}
+			return d.collect(c, req.ExecRequest, strings.NewReader(req.Stdin))
+		}).as("POST"+workspacePath+"/commands", "runCommand", "Run a command to its end, and give or stream its output"),
+		upgrading(d, func(c *call, req api.ExecRequest) (*workspace.Session, error) {
+			return d.workspaces.Exec(c.ctx, c.name, req)
+		}).
+			as("POST"+workspacePath+"/exec", "openCommand", "Run a command in a session, with input, signals and a terminal"),
+
+		exchange(d, d.startProcess).as("POST"+workspacePath+"/processes", "startProcess", "Start a command in the background", creates),
+		exchange(d, func(c *call, _ none) ([]api.Process, error) {
+			return askAgent[[]api.Process](d, c, api.ExecRequest{Argv: agentproto.ProcessCall{Op: agentproto.ProcessList}.Argv()})
+		}).as("GET"+workspacePath+"/processes", "listProcesses", "List the background commands"),
+		exchange(d, func(c *call, _ none) (api.RunResult, error) {
+			req, err := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessAttach})
+			if err != nil {
+				return api.RunResult{}, err
+			}
+			return d.collect(c, req, nil)
+		}).as("GET"+process+"/output", "awaitProcess", "Wait for a background command to end, and give or stream its output"),
+		upgrading(d, func(c *call, _ none) (*workspace.Session, error) {
+			req, err := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessAttach})
+			if err != nil {
+				return nil, err
+			}
+			return d.workspaces.Exec(c.ctx, c.name, req)
+		}).as("POST"+process+"/attach", "attachProcess", "Attach to a background command in a session"),
+		exchange(d, func(c *call, signal api.SignalRequest) (api.Process, error) {
+			req, err := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessSignal, Signal: cmp.Or(signal.Signal, "TERM")})
+			if err != nil {
+				return api.Process{}, err
+			}
+			return askAgent[api.Process](d, c, req)
+		}).as("POST"+process+"/signal", "signalProcess", "Send a signal to a background command's process group"),
+	}
+}
+
+// collect gives a command's output in the result, or in lines before it if the client has asked for those.
+func (d *daemon) collect(c *call, req api.ExecRequest, stdin io.Reader) (result api.RunResult, err error) {
+	if c.lines != nil {
+		result.Exit, err = d.run(c, req, stdin, c.lines.output("stdout"), c.lines.output("stderr"))
+		return result, err
+	}
+	stdout, stderr := &termtext.Clip{Head: maxOutput}, &termtext.Clip{Head: maxOutput}
+	result.Exit, err = d.run(c, req, stdin, stdout, stderr)
+	result.Stdout, result.Stderr, result.Truncated = string(stdout.Start()), string(stderr.Start()), stdout.Omitted()+stderr.Omitted() > 0
+	return result, err
+}
+
+func (d *daemon) startProcess(c *call, req api.ProcessRequest) (api.Process, error) {
+	if err := workspace.CheckExec(req.ExecRequest); err != nil {
+		return api.Process{}, err
+	}
+	req.Argv = agentproto.ProcessCall{Op: agentproto.ProcessStart, OpenStdin: req.OpenStdin, TimeoutMS: req.TimeoutMS}.Argv(req.Argv...)
+	return askAgent[api.Process](d, c, req.ExecRequest)
+}
+
+func processCall(c *call, call agentproto.ProcessCall) (_ api.ExecRequest, err error) {
+	if call.ID, err = strconv.Atoi(c.PathValue("id")); err != nil {
+		return api.ExecRequest{}, problem.New(problem.NotFound, "%.40q is not the ID of a background command", c.PathValue("id")).Next("list them")
+	}
+	return api.ExecRequest{Argv: call.Argv()}, nil
+}
+
+// askAgent runs one of the agent's own programs, which answers in JSON.
+func askAgent[Answer any](d *daemon, c *call, req api.ExecRequest) (answer Answer, err error) {
+	req.TimeoutMS = timeouts.Scale(answerLimit).Milliseconds()
+	text := &termtext.Clip{Head: maxAnswer}
+	if err := d.runHelper(c, req, nil, text); err != nil {
+		return answer, err
+	}
+	if json.Unmarshal(text.Start(), &answer) != nil {
+		return answer, problem.New(problem.Unavailable, "the agent of %s gave no answer that can be read", c.name).Next("`sbx stop %[1]s` and `sbx start %[1]s` boot it afresh", c.name)
+	}
+	return answer, nil
+}
+
+func (d *daemon) runHelper(c *call, req api.ExecRequest, stdin io.Reader, stdout io.Writer) error {
+	var reports filecopy.Reports
+	exit, err := d.run(c, req, stdin, stdout, &reports)
+	if err != nil {
+		return err
+	}
+	return reports.Outcome(c.ctx, c.name, exit.Code)
+}

@@ -1,0 +1,126 @@
+package daemon
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"sbx/cmd/sbx/internal/config"
+	"sbx/cmd/sbx/internal/daemon/preview"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/layout"
+	"sbx/pkg/api"
+	"sbx/sshgw"
+)
+
+// gateway is the ways into workspaces that the daemon listens for itself.
+type gateway struct {
+	home     layout.Home
+	grants   *sshgw.Grants
+	previews *preview.Proxy
+	status   api.Gateway
+
+	mu sync.Mutex
+	// recorded has the forwards that were put in an audit log since recordedSince.
+	recorded      map[forwardUse]bool
+	recordedSince time.Time
+}
+
+// openGateway cannot fail: a port that is taken must not keep the workspaces from being managed.
+func (d *daemon) openGateway(settings config.Config, unread error) (shut func()) {
+	home := d.home
+	ctx, cancel := context.WithCancelCause(context.Background())
+	stop := func() { cancel(problem.New(problem.Unavailable, "the daemon was stopped").Next("connect again")) }
+	context.AfterFunc(d.quitting, stop)
+	g := &gateway{home: home, grants: sshgw.NewGrants(home)}
+	d.gateway = g
+	g.previews = preview.Open(ctx, home, preview.Workspaces{Identify: d.identify, Dial: d.dialPreview}, slog.NewLogLogger(d.log.Handler(), slog.LevelWarn))
+	var door sync.WaitGroup
+	if err := cmp.Or(unread, d.openDoor(ctx, settings, &door)); err != nil {
+		g.status.Problem = err.Error()
+		d.log.Error("not listening for ssh", "error", err)
+	}
+	return func() {
+		stop()
+		g.previews.Close()
+		door.Wait()
+	}
+}
+
+func (d *daemon) openDoor(ctx context.Context, settings config.Config, running *sync.WaitGroup) error {
+	address, source := listenAddress(settings, config.SSHListen)
+	if address == "" {
+		return nil
+	}
+	identity, err := sshgw.LoadIdentity(d.gateway.home)
+	if err != nil {
+		return err
+	}
+	listener, err := net.Listen("tcp", address)
+	if err != nil {
+		return problem.New(problem.Unavailable, "%s, which takes an address like 0.0.0.0:2222: %w", source, err)
+	}
+	d.gateway.status = api.Gateway{Address: listener.Addr().String(), HostKey: ssh.FingerprintSHA256(identity.Host.PublicKey())}
+	d.log.Info("listening for ssh", "address", listener.Addr())
+	door := &sshgw.Door{Identity: identity, Grants: d.gateway.grants, Log: d.log, Connect: d.connectRemote}
+	running.Go(func() { door.Serve(ctx, listener.(*net.TCPListener)) })
+	return nil
+}
+
+// connectRemote holds an upgrade back while the client stays, since its connection would not outlive this daemon.
+func (d *daemon) connectRemote(ctx context.Context, name string, remote sshgw.Remote) (net.Conn, error) {
+	count := func(change int) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.active += change
+	}
+	count(1)
+	context.AfterFunc(ctx, func() { count(-1) })
+	conn, err := takeSession(d.workspaces.SSH(ctx, name, remote))
+	if err != nil {
+		return nil, err
+	}
+	return conn, nil
+}
+
+func (d *daemon) gatewayRoutes() []handler {
+	return []handler{
+		upgrading(d, d.openSSH).as("POST"+workspacePath+"/ssh", "openSSH", "Speak SSH to a workspace in a session, with the owner's key", ownerOnly),
+		upgrading(d, d.openDial).as("POST"+workspacePath+"/dial", "openPort", "Connect to a port of a workspace in a session"),
+		operation(d, d.preview).as("POST"+workspacePath+"/previews", "createPreview", "Give the address of a workspace's web server on the host's loopback"),
+		named(d, d.workspaces.Ports).as("GET"+workspacePath+"/ports", "listPorts", "List the TCP ports that listen in a workspace"),
+
+		get(d, func() (api.Gateway, error) { return d.gateway.status, nil }).as("GET /v1/gateway", "getGateway", "Say where the daemon listens for SSH"),
+		get(d, d.sshIdentity).as("GET /v1/gateway/identity", "getSSHIdentity", "Give the gateway's host key and the owner's private key", ownerOnly),
+		listing(d, func() ([]api.Key, error) { return d.gateway.grants.List() }).as("GET /v1/keys", "listKeys", "List the keys that may log in over TCP", ownerOnly),
+		operation(d, d.addKeys).as("POST /v1/keys", "addKeys", "Let keys log in", ownerOnly),
+		named(d, func(_ context.Context, key string) ([]api.Key, error) { return d.gateway.grants.Remove(key) }).
+			as("DELETE /v1/keys/{name}", "removeKeys", "Revoke the keys with a name or a fingerprint", ownerOnly),
+	}
+}
+
+func (d *daemon) sshIdentity() (api.SSHIdentity, error) {
+	identity, err := sshgw.LoadIdentity(d.home)
+	if err != nil {
+		return api.SSHIdentity{}, err
+	}
+	private, err := os.ReadFile(d.home.SSHClientKey())
+	return api.SSHIdentity{HostKey: string(ssh.MarshalAuthorizedKey(identity.Host.PublicKey())), PrivateKey: string(private)}, err
+}
+
+func (d *daemon) addKeys(ctx context.Context, _ string, req api.KeyRequest) ([]api.Key, error) {
+	keys, err := d.gateway.grants.Add(req)
+	for _, name := range req.Workspaces {
+		if _, missing := d.workspaces.Get(name); err == nil && missing != nil {
+			progress.Notice(ctx, "there is no workspace named %s yet", name)
+		}
+	}
+	return keys, err
+}

@@ -1,0 +1,156 @@
+package daemon
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"reflect"
+	"slices"
+
+	"sbx/cmd/sbx/internal/daemon/idempotency"
+	"sbx/cmd/sbx/internal/daemon/openapi"
+	"sbx/internal/proto/sessionproto"
+)
+
+// A trait says how a route differs from the usual.
+type trait int
+
+const (
+	// watches neither holds an upgrade back nor sets one off.
+	watches trait = 1 << iota
+	// ownerOnly is refused over TCP. With any of these a token could outlast its removal, or reach the host.
+	ownerOnly
+	// creates takes an idempotency key.
+	creates
+	public
+)
+
+// A handler serves a route, and says what it takes and gives.
+type handler struct {
+	openapi.Operation
+	traits trait
+	serve  http.HandlerFunc
+}
+
+// as completes a handler. The ID names it in the OpenAPI document and in metrics, and never changes.
+func (h handler) as(pattern, id, summary string, traits ...trait) handler {
+	h.Pattern, h.ID, h.Summary = pattern, id, summary
+	for _, t := range traits {
+		h.traits |= t
+	}
+	if h.traits&creates != 0 {
+		h = h.taking(openapi.Parameter{Name: sessionproto.KeyHeader, Header: true, Type: "string", About: "A repeat with the same key gives the first result."})
+	}
+	if h.traits&ownerOnly != 0 {
+		h.Summary += " (not over TCP)"
+	}
+	h.Public = h.traits&public != 0
+	return h
+}
+
+func (h handler) taking(parameters ...openapi.Parameter) handler {
+	h.Parameters = slices.Concat(h.Parameters, parameters)
+	return h
+}
+
+func flag(name, about string) openapi.Parameter {
+	return openapi.Parameter{Name: name, Type: "boolean", About: about}
+}
+
+// none is the request or the result of a call that has none.
+type none = struct{}
+
+func typeOf[T any]() reflect.Type {
+	if t := reflect.TypeFor[T](); t != reflect.TypeFor[none]() {
+		return t
+	}
+	return nil
+}
+
+// operation serves a call whose request and result are JSON.
+func operation[Request, Result any](d *daemon, do func(ctx context.Context, name string, req Request) (Result, error)) handler {
+	return exchange(d, func(c *call, req Request) (Result, error) { return do(c.ctx, c.name, req) })
+}
+
+// exchange is operation for those that need more of the call.
+func exchange[Request, Result any](d *daemon, do func(*call, Request) (Result, error)) handler {
+	return handler{Operation: openapi.Operation{Request: typeOf[Request](), Result: typeOf[Result]()}, serve: func(w http.ResponseWriter, r *http.Request) {
+		var req Request
+		if err := decode(w, r, &req); err != nil {
+			fail(w, err)
+			return
+		}
+		answer(d, w, r, func(c *call) (Result, error) {
+			key := r.Header.Get(sessionproto.KeyHeader)
+			if key == "" || !visitOf(c.ctx).creates {
+				return do(c, req)
+			}
+			result, replayed, err := idempotency.Once(c.ctx, d.replies, visitOf(c.ctx).token, key, []any{r.URL.Path, req}, func() (Result, error) { return do(c, req) })
+			if replayed {
+				w.Header().Set(sessionproto.ReplayHeader, "true")
+			}
+			return result, err
+		})
+	}}
+}
+
+// receiving serves a call whose request is a body of any length, which do reads.
+func receiving[Result any](d *daemon, do func(*call) (Result, error)) handler {
+	return handler{Operation: openapi.Operation{Upload: binaryType, Result: typeOf[Result]()}, serve: func(w http.ResponseWriter, r *http.Request) {
+		_ = http.NewResponseController(w).EnableFullDuplex() // a refusal need not wait for the rest
+		w.Header().Set("Connection", "close")
+		answer(d, w, r, do)
+	}}
+}
+
+// sending serves a call whose result is a body of any length. Its status goes out with the first write.
+func sending(d *daemon, mediaType string, line reflect.Type, do func(*call, io.Writer) error) handler {
+	return handler{Operation: openapi.Operation{Download: mediaType, Result: line}, serve: func(w http.ResponseWriter, r *http.Request) {
+		body := &flushing{w: w, mediaType: mediaType}
+		c := newCall(r)
+		c.ctx = noticesInHeader(c.ctx, w.Header(), &body.mu)
+		switch err := do(c, body); {
+		case err == nil:
+			_, _ = body.Write(nil) // fails only if the client has gone
+		case !body.began:
+			fail(w, err)
+		default:
+			if c.ctx.Err() == nil && d.quitting.Err() == nil {
+				d.log.Warn("a reply was cut short", "path", r.URL.Path, "error", err)
+			}
+			panic(http.ErrAbortHandler) // the only way left to say that it is not whole
+		}
+	}}
+}
+
+func named[Result any](d *daemon, do func(context.Context, string) (Result, error)) handler {
+	return operation(d, func(ctx context.Context, name string, _ none) (Result, error) { return do(ctx, name) })
+}
+
+func get[Result any](d *daemon, do func() (Result, error)) handler {
+	return named(d, func(context.Context, string) (Result, error) { return do() })
+}
+
+func removing(d *daemon, do func(name string) error) handler {
+	return named(d, func(_ context.Context, name string) (none, error) { return none{}, do(name) })
+}
+
+func paging() []openapi.Parameter {
+	return []openapi.Parameter{
+		{Name: "offset", Type: "integer", About: "How many to skip."},
+		{Name: "limit", Type: "integer", About: fmt.Sprintf("How many to give, at most and by default %d.", sessionproto.MaxPage)},
+	}
+}
+
+func listing[Item any](d *daemon, do func() ([]Item, error)) handler {
+	return exchange(d, func(c *call, _ none) ([]Item, error) {
+		offset, limit, err := c.page()
+		if err != nil {
+			return nil, err
+		}
+		all, err := do()
+		all = all[min(offset, len(all)):]
+		return all[:min(limit, len(all))], err
+	}).taking(paging()...)
+}

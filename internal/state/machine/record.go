@@ -1,0 +1,79 @@
+// Package machine keeps guests at rest. A machine directory is the same in a
+// workspace, a snapshot and a base, so create, fork, snapshot and restore all
+// come down to cloning one.
+package machine
+
+import (
+	"os"
+	"time"
+
+	"sbx/internal/base/image"
+	"sbx/internal/proto/agentproto"
+	"sbx/internal/state/checkouts"
+	"sbx/internal/state/hook"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
+	"sbx/pkg/driver"
+)
+
+const format = 1
+
+// Record says what a machine is and what is in it.
+type Record struct {
+	Driver string `json:"driver"`
+	// Isolation is as of the last start.
+	Isolation string       `json:"isolation"`
+	Shape     driver.Shape `json:"shape"`
+	Template  string       `json:"template"`
+	Config    image.Config `json:"config"`
+	Repo      string       `json:"repo,omitempty"`
+	Ref       string       `json:"ref,omitempty"`
+	// OnStart runs after each boot from disk.
+	OnStart      []hook.Sequence `json:"on_start,omitempty"`
+	ForwardPorts []int           `json:"forward_ports,omitempty"`
+
+	Git checkouts.Contents `json:"git,omitzero"`
+	// Volumes are in the disk directory, by their index here.
+	Volumes []Volume `json:"volumes,omitempty"`
+}
+
+// A Volume is a further disk of a machine.
+type Volume struct {
+	agentproto.Mount
+	Bytes int64 `json:"bytes"`
+}
+
+func Read(dir layout.Machine) (Record, error) {
+	var r Record
+	err := durable.ReadRecord(dir.Record(), format, &r)
+	return r, err
+}
+
+func (r Record) Write(dir layout.Machine) error {
+	return durable.WriteRecord(dir.Record(), format, r)
+}
+
+// Memory describes saved memory.
+type Memory struct {
+	Runtime driver.Runtime `json:"runtime"`
+	// AgentSeed is the private key that the saved agent trusts. Clones share
+	// it, which is harmless: it never enters a guest, and guests cannot reach each other.
+	AgentSeed []byte    `json:"agent_seed"`
+	SavedAt   time.Time `json:"saved_at"`
+}
+
+func ReadMemory(dir string) (Memory, error) {
+	var m Memory
+	err := durable.ReadRecord(layout.MemoryRecord(dir), format, &m)
+	return m, err
+}
+
+func (m Memory) Write(dir string) error {
+	return durable.WriteRecord(layout.MemoryRecord(dir), format, m)
+}
+
+// HasMemory reports whether dir holds saved memory.
+func HasMemory(dir layout.Machine) bool {
+	_, err := os.Stat(dir.Memory())
+	return err == nil
+}

@@ -1,0 +1,74 @@
+package workspace
+
+import (
+	"cmp"
+	"context"
+	"maps"
+
+	"sbx/internal/base/envvar"
+	"sbx/internal/base/problem"
+	"sbx/internal/state/hook"
+	"sbx/internal/state/machine"
+	"sbx/pkg/api"
+	"sbx/workspace/internal/drivers"
+)
+
+func (c *creation) createFromSnapshot(ctx context.Context, req api.CreateRequest, r record) (api.Workspace, error) {
+	origin, contents, err := c.snapshots.Inspect(req.From)
+	if err != nil {
+		return api.Workspace{}, err
+	}
+	if err := refuseSettledOptions(req, contents); err != nil {
+		return api.Workspace{}, err
+	}
+	// The driver is asked, since the record may be a stranger's.
+	choice, err := c.drivers.ChooseWithin(ctx, contents.Driver, req.Isolation)
+	if err != nil {
+		return api.Workspace{}, err
+	}
+	r.Snapshot, r.Env = req.From, map[string]string{}
+	maps.Copy(r.Env, origin.Env)
+	maps.Copy(r.Env, req.Env)
+	if err := cmp.Or(c.checkVolumes(r.Volumes, choice), refuseCoveredCheckouts(r.Volumes, contents.Git.Repos), envvar.Check(r.Env)); err != nil {
+		return api.Workspace{}, err
+	}
+	b, w, err := c.reserve(ctx, req, r)
+	if err != nil {
+		return api.Workspace{}, err
+	}
+	defer b.end()
+	return b.commitUnless(c.buildFromSnapshot(b.ctx, w, req))
+}
+
+func (c *creation) buildFromSnapshot(ctx context.Context, w *workspace, req api.CreateRequest) error {
+	if err := c.snapshots.Clone(ctx, req.From, w.dir.Machine()); err != nil {
+		return err
+	}
+	if err := c.startNew(ctx, w); err != nil {
+		return err
+	}
+	return c.startServices(ctx, w, hook.Sequence{}, req.OnStart)
+}
+
+func refuseSettledOptions(req api.CreateRequest, contents machine.Record) error {
+	for _, option := range []struct {
+		flag    string
+		differs bool
+	}{
+		{"repo", req.Repo != ""},
+		{"ref", req.Ref != ""},
+		{"devcontainer", req.Devcontainer != ""},
+		{"fresh", req.Fresh},
+		{"template", req.Template != ""},
+		{"image", req.Image != ""},
+		{"driver", req.Driver != "" && req.Driver != drivers.Auto && req.Driver != contents.Driver},
+		{"cpus", req.CPUs != 0 && req.CPUs != contents.Shape.CPUs},
+		{"memory", req.MemoryBytes != 0 && req.MemoryBytes != contents.Shape.MemoryBytes},
+		{"disk", req.DiskBytes != 0 && req.DiskBytes != contents.Shape.DiskBytes},
+	} {
+		if option.differs {
+			return problem.New(problem.Invalid, "the snapshot %s settles --%s", req.From, option.flag).Next("leave out --%s or --from", option.flag)
+		}
+	}
+	return nil
+}

@@ -1,0 +1,104 @@
+package supervisor
+
+import (
+	"context"
+	"crypto/tls"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"sbx/internal/base/fault"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/state/audit"
+	"sbx/internal/state/machine"
+	"sbx/internal/state/secrets"
+	"sbx/internal/sys/durable"
+	"sbx/pkg/api"
+	"sbx/pkg/network"
+	"sbx/workspace/internal/supervisorapi"
+)
+
+// startNetwork comes before the guest runs, so its first packet meets its policy.
+func (s *supervisor) startNetwork(ctx context.Context) (err error) {
+	if s.policy, err = s.newPolicy(ctx, s.Containment); err != nil {
+		return err
+	}
+	s.guestEvents = audit.NewThrottle(s.Audit)
+	s.network, err = network.New(s.machine.Link(), network.Config{Logger: s.log, Policy: s.policy, Audit: s.guestEvents.Record})
+	return err
+}
+
+func (s *supervisor) newPolicy(ctx context.Context, c supervisorapi.Containment) (_ *network.Policy, err error) {
+	store := secrets.Store(s.Home)
+	var granted []network.Secret
+	for _, secret := range c.Secrets {
+		granted = append(granted, network.Secret{Name: secret.Name, Hosts: secret.Hosts, Value: func() (string, error) { return store.Value(secret) }})
+	}
+	var authority *tls.Certificate
+	if len(granted) > 0 {
+		if authority, err = store.Authority(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return network.NewPolicy(c.Egress, granted, authority)
+}
+
+func (s *supervisor) contain(ctx context.Context, c supervisorapi.Containment) error {
+	policy, err := s.newPolicy(ctx, c)
+	if err != nil {
+		return err
+	}
+	if err := fault.At("contain"); err != nil {
+		return err
+	}
+	if err := os.Rename(s.Dir.NextRecord(), s.Dir.Record()); err != nil {
+		return err
+	}
+	s.network.SetPolicy(policy)
+	renamed := !slices.EqualFunc(s.Secrets, c.Secrets, func(a, b api.Secret) bool { return a.Name == b.Name })
+	s.policy, s.Egress, s.Secrets = policy, c.Egress, c.Secrets
+	if renamed && s.greetAgain() != nil {
+		progress.Notice(ctx, "the agent of %s did not answer, so its variables change at the next start", s.Name)
+	}
+	return durable.Sync(filepath.Dir(s.Dir.Record()))
+}
+
+// greetAgain gives new commands the placeholders, and the guest the authority.
+func (s *supervisor) greetAgain() error {
+	ctx, cancel := timeouts.Within(s.ending, answerLimit)
+	defer cancel()
+	fresh, err := s.newAgent()
+	if err != nil {
+		return err
+	}
+	select {
+	case s.agent.turn <- struct{}{}:
+		s.agent.hello = fresh.hello
+		<-s.agent.turn
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	client, err := s.agent.connect(ctx, answerLimit)
+	if err == nil {
+		_, err = client.Hello(ctx, fresh.hello)
+	}
+	return err
+}
+
+// auditStart comes before the guest runs, and before the trace of a crash is overwritten.
+func (s *supervisor) auditStart(restored bool) {
+	switch {
+	case restored:
+		s.Audit.Record(api.AuditEvent{Kind: api.AuditResumed})
+	case machine.Crashed(s.Dir):
+		s.Audit.Record(api.AuditEvent{Kind: api.AuditBooted, Detail: "after a crash"})
+	default:
+		s.Audit.Record(api.AuditEvent{Kind: api.AuditBooted})
+	}
+}
+
+func (s *supervisor) auditEnd(how string) {
+	s.guestEvents.Flush()
+	s.Audit.Record(api.AuditEvent{Kind: api.AuditKind(how)})
+}

@@ -1,0 +1,187 @@
+// Package supervisor is the process that owns one running workspace: its
+// runtime, its network, and the sessions into it. It outlives the daemon that
+// launched it, and serves the requests of package supervisorapi.
+package supervisor
+
+import (
+	"context"
+	"crypto/ed25519"
+	"fmt"
+	"log/slog"
+	"math"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"sync"
+	"syscall"
+	"time"
+
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/audit"
+	"sbx/internal/state/machine"
+	"sbx/internal/sys/lock"
+	"sbx/internal/sys/logfile"
+	"sbx/internal/sys/unixsock"
+	"sbx/pkg/driver"
+	"sbx/pkg/network"
+	"sbx/workspace/internal/supervisorapi"
+)
+
+type supervisor struct {
+	supervisorapi.Config
+	console *logfile.Writer
+	log     *slog.Logger
+	lock    *os.File
+	// alias is the link by which the runtime of a former spare finds Dir.
+	alias string
+
+	// turn is held by the start and by each operation on the machine. The one
+	// that ends the machine keeps it, so nothing is served after that.
+	turn chan struct{}
+
+	// These are set by the start.
+	record      machine.Record
+	key         ed25519.PrivateKey
+	machine     driver.Machine
+	network     *network.Stack
+	agent       *agent
+	policy      *network.Policy
+	guestEvents *audit.Throttle
+
+	// ending is canceled, with the reason, when the machine is about to go.
+	ending   context.Context
+	announce context.CancelCauseFunc
+	sessions sync.WaitGroup
+	usage    *usage
+	git      *gitWatch
+	// ended is closed when an operation has ended the machine and replied.
+	ended chan struct{}
+}
+
+// Main runs a supervisor that the daemon launched, and returns its exit code.
+func Main() int {
+	syscall.CloseOnExec(supervisorapi.LockFD)
+	collectLater()
+	_ = os.WriteFile("/proc/self/comm", []byte("sbx"), 0) // or ps would say "exe"
+	conn, err := unixsock.Adopt(os.NewFile(supervisorapi.LaunchFD, "launch"))
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "sbx: only the daemon starts a supervisor")
+		return 2
+	}
+	launch := supervisorapi.NewChannel(conn)
+	s := &supervisor{lock: os.NewFile(supervisorapi.LockFD, "lock"), turn: make(chan struct{}, 1), ended: make(chan struct{})}
+	if err := launch.Receive(&s.Config); err != nil {
+		return 1
+	}
+	s.console = logfile.New(s.Dir.ConsoleLog())
+	s.log = slog.New(slog.NewTextHandler(s.console, nil))
+	s.ending, s.announce = context.WithCancelCause(context.Background())
+	s.usage = newUsage()
+	s.git = newGitWatch()
+	defer s.close()
+
+	terminated := make(chan os.Signal, 1)
+	signal.Notify(terminated, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	s.turn <- struct{}{}
+	if !s.Spare {
+		err = s.listen()
+	}
+	if err == nil {
+		err = s.start(s.reporting(context.Background(), launch))
+	}
+	if err == nil && s.Spare {
+		err = s.awaitAssignment(launch)
+	}
+	launch.Finish(err)
+	launch.Close()
+	if err != nil {
+		s.log.Error("could not start", "error", err)
+		return 1
+	}
+	<-s.turn
+	go s.keepTimers()
+	s.watch(terminated)
+	return 0
+}
+
+// collectLater turns the garbage collector on once the start is likely to be
+// over. Each collection would take as long as the rest of the supervisor's part in it.
+func collectLater() {
+	os.Unsetenv("GOGC")
+	debug.SetMemoryLimit(64 << 20)
+	time.AfterFunc(2*time.Second, func() {
+		debug.SetGCPercent(100)
+		debug.SetMemoryLimit(math.MaxInt64)
+		debug.FreeOSMemory()
+	})
+}
+
+// reporting sends the context's notices to the log and to c.
+func (s *supervisor) reporting(ctx context.Context, c *supervisorapi.Channel) context.Context {
+	return progress.With(ctx, func(e progress.Event) {
+		if e.Notice != "" {
+			s.log.Warn(e.Notice)
+			_ = c.Send(supervisorapi.Reply{Notice: e.Notice}) // the log has it
+		}
+	})
+}
+
+// watch returns when the machine is gone.
+func (s *supervisor) watch(terminated <-chan os.Signal) {
+	tick := time.NewTicker(5 * time.Second)
+	defer tick.Stop()
+	for last := time.Now(); ; {
+		select {
+		case <-s.machine.Done():
+			select {
+			case <-s.ended:
+			case s.turn <- struct{}{}:
+				s.log.Warn("the guest has powered off or crashed")
+				s.auditEnd("crashed")
+			}
+			return
+		case <-terminated:
+			// The host is shutting down, most likely. That is no reason to lose the processes.
+			go s.operate(context.Background(), s.pauseOrStop, func(error) {})
+		case now := <-tick.C:
+			// Its files were deleted under it.
+			if !lock.Linked(s.lock) {
+				return
+			}
+			// The monotonic clock stands still while the host sleeps, and so does the guest's.
+			if (now.Round(0).Sub(last.Round(0)) - now.Sub(last)).Abs() > time.Second {
+				go s.agent.setClock(s.ending) //nolint:errcheck // the next handshake sets it too
+			}
+			last = now
+		}
+	}
+}
+
+func (s *supervisor) close() {
+	s.announce(problem.New(problem.Unavailable, "%s has powered off or crashed", s.Name).Next("`sbx logs %s` may say why", s.Name))
+	if s.machine != nil {
+		s.machine.Kill()
+	}
+	if s.network != nil {
+		s.network.Close()
+	}
+	// Sessions tell their clients why they end, unless a client is not reading.
+	told := make(chan struct{})
+	go func() {
+		s.sessions.Wait()
+		close(told)
+	}()
+	select {
+	case <-told:
+	case <-time.After(time.Second):
+	}
+	if s.alias != "" {
+		_ = os.Remove(s.alias) // or the daemon will
+	}
+	if lock.Linked(s.lock) {
+		if err := machine.Tidy(s.Dir); err != nil {
+			s.log.Warn("could not tidy up", "error", err)
+		}
+	}
+}

@@ -1,0 +1,161 @@
+package supervisor
+
+import (
+	"context"
+	"errors"
+	"os"
+	"time"
+
+	"sbx/internal/base/fault"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/base/units"
+	"sbx/internal/proto/agentclient"
+	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
+)
+
+const (
+	// syncLimit bounds a guest that answers and then never finishes writing.
+	syncLimit = 2 * time.Minute
+
+	// captureRoom is the least free space worth starting a capture with. With
+	// less, even the sync before it could stall the guest.
+	captureRoom = 32 * units.MiB
+)
+
+// operate runs op with the machine to itself, and passes the result to report.
+func (s *supervisor) operate(ctx context.Context, op func(context.Context) error, report func(error)) {
+	select {
+	case s.turn <- struct{}{}:
+	case <-ctx.Done():
+		return
+	}
+	report(op(ctx))
+	select {
+	case <-s.machine.Done():
+		close(s.ended)
+	default:
+		<-s.turn
+	}
+}
+
+// settle has the agent do something slow, if it answers at all. A guest can
+// cut its agent off, and must not be able to hold an operation up that way.
+func (s *supervisor) settle(ctx context.Context, do func(*agentclient.Client, context.Context) error) error {
+	client, err := s.agent.setClock(ctx)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := timeouts.Within(ctx, syncLimit)
+	defer cancel()
+	return do(client, ctx)
+}
+
+// prepareCapture syncs the guest, so that the disk of the capture stands alone.
+// It reports whether the agent answers.
+func (s *supervisor) prepareCapture(ctx context.Context) (answers bool, err error) {
+	if free, err := host.FreeDisk(string(s.Dir)); err == nil && free < captureRoom {
+		return false, problem.New(problem.NoRoom, "the host's disk has only %s free; %s is still running", units.FormatSize(free), s.Name).
+			Next("free some space; `sbx df` shows what sbx holds")
+	}
+	err = s.settle(ctx, (*agentclient.Client).Sync)
+	if err != nil && ctx.Err() == nil {
+		progress.Notice(ctx, "the agent of %s did not sync its disk, so its latest writes are in the saved memory alone", s.Name)
+	}
+	return err == nil, ctx.Err()
+}
+
+func (s *supervisor) describeMemory(dir string) error {
+	return machine.Memory{Runtime: s.Runtime, AgentSeed: s.key.Seed(), SavedAt: time.Now().UTC()}.Write(dir)
+}
+
+func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
+	answers, err := s.prepareCapture(ctx)
+	if err != nil {
+		return err
+	}
+	if err := os.Mkdir(string(dst), 0o700); err != nil {
+		return err
+	}
+	err = s.machine.Snapshot(ctx, dst.Disk(), dst.Memory())
+	if answers {
+		// The guest's clock stood still while it was frozen.
+		_, _ = s.agent.setClock(s.ending)
+	}
+	if err == nil {
+		err = fault.At("snapshot-captured")
+	}
+	if err != nil {
+		return err
+	}
+	if err := s.describeMemory(dst.Memory()); err != nil {
+		return err
+	}
+	s.log.Info("captured")
+	return s.record.Write(dst)
+}
+
+func (s *supervisor) pause(ctx context.Context) error {
+	s.lastLook(ctx)
+	answers, err := s.prepareCapture(ctx)
+	if err != nil {
+		return err
+	}
+	dir := s.Dir.Machine()
+	if err = s.machine.Suspend(ctx, dir.NextMemory()); err == nil {
+		if err = s.publishMemory(dir); err == nil {
+			s.finish("paused")
+			return fault.At("pause-published")
+		}
+		// The rename may have happened. The guest must not run with its memory published.
+		if machine.HasMemory(dir) {
+			s.finish("paused")
+			return err
+		}
+		err = errors.Join(err, s.machine.Run(s.ending))
+	}
+	if answers {
+		_, _ = s.agent.setClock(s.ending)
+	}
+	return errors.Join(err, os.RemoveAll(dir.NextMemory()))
+}
+
+func (s *supervisor) publishMemory(dir layout.Machine) error {
+	if err := errors.Join(s.describeMemory(dir.NextMemory()), fault.At("pause-captured")); err != nil {
+		return err
+	}
+	return durable.Rename(dir.NextMemory(), dir.Memory())
+}
+
+func (s *supervisor) stop(ctx context.Context) error {
+	// Once processes have been told to end there is no way back, so Ctrl-C does not apply.
+	ctx = context.WithoutCancel(ctx)
+	s.lastLook(ctx)
+	if err := s.settle(ctx, (*agentclient.Client).Shutdown); err != nil {
+		progress.Notice(ctx, "the agent of %s did not shut it down, so it was powered off; writes that it had not synced are lost", s.Name)
+	}
+	s.finish("stopped")
+	return nil
+}
+
+func (s *supervisor) pauseOrStop(ctx context.Context) error {
+	err := s.pause(ctx)
+	if err == nil || s.ending.Err() != nil {
+		return nil
+	}
+	s.log.Error("could not pause", "error", err)
+	return s.stop(ctx)
+}
+
+// finish ends a machine whose state is safe.
+func (s *supervisor) finish(how string) {
+	s.announce(problem.New(problem.Conflict, "%s was %s", s.Name, how).Next("%s", s.howToWake()))
+	s.machine.Kill()
+	_ = os.Remove(s.Dir.Unclean()) // at worst, a needless notice at the next boot
+	s.log.Info(how)
+	s.auditEnd(how)
+}

@@ -1,0 +1,114 @@
+package supervisor
+
+import (
+	"context"
+	"io"
+	"net"
+	"time"
+
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/unixsock"
+	"sbx/workspace/internal/supervisorapi"
+)
+
+func (s *supervisor) listen() error {
+	l, err := unixsock.Listen(s.Dir.Socket())
+	if err != nil {
+		return err
+	}
+	go func() {
+		for {
+			conn, err := l.AcceptUnix()
+			if err != nil {
+				// Out of descriptors, most likely. Sessions that end will free some.
+				time.Sleep(100 * time.Millisecond)
+				continue
+			}
+			go s.serve(supervisorapi.NewChannel(conn))
+		}
+	}()
+	return nil
+}
+
+func (s *supervisor) serve(c *supervisorapi.Channel) {
+	defer c.Close()
+	var req supervisorapi.Request
+	if c.Receive(&req) != nil || c.Send(supervisorapi.Reply{}) != nil {
+		return
+	}
+	ctx := s.reporting(context.Background(), c)
+	defer s.noteCaller(req)()
+	switch req.Op {
+	case supervisorapi.OpGit:
+		c.Finish(s.serveGit(c.WhileOpen(ctx), req.Git))
+	case supervisorapi.OpTimers, supervisorapi.OpWatch:
+		s.usage.nudged(req.Op)
+		c.Finish(nil)
+	case supervisorapi.OpReady:
+		s.usage.touch()
+		s.admit()
+		c.Finish(nil)
+	case supervisorapi.OpContain:
+		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.contain(ctx, *req.Contain) }, c.Finish)
+	case supervisorapi.OpSnapshot:
+		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.snapshot(ctx, layout.Machine(req.Dir)) }, c.Finish)
+	case supervisorapi.OpPause:
+		s.operate(c.WhileOpen(ctx), s.pause, c.Finish)
+	case supervisorapi.OpHooks:
+		c.Finish(s.serveHooks(c, req.Hooks))
+	case supervisorapi.OpStop:
+		s.operate(c.WhileOpen(ctx), s.stop, c.Finish)
+	case supervisorapi.OpUnpack:
+		defer s.usage.enter()()
+		s.admit()
+		c.Finish(nil)
+		c.Finish(s.unpack(req.Dir, c))
+	case supervisorapi.OpExec:
+		s.session(c, func(client *net.UnixConn) { s.exec(client, *req.Exec) })
+	case supervisorapi.OpSSH, supervisorapi.OpDial, supervisorapi.OpPorts:
+		s.serveAccess(c, req)
+	default:
+		c.Finish(problem.New(problem.Conflict, "%s was started by an older sbx, which cannot do this", s.Name).
+			Next("run `sbx pause %[1]s`, then `sbx resume %[1]s`", s.Name))
+	}
+}
+
+// admit waits for any operation to finish. If that ends the machine it never
+// returns, and the daemon sees the supervisor go.
+func (s *supervisor) admit() {
+	s.turn <- struct{}{}
+	<-s.turn
+}
+
+func (s *supervisor) unpack(dir string, archive io.Reader) error {
+	client, err := s.agent.connect(s.ending, answerLimit)
+	if err != nil {
+		return err
+	}
+	if err := s.extract(client, dir, archive); err != nil {
+		return err
+	}
+	// The daemon may still be sending the archive's padding.
+	if _, err := io.Copy(io.Discard, archive); err != nil {
+		return err
+	}
+	return client.Sync(s.ending)
+}
+
+// session takes a client's socket from the daemon and serves it.
+func (s *supervisor) session(c *supervisorapi.Channel, serve func(client *net.UnixConn)) {
+	s.turn <- struct{}{}
+	s.sessions.Add(1)
+	defer s.usage.enter()()
+	<-s.turn
+	defer s.sessions.Done()
+	c.Finish(nil)
+	client, err := c.ReceiveSocket()
+	c.Close()
+	if err != nil {
+		return
+	}
+	defer client.Close()
+	serve(client)
+}

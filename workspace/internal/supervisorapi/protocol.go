@@ -1,0 +1,137 @@
+// Package supervisorapi is the protocol between the daemon and a supervisor,
+// and the daemon's side of it. Every call here goes to another process.
+//
+// A supervisor may be older than the daemon, so the protocol only gains
+// operations and fields. Each connection carries one request, in JSON.
+package supervisorapi
+
+import (
+	"errors"
+	"io"
+
+	"sbx/gitsync"
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/audit"
+	"sbx/internal/state/hook"
+	"sbx/internal/state/layout"
+	"sbx/pkg/api"
+	"sbx/pkg/driver"
+	"sbx/sshgw"
+)
+
+// Role is the first argument of a supervisor process.
+const Role = "__supervisor"
+
+// The descriptors that a supervisor inherits.
+const (
+	LockFD   = 3
+	LaunchFD = 4
+)
+
+// Config is what a supervisor is launched with.
+type Config struct {
+	Containment
+	Home  layout.Home
+	Cache layout.Cache
+	Dir   layout.Workspace
+	// Runtime is what the machine's driver found on this host just now.
+	Runtime driver.Runtime
+
+	Name      string
+	MachineID string
+	Env       []string
+	// Fresh says that the guest is not yet anyone's work. It is given up if its
+	// agent does not answer, since it could not be given its own identity.
+	Fresh bool
+	// Spare has it wait, once the guest runs, for another Config. See [Spare].
+	Spare bool
+	// Authorities is the host's private certificate authorities, as PEM. The launch sets it.
+	Authorities []byte
+
+	Git GitConfig
+}
+
+// Containment is what a supervisor holds its guest to. The zero value suits a
+// guest in which no user's code runs.
+type Containment struct {
+	// Audit is where any code in the supervisor records events.
+	Audit  audit.Log
+	Egress api.Egress
+	// Secrets hold no values. Those are read from the state directory at each use.
+	Secrets []api.Secret
+}
+
+// GitConfig is what the broker works with. The login reaches no disk.
+type GitConfig struct {
+	Access gitsync.Access
+	Login  gitsync.Login
+}
+
+// The operations. The supervisor's serve.go has a case for each.
+const (
+	OpReady    = "ready"    // wait for the operation in progress
+	OpSnapshot = "snapshot" // capture the machine into Dir
+	OpPause    = "pause"    // save the memory and exit
+	OpStop     = "stop"     // shut the guest down and exit
+	OpUnpack   = "unpack"   // extract the archive that follows into the guest's Dir
+	OpContain  = "contain"  // change the egress policy and the secrets
+	OpGit      = "git"      // fetch, branch, or refresh the last known git state
+	OpHooks    = "hooks"    // run set-up or start commands
+	OpTimers   = "timers"   // read the timers again
+	OpWatch    = "watch"    // measure the guest often, for a while
+	OpPorts    = "ports"    // list the guest's listening sockets
+
+	// These are sessions: the client's socket follows the reply.
+	OpExec = "exec"
+	OpSSH  = "ssh"
+	OpDial = "dial"
+)
+
+// A Request is one operation, with the fields that it uses.
+type Request struct {
+	Op   string           `json:"op"`
+	Dir  string           `json:"dir,omitempty"`
+	Exec *api.ExecRequest `json:"exec,omitempty"`
+
+	Hooks   *HookRequest `json:"hooks,omitempty"`
+	Access  Access       `json:"access,omitzero"`
+	Contain *Containment `json:"contain,omitempty"`
+	Git     GitRequest   `json:"git,omitzero"`
+	// Caller is the environment of the command that caused the request.
+	Caller []string `json:"caller,omitempty"`
+	// Archive writes the raw bytes that follow the request.
+	Archive func(io.Writer) error `json:"-"`
+}
+
+// A GitRequest with neither field set asks for the present state.
+type GitRequest struct {
+	Fetch  string `json:"fetch,omitempty"`
+	Branch string `json:"branch,omitempty"`
+}
+
+// A HookRequest has one of its fields set.
+type HookRequest struct {
+	SetUp   *hook.Sequence  `json:"set_up,omitempty"`
+	OnStart []hook.Sequence `json:"on_start,omitempty"`
+}
+
+// Access holds the arguments of the gateway's operations.
+type Access struct {
+	Port   uint16       `json:"port,omitempty"`
+	Remote sshgw.Remote `json:"remote,omitzero"`
+}
+
+// A Reply with no field set is sent as soon as a request is read. It tells a
+// supervisor that is busy from one that is stuck.
+type Reply struct {
+	Notice string         `json:"notice,omitempty"`
+	Done   bool           `json:"done,omitempty"`
+	Error  *problem.Error `json:"error,omitempty"`
+
+	Progress *progress.Event `json:"progress,omitempty"`
+}
+
+// ErrGone means that the workspace is not running, or stopped running before
+// the request was carried out.
+var ErrGone = errors.New("the workspace is not running")

@@ -1,0 +1,248 @@
+package warm
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"io/fs"
+	"log/slog"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"sbx/internal/base/fault"
+	"sbx/internal/base/timeouts"
+	"sbx/internal/base/units"
+	"sbx/internal/state/layout"
+	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
+	"sbx/workspace/internal/supervisorapi"
+)
+
+const (
+	// unusedAfter is how long demand is remembered.
+	unusedAfter = 10 * time.Minute
+	// settleTime keeps a refill from competing with the create that caused it, and with its first command.
+	settleTime = 200 * time.Millisecond
+	// spareMemory is what the host must have available for the pool to grow.
+	spareMemory = units.GiB
+)
+
+// A Pool keeps a few guests running for the creates that are to come.
+//
+// They are restored from a base, so no user's command, variable or file has
+// been in one. The pool follows demand: it fills once the same base has been
+// asked for twice, and empties when it has not been asked for in a while.
+type Pool struct {
+	cache *Cache
+	log   *slog.Logger
+	asked chan struct{}
+	// filling is held while a spare is made, so that Drain misses none.
+	filling sync.Mutex
+
+	mu sync.Mutex
+	// base is the last that was asked for, and wanted says that the one before was the same.
+	base    Base
+	key     string
+	wanted  bool
+	askedAt time.Time
+	spares  []*spare
+}
+
+type spare struct {
+	*supervisorapi.Spare
+	key string
+	dir layout.Workspace
+}
+
+// NewPool makes a pool that stays empty until [Pool.Keep].
+func NewPool(cache *Cache, log *slog.Logger) *Pool {
+	return &Pool{cache: cache, log: log, asked: make(chan struct{}, 1)}
+}
+
+// Size is how many spares are ready.
+func (p *Pool) Size() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return len(p.spares)
+}
+
+// Take notes the demand for a base. If it has a spare, it moves that one's machine and lock into the
+// reserved directory dir, and the caller assigns it. Otherwise it gives nil, and dir is as it was.
+func (p *Pool) Take(base Base, dir layout.Workspace) (*supervisorapi.Spare, error) {
+	key, err := base.Key()
+	if err != nil {
+		return nil, err
+	}
+	s := p.pop(base, key)
+	if s == nil {
+		return nil, nil
+	}
+	if running, _ := supervisorapi.Running(s.dir); !running {
+		p.discard(s)
+		return nil, nil
+	}
+	if err := s.moveTo(dir); err != nil {
+		p.discard(s)
+		return nil, err
+	}
+	return s.Spare, nil
+}
+
+func (s *spare) moveTo(dir layout.Workspace) error {
+	if err := os.Link(dir.Record(), s.dir.Record()); err != nil {
+		return err
+	}
+	if err := durable.Sync(string(s.dir)); err != nil {
+		return err
+	}
+	if err := durable.Exchange(string(s.dir), string(dir)); err != nil {
+		return err
+	}
+	if err := fault.At("spare-moved"); err != nil {
+		return err
+	}
+	// The runtime knows its files by the old path.
+	if err := os.RemoveAll(string(s.dir)); err != nil {
+		return err
+	}
+	return os.Symlink(string(dir), string(s.dir))
+}
+
+func (p *Pool) pop(base Base, key string) *spare {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.wanted = key == p.key && time.Since(p.askedAt) < timeouts.Scale(unusedAfter)
+	p.base, p.key, p.askedAt = base, key, time.Now()
+	select {
+	case p.asked <- struct{}{}:
+	default:
+	}
+	at := slices.IndexFunc(p.spares, func(s *spare) bool { return s.key == key })
+	if at < 0 {
+		return nil
+	}
+	s := p.spares[at]
+	p.spares, p.wanted = slices.Delete(p.spares, at, at+1), true
+	return s
+}
+
+// Keep holds the pool at its size until ctx ends, and then empties it.
+func (p *Pool) Keep(ctx context.Context, size int) {
+	defer p.Drain()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(timeouts.Scale(unusedAfter)):
+			p.Drain()
+			continue
+		case <-p.asked:
+		}
+		for size > 0 && p.settle(ctx) && p.addOne(ctx, size) {
+		}
+	}
+}
+
+// settle waits until no create has come for a moment.
+func (p *Pool) settle(ctx context.Context) bool {
+	for ctx.Err() == nil {
+		p.mu.Lock()
+		wait := settleTime - time.Since(p.askedAt)
+		p.mu.Unlock()
+		if wait <= 0 {
+			return true
+		}
+		time.Sleep(wait)
+	}
+	return false
+}
+
+// addOne reports whether it did. Spares of another base make way.
+func (p *Pool) addOne(ctx context.Context, size int) bool {
+	p.filling.Lock()
+	defer p.filling.Unlock()
+	p.mu.Lock()
+	base, key, wanted := p.base, p.key, p.wanted
+	p.mu.Unlock()
+	if !wanted {
+		return false
+	}
+	p.dismiss(func(s *spare) bool { return s.key != key })
+	if _, available, err := host.Memory(); err != nil || available < spareMemory || p.Size() >= size {
+		return false
+	}
+	s := &spare{key: key, dir: p.cache.home.Spare(rand.Text()[:12])}
+	err := os.Mkdir(string(s.dir), 0o700)
+	if err == nil {
+		err = p.cache.CloneBase(ctx, base, s.dir.Machine())
+	}
+	if err == nil {
+		s.Spare, err = supervisorapi.LaunchSpare(ctx, supervisorapi.Config{
+			Home: p.cache.home, Cache: p.cache.shared, Dir: s.dir, Runtime: base.Driver.Runtime, Name: Hostname, MachineID: MachineID,
+		})
+	}
+	if err != nil {
+		p.log.Warn("could not fill the pool", "error", err)
+		p.discard(s)
+		return false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.spares = append(p.spares, s)
+	return true
+}
+
+func (p *Pool) dismiss(unwanted func(*spare) bool) {
+	var going []*spare
+	p.mu.Lock()
+	p.spares = slices.DeleteFunc(p.spares, func(s *spare) bool {
+		if unwanted(s) {
+			going = append(going, s)
+		}
+		return unwanted(s)
+	})
+	p.mu.Unlock()
+	for _, s := range going {
+		p.discard(s)
+	}
+}
+
+func (p *Pool) discard(s *spare) {
+	if s.Spare != nil {
+		s.Dismiss()
+	}
+	if err := p.cache.machines.Delete(string(s.dir)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+		p.log.Warn("could not delete a spare guest", "error", err)
+	}
+}
+
+// Drain ends the spares, and forgets the demand.
+func (p *Pool) Drain() {
+	p.filling.Lock()
+	defer p.filling.Unlock()
+	p.mu.Lock()
+	p.key, p.wanted = "", false
+	p.mu.Unlock()
+	p.dismiss(func(*spare) bool { return true })
+	p.sweep(false)
+}
+
+// Recover deletes the spares of the last daemon.
+func (p *Pool) Recover() { p.sweep(true) }
+
+// sweep removes the links that killed supervisors have left, and with all the directories too.
+func (p *Pool) sweep(all bool) {
+	entries, _ := os.ReadDir(p.cache.home.Pool())
+	for _, e := range entries {
+		dir := p.cache.home.Spare(e.Name())
+		if e.Type() != fs.ModeSymlink {
+			if all {
+				p.discard(&spare{dir: dir})
+			}
+		} else if running, err := supervisorapi.Running(dir); err == nil && !running {
+			_ = os.Remove(string(dir)) // its supervisor may just have
+		}
+	}
+}

@@ -1,0 +1,88 @@
+package workspace
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+
+	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
+	"sbx/pkg/api"
+	"sbx/snapshot"
+	"sbx/workspace/internal/drivers"
+	"sbx/workspace/internal/supervisorapi"
+	"sbx/workspace/internal/volumes"
+	"sbx/workspace/internal/warm"
+)
+
+// A stateDir is what the parts of a [Manager] share: the stores of one state
+// directory, the ways to its guests, and the lock of each workspace.
+type stateDir struct {
+	home  layout.Home
+	cache layout.Cache
+	log   *slog.Logger
+
+	drivers     drivers.Set
+	supervisors supervisorapi.Client
+
+	machines  *machine.Store
+	snapshots *snapshot.Store
+	volumes   *volumes.Store
+	warm      *warm.Cache
+	pool      *warm.Pool
+
+	locks          nameLocks
+	logins         logins
+	expiryFailures sync.Map // by workspace ID, why its expiry last failed
+}
+
+func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set drivers.Set, supervisors supervisorapi.Client) *stateDir {
+	s := &stateDir{home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, volumes: volumes.NewStore(home)}
+	s.machines = machine.NewStore(home, set.Lookup, func(dir string) error {
+		if err := supervisors.Kill(context.Background(), layout.Workspace(dir)); err != nil {
+			return err
+		}
+		return s.volumes.TakeBack(layout.Workspace(dir).Machine())
+	})
+	s.snapshots = snapshot.NewStore(home, s.machines)
+	s.warm = warm.NewCache(home, cache, s.machines, supervisors)
+	s.pool = warm.NewPool(s.warm, log)
+	return s
+}
+
+// withLock runs an operation on a usable workspace, and holds its lock meanwhile.
+func (s *stateDir) withLock(ctx context.Context, name string, operate func(context.Context, *workspace) error) error {
+	ctx, release, err := s.locks.lock(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer release()
+	w, err := s.observe(name)
+	if err != nil {
+		return err
+	}
+	if err := w.usable(); err != nil {
+		return err
+	}
+	s.login(ctx, w)
+	return explain(ctx, operate(ctx, w))
+}
+
+func (s *stateDir) change(ctx context.Context, name string, operate func(context.Context, *workspace) error) (info api.Workspace, err error) {
+	err = s.withLock(ctx, name, func(ctx context.Context, w *workspace) error {
+		if err := operate(ctx, w); err != nil {
+			return err
+		}
+		info, err = s.describe(name)
+		return err
+	})
+	return info, err
+}
+
+// explain gives the reason for a cancellation in place of what it broke.
+func explain(ctx context.Context, err error) error {
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
