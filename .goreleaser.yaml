@@ -20,7 +20,7 @@ archives:
     files:
       - LICENSE
       - README.md
-      - docs/*
+      - docs
       - completions/*
       - packaging/sbx.service
       - {src: bin/man/*.gz, dst: man, strip_parent: true}
@@ -46,7 +46,7 @@ nfpms:
       - {src: completions/sbx.fish, dst: /usr/share/fish/vendor_completions.d/sbx.fish}
       - {src: bin/man/*.gz, dst: /usr/share/man/man1/}
       - {src: packaging/sbx.service, dst: /usr/lib/systemd/user/sbx.service}
-      - {src: docs/*, dst: /usr/share/doc/sbx/}
+      - {src: docs, dst: /usr/share/doc/sbx, type: tree}
       - {src: LICENSE, dst: /usr/share/doc/sbx/copyright}
 
 checksum:

@@ -13,7 +13,7 @@ import (
 // TestTheDocsExamples runs each page's blocks marked sh, in order, in a repository. Those marked shell need another machine or service.
 func TestTheDocsExamples(t *testing.T) {
 	t.Parallel()
-	for _, page := range []string{"ci", "api", "agents", "snapshots", "volumes"} {
+	for _, page := range []string{"guide/ci", "reference/api", "guide/agents", "guide/forks", "guide/volumes"} {
 		t.Run(page, func(t *testing.T) {
 			blocks := regexp.MustCompile("(?s)```sh\n(.*?)```").FindAllStringSubmatch(readText(t, "../docs", page+".md"), -1)
 			if len(blocks) == 0 {

@@ -1,5 +1,5 @@
 // Package layout names the paths of the state directory and the cache.
-// docs/architecture.md draws the same tree.
+// docs/internals/architecture.md draws the same tree.
 package layout
 
 import (

@@ -11,7 +11,7 @@ import (
 	"sbx/pkg/driver/internal/kernelprobe"
 )
 
-// unlikeLinux has what the guest says where docs/gvisor.md lists a difference.
+// unlikeLinux has what the guest says where docs/internals/gvisor.md lists a difference.
 var unlikeLinux = map[string]string{
 	"namespaces: listing ipc":       "0 1 0 ok",
 	"proc: page faults":             "0 ok",

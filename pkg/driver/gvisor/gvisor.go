@@ -1,5 +1,5 @@
 // Package gvisor runs guests on gVisor's kernel, which is built into sbx. It
-// needs no KVM, no root and no other program. docs/gvisor.md has the design.
+// needs no KVM, no root and no other program. docs/internals/gvisor.md has the design.
 package gvisor
 
 import (

@@ -100,7 +100,7 @@ func WriteOpenAPI(w io.Writer) error {
 	for _, h := range new(daemon).routes() {
 		operations = append(operations, h.Operation)
 	}
-	text, err := openapi.Document("Persistent, isolated workspaces. docs/api.md has the conventions and the limits.", typeOf[Failure](), operations)
+	text, err := openapi.Document("Persistent, isolated workspaces. docs/reference/api.md has the conventions and the limits.", typeOf[Failure](), operations)
 	if err == nil {
 		_, err = w.Write(text)
 	}

@@ -24,7 +24,7 @@ func upgrading[Request any](d *daemon, open func(c *call, req Request) (*workspa
 		var req Request
 		err := decode(w, r, &req)
 		if err == nil && r.Header.Get("Upgrade") != sessionproto.Upgrade {
-			err = problem.New(problem.Invalid, "this route needs the header `Upgrade: %s`", sessionproto.Upgrade).Next("docs/api.md describes sessions")
+			err = problem.New(problem.Invalid, "this route needs the header `Upgrade: %s`", sessionproto.Upgrade).Next("docs/reference/api.md describes sessions")
 		}
 		if err != nil {
 			fail(w, err)
