@@ -10,6 +10,7 @@ import (
 	"sbx/internal/proto/sessionproto"
 	"sbx/internal/state/layout"
 	"sbx/pkg/api"
+	"sbx/workspace"
 )
 
 // routes is the whole API. The server and the OpenAPI document are both made from it.
@@ -97,7 +98,7 @@ func (d *daemon) hostRoutes() []handler {
 // WriteOpenAPI describes the API. It needs no daemon.
 func WriteOpenAPI(w io.Writer) error {
 	var operations []openapi.Operation
-	for _, h := range new(daemon).routes() {
+	for _, h := range (&daemon{workspaces: new(workspace.Manager)}).routes() {
 		operations = append(operations, h.Operation)
 	}
 	text, err := openapi.Document("Persistent, isolated workspaces. docs/reference/api.md has the conventions and the limits.", typeOf[Failure](), operations)
