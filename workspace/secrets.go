@@ -83,7 +83,7 @@ func (c *containment) grantOne(ctx context.Context, asked api.Secret, env map[st
 
 // pinValue keeps a value until ctx ends, and after that for as long as a record refers to it.
 func (c *containment) pinValue(ctx context.Context, value string) (ref string, err error) {
-	ref, pin, err := secrets.Store(c.home).Hold(value)
+	ref, pin, err := secrets.Store(c.home).Pin(value)
 	if err == nil {
 		context.AfterFunc(ctx, func() {
 			pin.Close()

@@ -28,7 +28,7 @@ func TestRefusesToRunOutsideAGuest(t *testing.T) {
 }
 
 func TestOnlyTheSupervisorGetsIn(t *testing.T) {
-	b := launch(t, "full")
+	b := startBox(t, "full")
 	conn, err := b.dial()
 	check(t, err)
 	_, stranger, _ := ed25519.GenerateKey(nil)
@@ -40,7 +40,7 @@ func TestOnlyTheSupervisorGetsIn(t *testing.T) {
 }
 
 func TestImageWithNothingInIt(t *testing.T) {
-	b := launch(t, "bare")
+	b := startBox(t, "bare")
 	b.hello(agentproto.Hello{Hostname: "bare", User: "65532"})
 	equal(t, b.run().code, 127)
 	b.openSSH().run("sftp", "-b", writeFile(t, "batch", "ls /etc/hostname\n"), "box")

@@ -34,7 +34,7 @@ const (
 
 	firstHostID = 1 << 20
 	socketCount = 32
-	patience    = 2 * time.Minute
+	timeout     = 2 * time.Minute
 )
 
 var payloadDir string
@@ -170,12 +170,12 @@ func standardHello() agentproto.Hello {
 
 // newBox is a guest that has had its hello.
 func newBox(t testing.TB) *box {
-	b := launch(t, "full")
+	b := startBox(t, "full")
 	b.hello(standardHello())
 	return b
 }
 
-func launch(t testing.TB, kind string) *box {
+func startBox(t testing.TB, kind string) *box {
 	if os.Geteuid() != 0 {
 		t.Skip("NOT TESTED: mapping a range of users into the agent's namespace needs root")
 	}
@@ -204,7 +204,7 @@ func launch(t testing.TB, kind string) *box {
 		t.Skip("NOT TESTED: this host forbids user namespaces")
 	}
 	check(t, err)
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	b := &box{t: t, ctx: ctx, key: key, pid: cmd.Process.Pid, exited: make(chan struct{}), sockets: make(chan int, socketCount)}
 	context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })
 	go func() {

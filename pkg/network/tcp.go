@@ -53,19 +53,19 @@ func (s *Stack) handleTCP(request *tcp.ForwarderRequest) {
 		}
 		defer upstream.Close()
 		serve = func(ctx context.Context, guest *guestConn) {
-			s.joiner.Join(ctx, guest, upstream, upstream.Visit(), s.dialDirectly)
+			s.joiner.Join(ctx, guest, upstream, upstream.Flow(), s.dialDirectly)
 			upstream.Close()
 		}
 	}
 	s.accept(request, serve)
 }
 
-func (s *Stack) dialDirectly(ctx context.Context, t egress.Target) (net.Conn, *egress.Visit, error) {
+func (s *Stack) dialDirectly(ctx context.Context, t egress.Target) (net.Conn, *egress.Flow, error) {
 	conn, err := s.gate.Dial(ctx, t)
 	if err != nil {
 		return nil, nil, err
 	}
-	return conn, conn.Visit(), nil
+	return conn, conn.Flow(), nil
 }
 
 // accept returns when the connection holds no more memory, which is not before

@@ -27,7 +27,7 @@ type record struct {
 }
 
 func (s Store) stored(name string) string { return filepath.Join(layout.Home(s).Secrets(), name) }
-func (s Store) held(ref string) string    { return filepath.Join(layout.Home(s).HeldSecrets(), ref) }
+func (s Store) unnamed(ref string) string { return filepath.Join(layout.Home(s).UnnamedSecrets(), ref) }
 
 func (s Store) write(path string, v any) error {
 	dir := filepath.Dir(path)
@@ -88,7 +88,7 @@ func (s Store) Value(secret api.Secret) (string, error) {
 	}
 	path, next := s.stored(secret.Name), "run `sbx secret set "+secret.Name+"` on the host, or export it before --secret"
 	if secret.Ref != "" {
-		path, next = s.held(filepath.Base(secret.Ref)), "grant it again with `sbx egress NAME --secret "+secret.Name+"@HOST`"
+		path, next = s.unnamed(filepath.Base(secret.Ref)), "grant it again with `sbx egress NAME --secret "+secret.Name+"@HOST`"
 	}
 	var r record
 	// The reason is left out, since a guest reads this and a parser's error quotes its input.
@@ -98,18 +98,18 @@ func (s Store) Value(secret api.Secret) (string, error) {
 	return r.Value, nil
 }
 
-// Hold keeps a value for as long as something refers to it. Until pin is
-// closed, that is not asked.
-func (s Store) Hold(value string) (ref string, pin io.Closer, err error) {
+// Pin stores a value that has no name, for as long as something refers to it.
+// Until pin is closed, [Store.Sweep] spares it even if nothing does.
+func (s Store) Pin(value string) (ref string, pin io.Closer, err error) {
 	ref = rand.Text()
-	if err := os.MkdirAll(layout.Home(s).HeldSecrets(), 0o700); err != nil {
+	if err := os.MkdirAll(layout.Home(s).UnnamedSecrets(), 0o700); err != nil {
 		return "", nil, err
 	}
-	held, err := lock.Try(s.held(ref + pinSuffix))
+	held, err := lock.Try(s.unnamed(ref + pinSuffix))
 	if err != nil {
 		return "", nil, err
 	}
-	if err := s.write(s.held(ref), record{value, time.Now().UTC()}); err != nil {
+	if err := s.write(s.unnamed(ref), record{value, time.Now().UTC()}); err != nil {
 		held.Close()
 		return "", nil, err
 	}
@@ -118,13 +118,13 @@ func (s Store) Hold(value string) (ref string, pin io.Closer, err error) {
 
 const pinSuffix = ".pin"
 
-// Sweep deletes the held values that are not pinned and not among those that inUse gives.
+// Sweep deletes the values from [Store.Pin] that are not pinned and not among those that inUse gives.
 func (s Store) Sweep(inUse func() (map[string]bool, error)) error {
-	entries, _ := os.ReadDir(layout.Home(s).HeldSecrets()) // there may be none yet
+	entries, _ := os.ReadDir(layout.Home(s).UnnamedSecrets()) // there may be none yet
 	var loose []string
 	for _, e := range entries {
 		// A pin is let go only after its reference is published, so it is looked at first.
-		if pinned, err := lock.Held(s.held(e.Name() + pinSuffix)); filepath.Ext(e.Name()) == "" && err == nil && !pinned {
+		if pinned, err := lock.Held(s.unnamed(e.Name() + pinSuffix)); filepath.Ext(e.Name()) == "" && err == nil && !pinned {
 			loose = append(loose, e.Name())
 		}
 	}
@@ -137,7 +137,7 @@ func (s Store) Sweep(inUse func() (map[string]bool, error)) error {
 	}
 	for _, ref := range loose {
 		if !used[ref] {
-			err = errors.Join(err, os.RemoveAll(s.held(ref+pinSuffix)), durable.Remove(s.held(ref)))
+			err = errors.Join(err, os.RemoveAll(s.unnamed(ref+pinSuffix)), durable.Remove(s.unnamed(ref)))
 		}
 	}
 	return err

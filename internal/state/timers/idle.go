@@ -41,7 +41,7 @@ type Judge struct {
 	cpu      time.Duration
 }
 
-// NewJudge starts an idle period. traffic is the counter that [Judge.Look] will be given.
+// NewJudge starts an idle period. traffic is the counter that [Judge.Observe] will be given.
 func NewJudge(limit time.Duration, emulated bool, now Moment, traffic uint64) *Judge {
 	return &Judge{limit: limit, emulated: emulated, activeAt: now.Wall, looked: now, traffic: traffic}
 }
@@ -56,7 +56,7 @@ func (j *Judge) Touch(at time.Time) {
 	}
 }
 
-// Step is how soon Look should next be called. Looking costs the guest nothing.
+// Step is how soon Observe should next be called. Looking costs the guest nothing.
 func (j *Judge) Step() time.Duration {
 	if j.limit == 0 {
 		return Heartbeat
@@ -67,8 +67,8 @@ func (j *Judge) Step() time.Duration {
 // window is how often the CPU is read, which wakes the guest.
 func (j *Judge) window() time.Duration { return min(j.limit/2, time.Minute) }
 
-// Look takes in the time and the count of bytes that the guest has exchanged with the outside.
-func (j *Judge) Look(now Moment, traffic uint64) {
+// Observe takes in the time and the count of bytes that the guest has exchanged with the outside.
+func (j *Judge) Observe(now Moment, traffic uint64) {
 	passed := now.Awake - j.looked.Awake
 	switch jump := now.Wall.Sub(j.looked.Wall) - passed; {
 	case jump > time.Second:

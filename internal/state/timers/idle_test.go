@@ -46,7 +46,7 @@ func (b *bench) run(d time.Duration) bool {
 	for end := b.now.Awake + d; b.now.Awake < end; {
 		b.now = Moment{b.now.Wall.Add(b.Step()), b.now.Awake + b.Step()}
 		cpu, bytes := b.guest(b.now.Awake)
-		if b.Look(b.now, bytes); b.WantsCPU(b.now) || b.watched {
+		if b.Observe(b.now, bytes); b.WantsCPU(b.now) || b.watched {
 			b.readings++
 			b.CPU(b.now, cpu)
 		}
@@ -117,7 +117,7 @@ func TestClockJumps(t *testing.T) {
 func TestAGuestThatDoesNotAnswerStaysAwake(t *testing.T) {
 	j := NewJudge(time.Minute, false, Moment{Wall: epoch()}, 0)
 	now := Moment{epoch().Add(time.Hour), time.Hour}
-	j.Look(now, 0)
+	j.Observe(now, 0)
 	if j.NoCPU(now); j.Idle(now) || !j.ActiveAt().Equal(now.Wall) {
 		t.Errorf("idle is %v, active at %s", j.Idle(now), j.ActiveAt())
 	}

@@ -119,9 +119,9 @@ func (o *tour) run(dir layout.Machine, memory string) driver.Machine {
 
 // take returns the captures that it made, the oldest first.
 func (o *tour) take(first layout.Machine) (captures []layout.Machine) {
-	t, launch := o.t, o.driver.launch
-	o.driver.launch = func(ctx context.Context, spec jail.Spec) (vmm, error) {
-		v, err := launch(ctx, spec)
+	t, startVMM := o.t, o.driver.startVMM
+	o.driver.startVMM = func(ctx context.Context, spec jail.Spec) (vmm, error) {
+		v, err := startVMM(ctx, spec)
 		if err != nil {
 			return nil, err
 		}

@@ -41,14 +41,14 @@ const (
 func New(home layout.Home, cache layout.Cache) driver.Driver {
 	return &firecracker{
 		programs: program.Store{Downloads: cache.Runtimes(), Kept: home.Shared("firecracker"), Releases: program.OfficialReleases},
-		launch:   launch,
+		startVMM: startVMM,
 	}
 }
 
 type firecracker struct {
 	microvm.Volumes
 	programs program.Store
-	launch   func(context.Context, jail.Spec) (vmm, error)
+	startVMM func(context.Context, jail.Spec) (vmm, error)
 
 	// Trying a jail takes as long as a restore, so one success is enough.
 	// Should the host change, Start fails with the same remedy.

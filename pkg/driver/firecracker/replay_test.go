@@ -45,7 +45,7 @@ func TestDriverAgainstTheRecording(t *testing.T) {
 	t.Setenv("SBX_FIRECRACKER", version("1.16.1"))
 	f := New(layout.Home(t.TempDir()), layout.Cache(t.TempDir())).(*firecracker)
 	running := 0
-	f.launch = func(_ context.Context, spec jail.Spec) (vmm, error) {
+	f.startVMM = func(_ context.Context, spec jail.Spec) (vmm, error) {
 		for _, file := range spec.Files {
 			if file.Access == jail.Write && file.Path != diskFile && file.Path != captureName {
 				t.Errorf("Firecracker may write %s", file.Path)

@@ -77,7 +77,7 @@ func (f *firecracker) spawn(ctx context.Context, m *machine, spec driver.Spec, p
 		files = append(files, jail.File{Source: filepath.Join(spec.Disk, microvm.VolumePath(i)), Path: volumeName(i), Access: jail.Write})
 	}
 	m.version = p.Version
-	m.vmm, err = f.launch(ctx, jail.Spec{
+	m.vmm, err = f.startVMM(ctx, jail.Spec{
 		Files: files,
 		// Seccomp is on unless an argument turns it off.
 		Args:   []string{"/" + programName, "--api-sock", apiSocket, "--level", "Error"},

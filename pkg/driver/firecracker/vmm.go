@@ -27,7 +27,7 @@ type jailed struct {
 	*http.Transport
 }
 
-func launch(ctx context.Context, spec jail.Spec) (vmm, error) {
+func startVMM(ctx context.Context, spec jail.Spec) (vmm, error) {
 	j, err := jail.Start(ctx, spec)
 	if err != nil {
 		return nil, err

@@ -176,7 +176,7 @@ func TestAPausedGuestNeedsNothingButItsOwnDirectories(t *testing.T) {
 	b, g := newBench(t, driver.Shape{})
 	g.Sh("sleep 600 >/dev/null 2>&1 & echo $! >pid")
 	g.Pause()
-	// This driver has no shelf to take a program from, and could not build one.
+	// This driver has no cache to take a program from, and could not build one.
 	must(t, os.RemoveAll(b.Home.Shared(name)))
 	b.Driver = New("/dev/null/home", "/dev/null/cache")
 	g = b.Start(t, g.Dir)
@@ -189,13 +189,13 @@ func TestAnImportedProgramIsNeverRun(t *testing.T) {
 	g.Pause()
 	imported := func(tail string) layout.Machine {
 		dir := b.Clone(t, g.Dir)
-		path := filepath.Join(dir.Memory(), kitDir, kitProgram)
+		path := filepath.Join(dir.Memory(), bundleDir, bundleProgram)
 		program, err := os.ReadFile(path)
 		must(t, err, os.Remove(path), os.WriteFile(path, append(program, tail...), 0o600))
 		return dir
 	}
 	b.Start(t, imported("")).Sh("kill $(cat pid)")
-	if _, err := b.Load(t, imported("other")); !errors.Is(err, driver.ErrMemoryUnusable) || !errors.Is(err, errForeignKit) {
+	if _, err := b.Load(t, imported("other")); !errors.Is(err, driver.ErrMemoryUnusable) || !errors.Is(err, errForeignBundle) {
 		t.Fatalf("got %v", err)
 	}
 }

@@ -24,7 +24,7 @@ const name = "gvisor"
 
 // New returns the driver. A program that uses it must call [Main] first.
 func New(home layout.Home, cache layout.Cache) driver.Driver {
-	return &gvisor{shelf: shelf{local: home.Shared(name), cache: cache.Runtimes()}}
+	return &gvisor{builds: buildCache{local: home.Shared(name), shared: cache.Runtimes()}}
 }
 
 // Main does not return if this process was started to be a sandbox.
@@ -35,7 +35,7 @@ func Main() {
 }
 
 type gvisor struct {
-	shelf shelf
+	builds buildCache
 	// works remembers a probe that succeeded, since each one starts a process.
 	works atomic.Bool
 }

@@ -22,7 +22,7 @@ type machine struct {
 	group *cgroup.Group
 	// disk is held open because the directory may be renamed.
 	disk    *os.File
-	kit     string
+	bundle  string
 	volumes int
 
 	release sync.Once
@@ -45,7 +45,7 @@ func (m *machine) Run(ctx context.Context) error {
 }
 
 func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
-	files, err := createMemory(memory, m.kit)
+	files, err := createMemory(memory, m.bundle)
 	if err != nil {
 		return err
 	}
@@ -81,7 +81,7 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {
-	files, err := createMemory(memory, m.kit)
+	files, err := createMemory(memory, m.bundle)
 	if err != nil {
 		return err
 	}

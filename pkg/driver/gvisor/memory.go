@@ -13,9 +13,9 @@ import (
 	"sbx/pkg/driver/gvisor/internal/control"
 )
 
-// A memory directory has the files that the kernel wrote, their sizes, and the kit.
+// A memory directory has the files that the kernel wrote, their sizes, and the bundle.
 const (
-	kitDir      = "kit"
+	bundleDir   = "kit"
 	sizesName   = "sizes.json"
 	sizesFormat = 1
 )
@@ -53,12 +53,12 @@ func (m memoryFiles) sizes() (sizes [control.MemoryFiles]int64, err error) {
 	return sizes, nil
 }
 
-// createMemory makes dir with the kit and the files for the kernel to fill.
-func createMemory(dir, kit string) (memoryFiles, error) {
+// createMemory makes dir with the bundle and the files for the kernel to fill.
+func createMemory(dir, bundle string) (memoryFiles, error) {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return nil, err
 	}
-	if err := linkDir(kit, filepath.Join(dir, kitDir)); err != nil {
+	if err := linkDir(bundle, filepath.Join(dir, bundleDir)); err != nil {
 		return nil, err
 	}
 	return openMemoryFiles(dir, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
@@ -71,7 +71,7 @@ func (m memoryFiles) finish(dir string) error {
 		err = m[i].Sync()
 	}
 	if err == nil {
-		err = durable.Sync(filepath.Join(dir, kitDir, kitAgent), filepath.Join(dir, kitDir))
+		err = durable.Sync(filepath.Join(dir, bundleDir, bundleAgent), filepath.Join(dir, bundleDir))
 	}
 	if err != nil {
 		return err

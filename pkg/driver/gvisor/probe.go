@@ -21,7 +21,7 @@ func probe(ctx context.Context) error {
 	ctx, cancel := timeouts.Within(ctx, time.Minute)
 	defer cancel()
 	var console bytes.Buffer
-	l := launch{program: "/proc/self/exe", scratch: os.TempDir(), console: &console}
+	l := sandboxSpec{program: "/proc/self/exe", scratch: os.TempDir(), console: &console}
 	l.config = control.Config{Probe: true, CPUs: 1, MemoryBytes: 1 << 30}
 	s, err := l.start()
 	if err == nil {

@@ -22,13 +22,13 @@ import (
 const goPanic = 2
 
 func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine, err error) {
-	m := &machine{kit: filepath.Join(spec.Run, kitDir), volumes: len(spec.Volumes)}
+	m := &machine{bundle: filepath.Join(spec.Run, bundleDir), volumes: len(spec.Volumes)}
 	defer func() {
 		if err != nil {
 			m.Kill()
 		}
 	}()
-	l := launch{program: filepath.Join(m.kit, kitProgram), scratch: spec.Run, console: spec.Console}
+	l := sandboxSpec{program: filepath.Join(m.bundle, bundleProgram), scratch: spec.Run, console: spec.Console}
 	if l.config, err = configFor(spec); err != nil {
 		return nil, err
 	}
@@ -36,15 +36,15 @@ func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine,
 		l.pass(spec.Lock)
 	}
 	// A failed attempt to restore may have left its own.
-	if err := os.RemoveAll(m.kit); err != nil {
+	if err := os.RemoveAll(m.bundle); err != nil {
 		return nil, err
 	}
-	memory, err := g.passMemory(ctx, &l, spec, m.kit)
+	memory, err := g.passMemory(ctx, &l, spec, m.bundle)
 	if err != nil {
 		return nil, err
 	}
 	defer memory.close()
-	agent, err := store.OpenFilesReadOnly(filepath.Join(m.kit, kitAgent))
+	agent, err := store.OpenFilesReadOnly(filepath.Join(m.bundle, bundleAgent))
 	if err != nil {
 		if spec.Memory != "" {
 			err = unusableIfDamaged(err)
@@ -71,7 +71,7 @@ func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine,
 	}
 	defer theirs.Close()
 	l.config.Link = l.pass(theirs)
-	if err := m.launch(ctx, &l, spec); err != nil {
+	if err := m.startSandbox(ctx, &l, spec); err != nil {
 		return nil, err
 	}
 	return m, nil
@@ -93,20 +93,20 @@ func configFor(spec driver.Spec) (c control.Config, err error) {
 	return c, err
 }
 
-// passMemory makes kit and tells l whether to boot or to restore.
-func (g *gvisor) passMemory(ctx context.Context, l *launch, spec driver.Spec, kit string) (memory memoryFiles, err error) {
+// passMemory makes bundle and tells l whether to boot or to restore.
+func (g *gvisor) passMemory(ctx context.Context, l *sandboxSpec, spec driver.Spec, bundle string) (memory memoryFiles, err error) {
 	if spec.Memory == "" {
 		if l.config.Argv, err = payload.ContainerArgv(spec.AgentKey); err != nil {
 			return nil, err
 		}
-		return nil, g.shelf.linkKit(ctx, kit)
+		return nil, g.builds.linkBundle(ctx, bundle)
 	}
-	if err := linkDir(filepath.Join(spec.Memory, kitDir), kit); err != nil {
+	if err := linkDir(filepath.Join(spec.Memory, bundleDir), bundle); err != nil {
 		return nil, unusableIfDamaged(err)
 	}
 	info, err := os.Stat(l.program)
 	if err == nil && info.Mode()&0o100 == 0 {
-		err = g.shelf.replaceForeignKit(ctx, kit)
+		err = g.builds.replaceForeignBundle(ctx, bundle)
 	}
 	if err != nil {
 		return nil, unusableIfDamaged(err)
@@ -120,7 +120,7 @@ func (g *gvisor) passMemory(ctx context.Context, l *launch, spec driver.Spec, ki
 	return memory, nil
 }
 
-func (m *machine) launch(ctx context.Context, l *launch, spec driver.Spec) (err error) {
+func (m *machine) startSandbox(ctx context.Context, l *sandboxSpec, spec driver.Spec) (err error) {
 	cpus := spec.Shape.CPUs
 	if l.cpus = someCPUs(cpus); l.cpus == nil {
 		cpus = 0 // It may have all that there are.

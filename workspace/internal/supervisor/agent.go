@@ -28,7 +28,7 @@ type agent struct {
 	hello   agentproto.Hello
 	gone    <-chan struct{}
 
-	turn   chan struct{} // guards client
+	lock   chan struct{} // guards client
 	client *agentclient.Client
 }
 
@@ -48,7 +48,7 @@ func (s *supervisor) newAgent() (*agent, error) {
 	for _, path := range slices.Sorted(maps.Keys(setup.Files)) {
 		hello.Files = append(hello.Files, agentproto.File{Path: path, Data: setup.Files[path], Mode: 0o644})
 	}
-	return &agent{network: s.network, key: s.key, hello: hello, gone: s.machine.Done(), turn: make(chan struct{}, 1)}, nil
+	return &agent{network: s.network, key: s.key, hello: hello, gone: s.machine.Done(), lock: make(chan struct{}, 1)}, nil
 }
 
 // connect gives the connection, making one if there is none.
@@ -58,7 +58,7 @@ func (a *agent) connect(ctx context.Context, limit time.Duration) (*agentclient.
 	step := "answer"
 	for ctx.Err() == nil {
 		select {
-		case a.turn <- struct{}{}:
+		case a.lock <- struct{}{}:
 		case <-ctx.Done():
 			continue
 		}
@@ -67,7 +67,7 @@ func (a *agent) connect(ctx context.Context, limit time.Duration) (*agentclient.
 			step, err = a.dial(ctx)
 		}
 		client := a.client
-		<-a.turn
+		<-a.lock
 		if err == nil {
 			return client, nil
 		}

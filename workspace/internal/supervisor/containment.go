@@ -73,9 +73,9 @@ func (s *supervisor) greetAgain() error {
 		return err
 	}
 	select {
-	case s.agent.turn <- struct{}{}:
+	case s.agent.lock <- struct{}{}:
 		s.agent.hello = fresh.hello
-		<-s.agent.turn
+		<-s.agent.lock
 	case <-ctx.Done():
 		return ctx.Err()
 	}

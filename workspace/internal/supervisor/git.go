@@ -38,7 +38,7 @@ func (s *supervisor) serveGit(ctx context.Context, req supervisorapi.GitRequest)
 			return err
 		}
 	}
-	return s.lookAtGit(ctx)
+	return s.refreshGitState(ctx)
 }
 
 // noteCaller takes the login of whoever made a request. What it returns is for the request's end.

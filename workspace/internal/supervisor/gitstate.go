@@ -17,23 +17,23 @@ import (
 )
 
 const (
-	lookLimit = 10 * time.Second
-	// lastLookLimit is the most that a look adds to a pause or a stop.
-	lastLookLimit = time.Second
-	// lookDelay lets a burst of commands end first, and lookShare keeps looks to that part of the time.
-	lookDelay = time.Second
-	lookShare = 20
-	// A guest that has used workEnough since the last look may have changed something.
+	scanLimit = 10 * time.Second
+	// lastScanLimit is the most that a scan adds to a pause or a stop.
+	lastScanLimit = time.Second
+	// scanDelay lets a burst of commands end first, and scanShare keeps scans to that part of the time.
+	scanDelay = time.Second
+	scanShare = 20
+	// A guest that has used workEnough since the last scan may have changed something.
 	workEnough = 200 * time.Millisecond
 	workStep   = time.Minute
 )
 
-// gitWatch is what the supervisor knows of its looks at the guest's checkouts.
+// gitWatch is what the supervisor knows of its scans at the guest's checkouts.
 type gitWatch struct {
 	poked chan struct{}
-	// turn is held through a look and through a reading of the guest's CPU time.
-	turn chan struct{}
-	// spent is the CPU time of all looks, and seen the rest of it at the last one.
+	// scanLock is held through a scan and through a reading of the guest's CPU time.
+	scanLock chan struct{}
+	// spent is the CPU time of all scans, and seen the rest of it at the last one.
 	spent, seen time.Duration
 
 	mu             sync.Mutex // guards these and the login
@@ -41,7 +41,7 @@ type gitWatch struct {
 }
 
 func newGitWatch() *gitWatch {
-	return &gitWatch{poked: make(chan struct{}, 1), turn: make(chan struct{}, 1)}
+	return &gitWatch{poked: make(chan struct{}, 1), scanLock: make(chan struct{}, 1)}
 }
 
 func (g *gitWatch) poke() {
@@ -57,17 +57,17 @@ func (g *gitWatch) times() (last, quickest time.Duration) {
 	return g.took, g.quickest
 }
 
-func (g *gitWatch) inTurn(ctx context.Context, do func() error) error {
+func (g *gitWatch) locked(ctx context.Context, do func() error) error {
 	select {
-	case g.turn <- struct{}{}:
-		defer func() { <-g.turn }()
+	case g.scanLock <- struct{}{}:
+		defer func() { <-g.scanLock }()
 		return do()
 	case <-ctx.Done():
 		return context.Cause(ctx)
 	}
 }
 
-// keepGitState looks after sessions and after work, so an idle guest runs no git.
+// keepGitState scans after sessions and after work, so an idle guest runs no git.
 func (s *supervisor) keepGitState() {
 	s.admit()
 	sleep := func(d time.Duration) bool {
@@ -78,7 +78,7 @@ func (s *supervisor) keepGitState() {
 		return s.ending.Err() == nil
 	}
 	// A workspace has timers once its checkouts are whole.
-	for made := !s.Fresh; !made && sleep(lookDelay/4); {
+	for made := !s.Fresh; !made && sleep(scanDelay/4); {
 		_, err := os.Stat(s.Dir.Timers())
 		made = err == nil
 	}
@@ -89,10 +89,10 @@ func (s *supervisor) keepGitState() {
 	for {
 		select {
 		case <-s.git.poked:
-			if sleep(lookDelay) {
-				_ = s.lookAtGit(s.ending) // the state has the problem
+			if sleep(scanDelay) {
+				_ = s.refreshGitState(s.ending) // the state has the problem
 				took, _ := s.git.times()
-				sleep(min(lookShare*took, workStep))
+				sleep(min(scanShare*took, workStep))
 			}
 		case <-time.After(workStep):
 			ctx, cancel := timeouts.Within(s.ending, answerLimit)
@@ -112,9 +112,9 @@ func (s *supervisor) rawStats(ctx context.Context) (agentproto.Stats, error) {
 	return client.Stats(ctx)
 }
 
-// guestStats leaves the looks out of the guest's CPU time, so that they never pass for work.
+// guestStats leaves the scans out of the guest's CPU time, so that they never pass for work.
 func (s *supervisor) guestStats(ctx context.Context) (stats agentproto.Stats, _ error) {
-	err := s.git.inTurn(ctx, func() (err error) {
+	err := s.git.locked(ctx, func() (err error) {
 		if stats, err = s.rawStats(ctx); err != nil {
 			return err
 		}
@@ -128,27 +128,27 @@ func (s *supervisor) guestStats(ctx context.Context) (stats agentproto.Stats, _ 
 	return stats, err
 }
 
-func (s *supervisor) lookAtGit(ctx context.Context) error {
-	ctx, cancel := timeouts.Within(ctx, lookLimit)
+func (s *supervisor) refreshGitState(ctx context.Context) error {
+	ctx, cancel := timeouts.Within(ctx, scanLimit)
 	defer cancel()
-	return s.git.inTurn(ctx, func() error {
+	return s.git.locked(ctx, func() error {
 		before, beforeErr := s.rawStats(ctx)
-		state := s.look(ctx)
-		counting, cancel := context.WithTimeout(s.ending, lastLookLimit)
+		state := s.scanCheckouts(ctx)
+		counting, cancel := context.WithTimeout(s.ending, lastScanLimit)
 		defer cancel()
 		if after, err := s.rawStats(counting); err == nil && beforeErr == nil {
 			s.git.spent += max(after.CPU-before.CPU, 0)
 			s.git.seen = after.CPU - s.git.spent
 		}
 		if s.ending.Err() != nil || errors.Is(ctx.Err(), context.Canceled) {
-			return context.Cause(s.ending) // the last look stands
+			return context.Cause(s.ending) // the last scan stands
 		}
 		return state.Write(s.Dir)
 	})
 }
 
-// look keeps what was known of a checkout that it cannot see. The result is not final.
-func (s *supervisor) look(ctx context.Context) checkouts.State {
+// scanCheckouts keeps what was known of a checkout that it cannot see. The result is not final.
+func (s *supervisor) scanCheckouts(ctx context.Context) checkouts.State {
 	began := time.Now()
 	known := checkouts.Read(s.Dir, s.record.Git.Repos).Checkouts
 	var now checkouts.State
@@ -173,18 +173,18 @@ func (s *supervisor) look(ctx context.Context) checkouts.State {
 	return now
 }
 
-// lastLook comes just before a pause or a stop. It is left out where looks are
+// lastGitScan comes just before a pause or a stop. It is left out where scans are
 // known to be slow.
-func (s *supervisor) lastLook(ctx context.Context) {
+func (s *supervisor) lastGitScan(ctx context.Context) {
 	if len(s.record.Git.Repos) == 0 {
 		return
 	}
 	state := checkouts.Read(s.Dir, s.record.Git.Repos)
 	state.Final = false
-	if _, quickest := s.git.times(); quickest < lastLookLimit {
-		ctx, cancel := context.WithTimeout(ctx, lastLookLimit)
+	if _, quickest := s.git.times(); quickest < lastScanLimit {
+		ctx, cancel := context.WithTimeout(ctx, lastScanLimit)
 		defer cancel()
-		if seen := s.look(ctx); ctx.Err() == nil {
+		if seen := s.scanCheckouts(ctx); ctx.Err() == nil {
 			state = checkouts.State{Checkouts: seen.Checkouts, Final: true}
 		}
 	}

@@ -43,10 +43,10 @@ func (s *supervisor) serveHooks(c *supervisorapi.Channel, req *supervisorapi.Hoo
 		s.admit()
 		return s.runSequence(ctx, *req.SetUp, s.shellEnv(ctx, req.SetUp.ShellFlags))
 	}
-	s.turn <- struct{}{}
+	s.machineLock <- struct{}{}
 	s.record.OnStart = append(s.record.OnStart, req.OnStart...)
 	err := s.record.Write(s.Dir.Machine())
-	<-s.turn
+	<-s.machineLock
 	for _, sequence := range req.OnStart {
 		if err == nil {
 			err = s.startSequence(ctx, sequence)

@@ -91,7 +91,7 @@ func (k *timekeeper) step() time.Duration {
 		k.judge = timers.NewJudge(settings.Idle, strings.HasPrefix(k.Runtime.Isolation, "emulated"), now, traffic)
 	}
 	k.settings = settings
-	k.judge.Look(now, traffic)
+	k.judge.Observe(now, traffic)
 	if use.sessions > 0 {
 		k.judge.Touch(now.Wall)
 	} else if !use.usedAt.Equal(k.usedAt) {
@@ -190,7 +190,7 @@ func (k *timekeeper) measured(now timers.Moment, stats agentproto.Stats) {
 }
 
 // pauseIdle gives way to any use since judged. A session that comes later
-// still waits for the turn, sees the supervisor go, and wakes the workspace.
+// still waits for machineLock, sees the supervisor go, and wakes the workspace.
 func (k *timekeeper) pauseIdle(judged usageState) {
 	if !k.settings.ExpiresAt.IsZero() {
 		// From here on only a daemon can fire the TTL. If none starts, the next command's does.

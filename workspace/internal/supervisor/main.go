@@ -36,9 +36,9 @@ type supervisor struct {
 	// alias is the link by which the runtime of a former spare finds Dir.
 	alias string
 
-	// turn is held by the start and by each operation on the machine. The one
+	// machineLock is held by the start and by each operation on the machine. The one
 	// that ends the machine keeps it, so nothing is served after that.
-	turn chan struct{}
+	machineLock chan struct{}
 
 	// These are set by the start.
 	record      machine.Record
@@ -70,7 +70,7 @@ func Main() int {
 		return 2
 	}
 	launch := supervisorapi.NewChannel(conn)
-	s := &supervisor{lock: os.NewFile(supervisorapi.LockFD, "lock"), turn: make(chan struct{}, 1), ended: make(chan struct{})}
+	s := &supervisor{lock: os.NewFile(supervisorapi.LockFD, "lock"), machineLock: make(chan struct{}, 1), ended: make(chan struct{})}
 	if err := launch.Receive(&s.Config); err != nil {
 		return 1
 	}
@@ -83,7 +83,7 @@ func Main() int {
 
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-	s.turn <- struct{}{}
+	s.machineLock <- struct{}{}
 	if !s.Spare {
 		err = s.listen()
 	}
@@ -99,7 +99,7 @@ func Main() int {
 		s.log.Error("could not start", "error", err)
 		return 1
 	}
-	<-s.turn
+	<-s.machineLock
 	go s.keepTimers()
 	s.watch(terminated)
 	return 0
@@ -136,7 +136,7 @@ func (s *supervisor) watch(terminated <-chan os.Signal) {
 		case <-s.machine.Done():
 			select {
 			case <-s.ended:
-			case s.turn <- struct{}{}:
+			case s.machineLock <- struct{}{}:
 				s.log.Warn("the guest has powered off or crashed")
 				s.auditEnd("crashed")
 			}

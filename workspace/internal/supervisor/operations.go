@@ -30,7 +30,7 @@ const (
 // operate runs op with the machine to itself, and passes the result to report.
 func (s *supervisor) operate(ctx context.Context, op func(context.Context) error, report func(error)) {
 	select {
-	case s.turn <- struct{}{}:
+	case s.machineLock <- struct{}{}:
 	case <-ctx.Done():
 		return
 	}
@@ -39,7 +39,7 @@ func (s *supervisor) operate(ctx context.Context, op func(context.Context) error
 	case <-s.machine.Done():
 		close(s.ended)
 	default:
-		<-s.turn
+		<-s.machineLock
 	}
 }
 
@@ -100,7 +100,7 @@ func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
 }
 
 func (s *supervisor) pause(ctx context.Context) error {
-	s.lastLook(ctx)
+	s.lastGitScan(ctx)
 	answers, err := s.prepareCapture(ctx)
 	if err != nil {
 		return err
@@ -134,7 +134,7 @@ func (s *supervisor) publishMemory(dir layout.Machine) error {
 func (s *supervisor) stop(ctx context.Context) error {
 	// Once processes have been told to end there is no way back, so Ctrl-C does not apply.
 	ctx = context.WithoutCancel(ctx)
-	s.lastLook(ctx)
+	s.lastGitScan(ctx)
 	if err := s.settle(ctx, (*agentclient.Client).Shutdown); err != nil {
 		progress.Notice(ctx, "the agent of %s did not shut it down, so it was powered off; writes that it had not synced are lost", s.Name)
 	}

@@ -77,8 +77,8 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 // admit waits for any operation to finish. If that ends the machine it never
 // returns, and the daemon sees the supervisor go.
 func (s *supervisor) admit() {
-	s.turn <- struct{}{}
-	<-s.turn
+	s.machineLock <- struct{}{}
+	<-s.machineLock
 }
 
 func (s *supervisor) unpack(dir string, archive io.Reader) error {
@@ -98,10 +98,10 @@ func (s *supervisor) unpack(dir string, archive io.Reader) error {
 
 // session takes a client's socket from the daemon and serves it.
 func (s *supervisor) session(c *supervisorapi.Channel, serve func(client *net.UnixConn)) {
-	s.turn <- struct{}{}
+	s.machineLock <- struct{}{}
 	s.sessions.Add(1)
 	defer s.usage.enter()()
-	<-s.turn
+	<-s.machineLock
 	defer s.sessions.Done()
 	c.Finish(nil)
 	client, err := c.ReceiveSocket()

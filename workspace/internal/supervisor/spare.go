@@ -8,7 +8,7 @@ import (
 	"sbx/workspace/internal/supervisorapi"
 )
 
-// awaitAssignment has the turn, so nothing but the network runs beside it.
+// awaitAssignment has machineLock, so nothing but the network runs beside it.
 func (s *supervisor) awaitAssignment(launch *supervisorapi.Channel) error {
 	launch.Finish(nil)
 	decoded := make(chan error, 1)

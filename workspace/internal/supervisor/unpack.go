@@ -26,8 +26,8 @@ func (s *supervisor) extract(client *agentclient.Client, dir string, archive io.
 
 func (s *supervisor) offer(machine driver.Unpacker, dir string, archive io.Reader) (taken bool, _ error) {
 	select {
-	case s.turn <- struct{}{}:
-		defer func() { <-s.turn }()
+	case s.machineLock <- struct{}{}:
+		defer func() { <-s.machineLock }()
 	case <-s.ending.Done():
 		return false, context.Cause(s.ending)
 	}

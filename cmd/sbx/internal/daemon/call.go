@@ -86,6 +86,6 @@ func (d *daemon) untilQuit(h handler) handler {
 		})()
 		serve(w, r.WithContext(ctx))
 	}
-	h.traits |= watches
+	h.options |= watches
 	return h
 }

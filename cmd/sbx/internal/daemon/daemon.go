@@ -151,10 +151,10 @@ func (d *daemon) serve(listeners map[net.Listener]http.Handler) error {
 	case <-d.quitting.Done():
 	}
 	d.log.Info("stopping")
-	impatience := time.AfterFunc(drainLimit, func() {
+	drainTimer := time.AfterFunc(drainLimit, func() {
 		cancelOperations(problem.New(problem.Canceled, "the daemon was stopped").Next("try again"))
 	})
-	defer impatience.Stop()
+	defer drainTimer.Stop()
 	ctx, cancel := context.WithTimeout(context.Background(), drainLimit+15*time.Second)
 	defer cancel()
 	var stopping errgroup.Group

@@ -1,7 +1,6 @@
 package daemon
 
 import (
-	"cmp"
 	"context"
 	"log/slog"
 	"net"
@@ -42,19 +41,23 @@ func (d *daemon) openGateway(settings config.Config, unread error) (shut func())
 	g := &gateway{home: home, grants: sshgw.NewGrants(home)}
 	d.gateway = g
 	g.previews = preview.Open(ctx, home, preview.Workspaces{Identify: d.identify, Dial: d.dialPreview}, slog.NewLogLogger(d.log.Handler(), slog.LevelWarn))
-	var door sync.WaitGroup
-	if err := cmp.Or(unread, d.openDoor(ctx, settings, &door)); err != nil {
+	var serving sync.WaitGroup
+	err := unread
+	if err == nil {
+		err = d.listenSSH(ctx, settings, &serving)
+	}
+	if err != nil {
 		g.status.Problem = err.Error()
 		d.log.Error("not listening for ssh", "error", err)
 	}
 	return func() {
 		stop()
 		g.previews.Close()
-		door.Wait()
+		serving.Wait()
 	}
 }
 
-func (d *daemon) openDoor(ctx context.Context, settings config.Config, running *sync.WaitGroup) error {
+func (d *daemon) listenSSH(ctx context.Context, settings config.Config, running *sync.WaitGroup) error {
 	address, source := listenAddress(settings, config.SSHListen)
 	if address == "" {
 		return nil
@@ -69,8 +72,8 @@ func (d *daemon) openDoor(ctx context.Context, settings config.Config, running *
 	}
 	d.gateway.status = api.Gateway{Address: listener.Addr().String(), HostKey: ssh.FingerprintSHA256(identity.Host.PublicKey())}
 	d.log.Info("listening for ssh", "address", listener.Addr())
-	door := &sshgw.Door{Identity: identity, Grants: d.gateway.grants, Log: d.log, Connect: d.connectRemote}
-	running.Go(func() { door.Serve(ctx, listener.(*net.TCPListener)) })
+	server := &sshgw.Listener{Identity: identity, Grants: d.gateway.grants, Log: d.log, Connect: d.connectRemote}
+	running.Go(func() { server.Serve(ctx, listener.(*net.TCPListener)) })
 	return nil
 }
 

@@ -13,12 +13,12 @@ import (
 	"sbx/internal/proto/sessionproto"
 )
 
-// A trait says how a route differs from the usual.
-type trait int
+// A routeOption says how a route differs from the usual.
+type routeOption int
 
 const (
 	// watches neither holds an upgrade back nor sets one off.
-	watches trait = 1 << iota
+	watches routeOption = 1 << iota
 	// ownerOnly is refused over TCP. With any of these a token could outlast its removal, or reach the host.
 	ownerOnly
 	// creates takes an idempotency key.
@@ -29,23 +29,23 @@ const (
 // A handler serves a route, and says what it takes and gives.
 type handler struct {
 	openapi.Operation
-	traits trait
-	serve  http.HandlerFunc
+	options routeOption
+	serve   http.HandlerFunc
 }
 
 // as completes a handler. The ID names it in the OpenAPI document and in metrics, and never changes.
-func (h handler) as(pattern, id, summary string, traits ...trait) handler {
+func (h handler) as(pattern, id, summary string, options ...routeOption) handler {
 	h.Pattern, h.ID, h.Summary = pattern, id, summary
-	for _, t := range traits {
-		h.traits |= t
+	for _, option := range options {
+		h.options |= option
 	}
-	if h.traits&creates != 0 {
+	if h.options&creates != 0 {
 		h = h.taking(openapi.Parameter{Name: sessionproto.KeyHeader, Header: true, Type: "string", About: "A repeat with the same key gives the first result."})
 	}
-	if h.traits&ownerOnly != 0 {
+	if h.options&ownerOnly != 0 {
 		h.Summary += " (not over TCP)"
 	}
-	h.Public = h.traits&public != 0
+	h.Public = h.options&public != 0
 	return h
 }
 
@@ -83,10 +83,10 @@ func exchange[Request, Result any](d *daemon, do func(*call, Request) (Result, e
 		}
 		answer(d, w, r, func(c *call) (Result, error) {
 			key := r.Header.Get(sessionproto.KeyHeader)
-			if key == "" || !visitOf(c.ctx).creates {
+			if key == "" {
 				return do(c, req)
 			}
-			result, replayed, err := idempotency.Once(c.ctx, d.replies, visitOf(c.ctx).token, key, []any{r.URL.Path, req}, func() (Result, error) { return do(c, req) })
+			result, replayed, err := idempotency.Once(c.ctx, d.replies, principalOf(c.ctx).token, key, []any{r.URL.Path, req}, func() (Result, error) { return do(c, req) })
 			if replayed {
 				w.Header().Set(sessionproto.ReplayHeader, "true")
 			}

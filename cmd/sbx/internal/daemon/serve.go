@@ -16,18 +16,17 @@ import (
 	"sbx/pkg/api"
 )
 
-// A visit is who makes a request, and of which kind of route.
-type visit struct {
+// A principal is who makes a request.
+type principal struct {
 	// token is empty for the owner, on the Unix socket.
-	token   string
-	creates bool
+	token string
 }
 
-type visitKey struct{}
+type principalKey struct{}
 
-func visitOf(ctx context.Context) visit {
-	v, _ := ctx.Value(visitKey{}).(visit)
-	return v
+func principalOf(ctx context.Context) principal {
+	p, _ := ctx.Value(principalKey{}).(principal)
+	return p
 }
 
 // handler serves the routes. With guarded, as over TCP, a request needs a token.
@@ -36,7 +35,7 @@ func (d *daemon) handler(guarded bool) http.Handler {
 	for _, h := range d.routes() {
 		method, path, _ := strings.Cut(h.Pattern, " ")
 		allowed[path] = append(allowed[path], method)
-		if h.traits&watches == 0 {
+		if h.options&watches == 0 {
 			h.serve = d.counted(h.serve)
 		}
 		mux.Handle(h.Pattern, d.measured(h.ID, d.admit(h, guarded)))
@@ -67,10 +66,13 @@ func (d *daemon) admit(h handler, guarded bool) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		ctx, cancel := context.WithCancelCause(r.Context())
 		defer cancel(nil)
-		v := visit{creates: h.traits&creates != 0}
-		if guarded && h.traits&public == 0 {
+		if h.options&creates == 0 {
+			r.Header.Del(sessionproto.KeyHeader) // only a route that creates is ever replayed
+		}
+		var who principal
+		if guarded && h.options&public == 0 {
 			name, valid, err := d.tokens.Check(bearer(r))
-			if err == nil && h.traits&ownerOnly != 0 {
+			if err == nil && h.options&ownerOnly != 0 {
 				err = forbidden("use this route")
 			}
 			if err != nil {
@@ -78,7 +80,7 @@ func (d *daemon) admit(h handler, guarded bool) http.HandlerFunc {
 				fail(w, err)
 				return
 			}
-			v.token = name
+			who.token = name
 			conn := r.Context().Value(connKey{}).(net.Conn)
 			defer context.AfterFunc(valid, func() {
 				cancel(problem.New(problem.Unauthorized, "the token was removed or has expired"))
@@ -89,7 +91,7 @@ func (d *daemon) admit(h handler, guarded bool) http.HandlerFunc {
 			fail(w, err)
 			return
 		}
-		h.serve(w, r.WithContext(context.WithValue(ctx, visitKey{}, v)))
+		h.serve(w, r.WithContext(context.WithValue(ctx, principalKey{}, who)))
 	}
 }
 
@@ -108,7 +110,7 @@ func forbidden(what string) error {
 
 // create keeps a token to workspaces: the host's files, ports and commands are its owner's alone.
 func (d *daemon) create(ctx context.Context, _ string, req api.CreateRequest) (api.Workspace, error) {
-	if visitOf(ctx).token != "" {
+	if principalOf(ctx).token != "" {
 		onHost := func(r api.Repository) bool { return gitsync.IsOnHost(r.Repo) }
 		switch {
 		case onHost(api.Repository{Repo: req.Repo}) || slices.ContainsFunc(req.Git.More, onHost) || filepath.IsAbs(req.Image):
@@ -121,14 +123,14 @@ func (d *daemon) create(ctx context.Context, _ string, req api.CreateRequest) (a
 }
 
 func (d *daemon) build(ctx context.Context, _ string, req api.BuildRequest) (api.Template, error) {
-	if visitOf(ctx).token != "" && req.Context != "" {
+	if principalOf(ctx).token != "" && req.Context != "" {
 		return api.Template{}, forbidden("name a path on the host")
 	}
 	return d.workspaces.BuildTemplate(ctx, req)
 }
 
 func (d *daemon) changeEgress(ctx context.Context, name string, change api.EgressChange) (api.EgressReport, error) {
-	if visitOf(ctx).token != "" && len(change.HostPorts) > 0 {
+	if principalOf(ctx).token != "" && len(change.HostPorts) > 0 {
 		return api.EgressReport{}, forbidden("open a port of the host")
 	}
 	return d.workspaces.ChangeEgress(ctx, name, change)

@@ -32,7 +32,7 @@ func (d *daemon) counted(handle http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		d.mu.Lock()
 		// A client over TCP could not start it.
-		if d.active == 0 && visitOf(r.Context()).token == "" && d.program.replaced() {
+		if d.active == 0 && principalOf(r.Context()).token == "" && d.program.replaced() {
 			d.quit()
 		}
 		d.active++

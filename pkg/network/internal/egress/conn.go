@@ -10,8 +10,8 @@ import (
 // A Conn is a connection through the gate.
 type Conn struct {
 	net.Conn
-	gate  *Gate
-	visit *Visit // nil for one to the host's proxy that serves many
+	gate *Gate
+	flow *Flow // nil for one to the host's proxy that serves many
 	// service marks one that is no traffic, and toGuest one whose peer is the guest.
 	service, toGuest bool
 
@@ -57,8 +57,8 @@ func (c *Conn) count(n int) {
 	}
 }
 
-// Visit is what the connection serves.
-func (c *Conn) Visit() *Visit { return c.visit }
+// Flow is what the connection serves.
+func (c *Conn) Flow() *Flow { return c.flow }
 
 // newLimiter lets a tenth of a second's bytes through at once.
 func newLimiter(bytesPerSecond int64) *rate.Limiter {
@@ -114,8 +114,8 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 
 func (c *Conn) Close() error {
 	c.closed()
-	if c.visit != nil {
-		c.visit.End()
+	if c.flow != nil {
+		c.flow.End()
 	}
 	return c.Conn.Close()
 }

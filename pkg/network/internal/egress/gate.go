@@ -70,30 +70,30 @@ type Gate struct {
 	silent  silentNames
 	learned learnedNames
 
-	mu     sync.Mutex
-	visits map[*Visit]struct{}
+	mu    sync.Mutex
+	flows map[*Flow]struct{}
 }
 
 // New returns a gate to the outside of host, which tells audit of each verdict.
 func New(host Host, policy netpolicy.Policy, audit func(api.AuditEvent)) *Gate {
-	g := &Gate{host: host, audit: audit, visits: map[*Visit]struct{}{}}
+	g := &Gate{host: host, audit: audit, flows: map[*Flow]struct{}{}}
 	g.rules.Store(newRules(policy, host))
 	return g
 }
 
 // SetPolicy replaces the policy, and has ended what that does not allow when it returns.
 func (g *Gate) SetPolicy(ctx context.Context, policy netpolicy.Policy) {
-	// A visit is listed before it is first judged, so none can miss both the policy and this.
+	// A flow is listed before it is first judged, so none can miss both the policy and this.
 	g.rules.Store(newRules(policy, g.host))
 	g.mu.Lock()
-	open := slices.Collect(maps.Keys(g.visits))
+	open := slices.Collect(maps.Keys(g.flows))
 	g.mu.Unlock()
 	var group errgroup.Group
 	group.SetLimit(64)
 	for _, v := range open {
 		group.Go(func() error { return v.review(ctx, func(*facts) {}) })
 	}
-	_ = group.Wait() // a visit that is denied has ended itself
+	_ = group.Wait() // a flow that is denied has ended itself
 }
 
 // MaxConnections is the policy's limit on the guest's TCP connections.
@@ -132,9 +132,9 @@ func (g *Gate) Dial(ctx context.Context, t Target) (*Conn, error) {
 	return nil, err
 }
 
-// admit begins a visit to t, if the policy allows it. A name is judged before
+// admit begins a flow to t, if the policy allows it. A name is judged before
 // it is looked up, and its addresses after.
-func (g *Gate) admit(ctx context.Context, t Target, proxied bool) (*Visit, error) {
+func (g *Gate) admit(ctx context.Context, t Target, proxied bool) (*Flow, error) {
 	f := facts{Target: t}
 	addr, notAddr := netip.ParseAddr(t.Host)
 	if notAddr != nil {

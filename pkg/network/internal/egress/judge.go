@@ -24,7 +24,7 @@ const (
 // HostAddr is the address of [netpolicy.HostName].
 func HostAddr() netip.Addr { return link.GuestIP.Next() }
 
-// facts is what is known of a visit.
+// facts is what is known of a flow.
 type facts struct {
 	Target
 	// byName says that Host is a folded name, and not an address.
@@ -55,7 +55,7 @@ func (f *facts) owesName() bool {
 	return f.web() || f.claim.Name != "" || f.claim.Protocol == sniff.HTTP || f.claim.Protocol == sniff.Garbled
 }
 
-// judge applies every rule. It gives the best name for the visit, and the
+// judge applies every rule. It gives the best name for the flow, and the
 // reason if it is denied.
 func (r *rules) judge(ctx context.Context, f *facts) (name, reason string) {
 	if f.toHost() {

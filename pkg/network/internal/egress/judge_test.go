@@ -32,7 +32,7 @@ func zone() map[string][]string {
 
 // try plays a guest's steps: ?NAME looks a name up, tcp=HOST:PORT and udp=HOST:PORT
 // dial, and tls=NAME, http=NAME, ssh, other and garbled are what it then says.
-func try(t *testing.T, g *Gate, steps string) (v *Visit, err error) {
+func try(t *testing.T, g *Gate, steps string) (v *Flow, err error) {
 	protocols := map[string]sniff.Protocol{"tls": sniff.TLS, "http": sniff.HTTP, "ssh": sniff.SSH, "other": sniff.Other, "garbled": sniff.Garbled}
 	for step := range strings.FieldsSeq(steps) {
 		verb, arg, _ := strings.Cut(step, "=")
@@ -149,7 +149,7 @@ func TestChangeEndsOnlyWhatItForbids(t *testing.T) {
 		v.OnDeny(func() { ended = append(ended, steps) })
 	}
 	enforce(t, g, api.Egress{Allow: []string{"good.test"}})
-	if len(ended) != 1 || !strings.HasSuffix(ended[0], "bad.test") || len(g.visits) != 1 {
-		t.Errorf("ended %q, and %d are left", ended, len(g.visits))
+	if len(ended) != 1 || !strings.HasSuffix(ended[0], "bad.test") || len(g.flows) != 1 {
+		t.Errorf("ended %q, and %d are left", ended, len(g.flows))
 	}
 }

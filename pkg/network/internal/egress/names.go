@@ -48,7 +48,7 @@ func newRules(p netpolicy.Policy, host Host) *rules {
 	}
 }
 
-// namesAt gives the names on a list that resolve to an address of the visit.
+// namesAt gives the names on a list that resolve to an address of the flow.
 // They are the user's words, so looking them up carries nothing of the guest's.
 func (r *rules) namesAt(ctx context.Context, list netpolicy.Rules, f *facts) (names []string) {
 	var waits []chan struct{}

@@ -20,14 +20,14 @@ const (
 )
 
 // Entrust judges a target that the host's proxy, at the named host, is to reach.
-// It gives the visit, which the caller ends, and the target to ask the proxy for.
+// It gives the flow, which the caller ends, and the target to ask the proxy for.
 //
 // Proxies filter by name and may be alone in resolving it, so the name is
 // passed on. But the proxy could then get an answer that the gate did not see,
 // one that leads back to the host. Where the proxy could reach a server of the
 // host on that port, it is therefore given the judged address, and without one
 // the target is denied.
-func (g *Gate) Entrust(ctx context.Context, t Target, proxy string) (*Visit, Target, error) {
+func (g *Gate) Entrust(ctx context.Context, t Target, proxy string) (*Flow, Target, error) {
 	v, err := g.admit(ctx, t, true)
 	if err != nil {
 		return nil, Target{}, err

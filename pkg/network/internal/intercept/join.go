@@ -65,31 +65,31 @@ func New(secrets Secrets, roots func() *x509.CertPool, audit func(api.AuditEvent
 func (j *Joiner) SetSecrets(secrets Secrets) { j.secrets.Store(&secrets) }
 
 // A Dialer opens a further connection, by the way that the first one took.
-type Dialer func(context.Context, egress.Target) (net.Conn, *egress.Visit, error)
+type Dialer func(context.Context, egress.Target) (net.Conn, *egress.Flow, error)
 
 // again reaches the same destination, and is judged with the same claim.
 func (dial Dialer) again(ctx context.Context, destination egress.Target, claim sniff.Claim) (net.Conn, error) {
-	conn, visit, err := dial(ctx, destination)
+	conn, flow, err := dial(ctx, destination)
 	if err != nil {
 		return nil, err
 	}
-	if err := visit.Check(ctx, claim); err != nil {
+	if err := flow.Check(ctx, claim); err != nil {
 		conn.Close()
 		return nil, err
 	}
 	return conn, nil
 }
 
-// Join carries a visit until it ends. The caller closes both connections.
-func (j *Joiner) Join(ctx context.Context, guest, server splice.NetConn, visit *egress.Visit, dial Dialer) {
+// Join carries a flow until it ends. The caller closes both connections.
+func (j *Joiner) Join(ctx context.Context, guest, server splice.NetConn, flow *egress.Flow, dial Dialer) {
 	var claim sniff.Claim
 	checked := sniff.NewReader(guest, func(c sniff.Claim) error {
 		claim = c
-		return visit.Check(ctx, c)
+		return flow.Check(ctx, c)
 	})
 	guest = splice.ReadingFrom(guest, checked)
 
-	t, names := visit.Destination()
+	t, names := flow.Destination()
 	if secrets := j.secrets.Load(); secrets.anyOn(t.Port) {
 		if !slices.ContainsFunc(append(slices.Clip(names), t.Host), func(name string) bool { return len(secrets.at(name, t.Port)) > 0 }) {
 			_ = guest.SetReadDeadline(time.Now().Add(helloWait))

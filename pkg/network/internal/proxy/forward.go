@@ -67,8 +67,8 @@ func (s *session) forward(w http.ResponseWriter, r *http.Request) {
 	t, via, transport := way.target, way.via, s.direct
 	if via != nil {
 		transport = s.chained
-		defer way.visit.End()
-		way.visit.OnDeny(cancel)
+		defer way.flow.End()
+		way.flow.OnDeny(cancel)
 	}
 	if r.URL.Scheme == "https" {
 		// Few clients ask this way, so the roots are not loaded for the rest.

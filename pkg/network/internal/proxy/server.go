@@ -63,11 +63,11 @@ func (s *session) handle(w http.ResponseWriter, r *http.Request) {
 }
 
 // A plan is the way to a target. With a proxy the target has been judged, and
-// the visit is to be ended; without one the gate judges it when it dials.
+// the flow is to be ended; without one the gate judges it when it dials.
 type plan struct {
 	target egress.Target
 	via    *url.URL
-	visit  *egress.Visit
+	flow   *egress.Flow
 }
 
 func (s *Server) plan(ctx context.Context, u *url.URL) (p plan, err error) {
@@ -75,7 +75,7 @@ func (s *Server) plan(ctx context.Context, u *url.URL) (p plan, err error) {
 		return p, err
 	}
 	if p.via, err = s.route(&url.URL{Scheme: u.Scheme, Host: p.target.String()}); p.via != nil {
-		p.visit, p.target, err = s.gate.Entrust(ctx, p.target, p.via.Hostname())
+		p.flow, p.target, err = s.gate.Entrust(ctx, p.target, p.via.Hostname())
 	}
 	return p, err
 }

@@ -22,7 +22,7 @@ import (
 // tunnel serves CONNECT. It does not use the request's context, which ends
 // when the guest half-closes.
 func (s *session) tunnel(w http.ResponseWriter, r *http.Request) {
-	upstream, visit, err := s.connect(s.ctx, r.URL.Host)
+	upstream, flow, err := s.connect(s.ctx, r.URL.Host)
 	if err != nil {
 		w.Header().Set("Connection", "close") // what follows was meant for the tunnel
 		oneconn.Fail(w, err)
@@ -35,13 +35,13 @@ func (s *session) tunnel(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	if _, err := io.WriteString(s.guest, "HTTP/1.1 200 Connection established\r\n\r\n"); err == nil {
-		s.joiner.Join(s.ctx, withUnread(s.guest, buffered.Reader), upstream, visit, func(ctx context.Context, t egress.Target) (net.Conn, *egress.Visit, error) {
+		s.joiner.Join(s.ctx, withUnread(s.guest, buffered.Reader), upstream, flow, func(ctx context.Context, t egress.Target) (net.Conn, *egress.Flow, error) {
 			return s.connect(ctx, t.String())
 		})
 	}
 }
 
-func (s *Server) connect(ctx context.Context, address string) (splice.NetConn, *egress.Visit, error) {
+func (s *Server) connect(ctx context.Context, address string) (splice.NetConn, *egress.Flow, error) {
 	target := &url.URL{Scheme: "https", Host: address}
 	if target.Port() == "80" { // Node tunnels plain HTTP too
 		target.Scheme = "http"
@@ -55,14 +55,14 @@ func (s *Server) connect(ctx context.Context, address string) (splice.NetConn, *
 		if err != nil {
 			return nil, nil, err
 		}
-		return conn, conn.Visit(), nil
+		return conn, conn.Flow(), nil
 	}
 	conn, err := s.chain(ctx, way)
 	if err != nil {
-		way.visit.End()
+		way.flow.End()
 		return nil, nil, err
 	}
-	return conn, way.visit, nil
+	return conn, way.flow, nil
 }
 
 // chain opens a tunnel through the host's proxy.
@@ -70,7 +70,7 @@ func (s *Server) chain(ctx context.Context, way plan) (splice.NetConn, error) {
 	t, via := way.target, way.via
 	ctx, cancel := context.WithTimeout(ctx, oneconn.HeaderTimeout)
 	defer cancel()
-	conn, err := s.dialProxy(ctx, via, way.visit)
+	conn, err := s.dialProxy(ctx, via, way.flow)
 	if err != nil {
 		return nil, err
 	}
@@ -86,14 +86,14 @@ func (s *Server) chain(ctx context.Context, way plan) (splice.NetConn, error) {
 	return tunnel, err
 }
 
-// dialProxy takes the visit that the connection is to serve alone, if there is one.
-func (s *Server) dialProxy(ctx context.Context, via *url.URL, visit *egress.Visit) (splice.NetConn, error) {
+// dialProxy takes the flow that the connection is to serve alone, if there is one.
+func (s *Server) dialProxy(ctx context.Context, via *url.URL, flow *egress.Flow) (splice.NetConn, error) {
 	conn, err := s.gate.DialProxy(ctx, via.Host)
 	if err != nil {
 		return nil, fmt.Errorf("reach the host's proxy: %w", err)
 	}
-	if visit != nil {
-		visit.Adopt(conn)
+	if flow != nil {
+		flow.Adopt(conn)
 	}
 	if via.Scheme != "https" {
 		return conn, nil

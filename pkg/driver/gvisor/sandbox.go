@@ -22,8 +22,8 @@ import (
 // nobody is the sandbox's user in its namespace, and on the host too if sbx is root.
 const nobody = 65534
 
-// A launch gathers what a sandbox inherits.
-type launch struct {
+// A sandboxSpec gathers what a sandbox inherits.
+type sandboxSpec struct {
 	program string
 	scratch string
 	console io.Writer
@@ -34,12 +34,12 @@ type launch struct {
 }
 
 // pass gives the number under which the sandbox will find f.
-func (l *launch) pass(f *os.File) int {
+func (l *sandboxSpec) pass(f *os.File) int {
 	l.files = append(l.files, f)
 	return int(control.Socket) + len(l.files)
 }
 
-func (l *launch) passDisk(files store.Files, bytes int64) control.Disk {
+func (l *sandboxSpec) passDisk(files store.Files, bytes int64) control.Disk {
 	disk := control.Disk{Bytes: bytes, Head: l.pass(files.Head)}
 	for _, layer := range files.Layers {
 		disk.Layers = append(disk.Layers, control.Layer{Number: layer.Number, File: l.pass(layer.File), Sole: layer.Sole})
@@ -69,7 +69,7 @@ func emptyRoot(scratch string) (*os.File, error) {
 }
 
 // start leaves the passed files for the caller to close.
-func (l *launch) start() (*sandbox, error) {
+func (l *sandboxSpec) start() (*sandbox, error) {
 	root, err := emptyRoot(l.scratch)
 	if err != nil {
 		return nil, err
@@ -220,7 +220,7 @@ func (s *sandbox) call(ctx context.Context, request control.Request, files ...*o
 	return reply, fmt.Errorf("%w: %s", errGone, s.cmd.ProcessState)
 }
 
-// finish is call for a running guest, which must not be lost to impatience.
+// finish is call for a running guest, which must not be lost to a cancellation.
 func (s *sandbox) finish(ctx context.Context, request control.Request, files ...*os.File) (control.Reply, error) {
 	if err := context.Cause(ctx); err != nil {
 		return control.Reply{}, err

@@ -23,42 +23,42 @@ const (
 	imagePrefix = "gvisor-image-"
 	unfinished  = "gvisor-unfinished"
 
-	// keptInCache kits and as many images stay in the cache, the newest ones.
+	// keptInCache bundles and as many images stay in the cache, the newest ones.
 	keptInCache = 8
 )
 
-// A shelf holds directories that are built once and then only linked from.
+// A buildCache holds directories that are built once and then only linked from.
 // Nothing depends on it afterwards. Each is built in the cache, and linked or
 // copied to the state directory, where it is sure that links can be made.
-type shelf struct{ local, cache string }
+type buildCache struct{ local, shared string }
 
 // use runs take on the named directory, which it first builds if need be.
 // Taking is a matter of a few links.
-func (s shelf) use(ctx context.Context, name string, build, take func(dir string) error) error {
-	held, err := lockDir(ctx, s.local)
+func (c buildCache) use(ctx context.Context, name string, build, take func(dir string) error) error {
+	held, err := lockDir(ctx, c.local)
 	if err != nil {
 		return err
 	}
 	defer held.Close()
-	dir := filepath.Join(s.local, name)
-	if err := publishOnce(dir, func(next string) error { return s.fromCache(ctx, name, next, build) }); err != nil {
+	dir := filepath.Join(c.local, name)
+	if err := publishOnce(dir, func(next string) error { return c.fromCache(ctx, name, next, build) }); err != nil {
 		return err
 	}
-	return errors.Join(take(dir), markUsed(dir), keepNewest(s.local, kitPrefix, 1))
+	return errors.Join(take(dir), markUsed(dir), keepNewest(c.local, bundlePrefix, 1))
 }
 
-func (s shelf) fromCache(ctx context.Context, name, to string, build func(dir string) error) error {
-	held, err := lockDir(ctx, s.cache)
+func (c buildCache) fromCache(ctx context.Context, name, to string, build func(dir string) error) error {
+	held, err := lockDir(ctx, c.shared)
 	if err != nil {
 		return err
 	}
 	defer held.Close()
-	dir := filepath.Join(s.cache, name)
+	dir := filepath.Join(c.shared, name)
 	if err := publishOnce(dir, build); err != nil {
 		return err
 	}
 	return errors.Join(durable.ShareDir(dir, to), markUsed(dir),
-		keepNewest(s.cache, kitPrefix, keptInCache), keepNewest(s.cache, imagePrefix, keptInCache))
+		keepNewest(c.shared, bundlePrefix, keptInCache), keepNewest(c.shared, imagePrefix, keptInCache))
 }
 
 func lockDir(ctx context.Context, dir string) (*os.File, error) {
@@ -88,11 +88,11 @@ func publishOnce(dir string, build func(dir string) error) error {
 
 // whole notices a removal that was cut short, and cleaners that eat single files of a cache.
 func whole(dir string) bool {
-	if !strings.HasPrefix(filepath.Base(dir), kitPrefix) {
+	if !strings.HasPrefix(filepath.Base(dir), bundlePrefix) {
 		return store.Built(dir)
 	}
-	_, err := os.Stat(filepath.Join(dir, kitProgram))
-	return err == nil && store.Built(filepath.Join(dir, kitAgent))
+	_, err := os.Stat(filepath.Join(dir, bundleProgram))
+	return err == nil && store.Built(filepath.Join(dir, bundleAgent))
 }
 
 func keepNewest(dir, prefix string, keep int) error {
@@ -111,7 +111,7 @@ func keepNewest(dir, prefix string, keep int) error {
 }
 
 func (g *gvisor) Prune(ctx context.Context) error {
-	return errors.Join(empty(ctx, g.shelf.local), empty(ctx, g.shelf.cache))
+	return errors.Join(empty(ctx, g.builds.local), empty(ctx, g.builds.shared))
 }
 
 func empty(ctx context.Context, dir string) error {
@@ -123,7 +123,7 @@ func empty(ctx context.Context, dir string) error {
 		return err
 	}
 	defer held.Close()
-	return errors.Join(keepNewest(dir, kitPrefix, 0), keepNewest(dir, imagePrefix, 0), os.RemoveAll(filepath.Join(dir, unfinished)))
+	return errors.Join(keepNewest(dir, bundlePrefix, 0), keepNewest(dir, imagePrefix, 0), os.RemoveAll(filepath.Join(dir, unfinished)))
 }
 
 func (g *gvisor) NewDisk(ctx context.Context, dir string, img *image.Image, _ driver.Shape) error {
@@ -140,7 +140,7 @@ func (g *gvisor) NewDisk(ctx context.Context, dir string, img *image.Image, _ dr
 		return nil
 	}
 	name := fmt.Sprintf("%s%d-%s", imagePrefix, store.Format, img.ID)
-	return g.shelf.use(ctx, name, build, func(src string) error { return store.Clone(src, dir) })
+	return g.builds.use(ctx, name, build, func(src string) error { return store.Clone(src, dir) })
 }
 
 func (*gvisor) CloneDisk(_ context.Context, src, dst string) error { return store.Clone(src, dst) }

@@ -21,8 +21,8 @@ type Remote struct {
 	KeyName     string `json:"key_name"`
 }
 
-// A Door serves SSH on TCP, where the login name picks the workspace.
-type Door struct {
+// A Listener serves SSH on TCP, where the login name picks the workspace.
+type Listener struct {
 	Identity Identity
 	Grants   *Grants
 	Log      *slog.Logger
@@ -33,27 +33,32 @@ type Door struct {
 	lobby lobby
 }
 
-// Serve returns when ctx has ended and the clients have been told its cause. It closes listener.
-func (d *Door) Serve(ctx context.Context, listener *net.TCPListener) {
-	defer context.AfterFunc(ctx, func() { listener.Close() })()
+// Door is the former name of [Listener].
+//
+// Deprecated: Use [Listener].
+type Door = Listener
+
+// Serve returns when ctx has ended and the clients have been told its cause. It closes tcp.
+func (l *Listener) Serve(ctx context.Context, tcp *net.TCPListener) {
+	defer context.AfterFunc(ctx, func() { tcp.Close() })()
 	var clients sync.WaitGroup
 	defer clients.Wait()
 	for {
-		conn, err := listener.Accept()
+		conn, err := tcp.Accept()
 		switch {
 		case errors.Is(err, net.ErrClosed):
 			return
 		case err != nil:
 			time.Sleep(100 * time.Millisecond) // out of descriptors, most likely
 		default:
-			delay := d.lobby.enter(conn, time.Now())
-			clients.Go(func() { d.serve(ctx, conn, delay) })
+			delay := l.lobby.enter(conn, time.Now())
+			clients.Go(func() { l.serve(ctx, conn, delay) })
 		}
 	}
 }
 
-func (d *Door) serve(ctx context.Context, conn net.Conn, delay time.Duration) {
-	defer d.lobby.leave(conn)
+func (l *Listener) serve(ctx context.Context, conn net.Conn, delay time.Duration) {
+	defer l.lobby.leave(conn)
 	defer conn.Close()
 	if delay > loginLimit {
 		return
@@ -67,32 +72,32 @@ func (d *Door) serve(ctx context.Context, conn net.Conn, delay time.Duration) {
 	}
 	var offered, admitted bool
 	Server{
-		HostKey: d.Identity.Host,
+		HostKey: l.Identity.Host,
 		// The workspace plays no part yet, or a public key alone would tell which ones it opens.
 		Knows: func(key ssh.PublicKey) bool {
 			offered = true
-			_, found, _ := d.Grants.find(ssh.FingerprintSHA256(key))
+			_, found, _ := l.Grants.find(ssh.FingerprintSHA256(key))
 			return found
 		},
 		Open: func(ctx context.Context, login Login) (Upstream, error) {
-			key, found, _ := d.Grants.find(ssh.FingerprintSHA256(login.Key))
+			key, found, _ := l.Grants.find(ssh.FingerprintSHA256(login.Key))
 			if !found || !opens(key, login.User) {
 				return Upstream{}, ErrDenied
 			}
 			admitted = true
-			d.lobby.leave(conn)
-			go d.Grants.enforce(ctx, key.Fingerprint, login.User, end)
-			return d.open(ctx, login.User, Remote{conn.RemoteAddr().String(), key.Fingerprint, key.Name})
+			l.lobby.leave(conn)
+			go l.Grants.enforce(ctx, key.Fingerprint, login.User, end)
+			return l.open(ctx, login.User, Remote{conn.RemoteAddr().String(), key.Fingerprint, key.Name})
 		},
 	}.Serve(ctx, conn)
 	if offered && !admitted {
-		d.lobby.fail(conn, time.Now())
-		d.Log.Warn("refused an ssh login", "from", conn.RemoteAddr())
+		l.lobby.fail(conn, time.Now())
+		l.Log.Warn("refused an ssh login", "from", conn.RemoteAddr())
 	}
 }
 
-func (d *Door) open(ctx context.Context, workspace string, remote Remote) (upstream Upstream, err error) {
-	conn, err := d.Connect(ctx, workspace, remote)
+func (l *Listener) open(ctx context.Context, workspace string, remote Remote) (upstream Upstream, err error) {
+	conn, err := l.Connect(ctx, workspace, remote)
 	if err != nil {
 		return upstream, err
 	}
@@ -101,8 +106,8 @@ func (d *Door) open(ctx context.Context, workspace string, remote Remote) (upstr
 	upstream.Conn, upstream.Channels, upstream.Requests, err = ssh.NewClientConn(streams.Conn(conn), workspace, &ssh.ClientConfig{
 		Config:          ssh.Config{KeyExchanges: []string{agentproto.KeyExchange}},
 		User:            agentproto.DefaultLogin,
-		Auth:            []ssh.AuthMethod{ssh.PublicKeys(d.Identity.Owner)},
-		HostKeyCallback: ssh.FixedHostKey(d.Identity.Host.PublicKey()),
+		Auth:            []ssh.AuthMethod{ssh.PublicKeys(l.Identity.Owner)},
+		HostKeyCallback: ssh.FixedHostKey(l.Identity.Host.PublicKey()),
 		BannerCallback:  func(text string) error { refusal = text; return nil },
 	})
 	if err != nil && refusal != "" {

@@ -15,45 +15,46 @@ import (
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 
-// A kit is what a guest's memory depends on besides its disk: a copy of the
+// A bundle is what a guest's memory depends on besides its disk: a copy of the
 // program that is its kernel, and a small disk with its agent.
+// On disk it is named "kit", which saved memory depends on.
 const (
-	kitPrefix  = "gvisor-kit-"
-	kitProgram = "sbx"
-	kitAgent   = "agent"
+	bundlePrefix  = "gvisor-kit-"
+	bundleProgram = "sbx"
+	bundleAgent   = "agent"
 )
 
-// linkKit makes dst the kit of the running program.
-func (s shelf) linkKit(ctx context.Context, dst string) error {
+// linkBundle makes dst the bundle of the running program.
+func (c buildCache) linkBundle(ctx context.Context, dst string) error {
 	id, err := payload.ID()
 	if err != nil {
 		return err
 	}
-	return s.use(ctx, kitPrefix+id, func(dir string) error { return buildKit(ctx, dir) }, func(src string) error { return linkDir(src, dst) })
+	return c.use(ctx, bundlePrefix+id, func(dir string) error { return buildBundle(ctx, dir) }, func(src string) error { return linkDir(src, dst) })
 }
 
-// replaceForeignKit is for memory that came from elsewhere, whose files are not
+// replaceForeignBundle is for memory that came from elsewhere, whose files are not
 // executable. Its program would run on the host, so only this very one will do.
-func (s shelf) replaceForeignKit(ctx context.Context, kit string) error {
-	program := filepath.Join(kit, kitProgram)
+func (c buildCache) replaceForeignBundle(ctx context.Context, bundle string) error {
+	program := filepath.Join(bundle, bundleProgram)
 	theirs, err := digest(program)
 	if err == nil {
-		err = os.RemoveAll(kit)
+		err = os.RemoveAll(bundle)
 	}
 	if err == nil {
-		err = s.linkKit(ctx, kit)
+		err = c.linkBundle(ctx, bundle)
 	}
 	if err != nil {
 		return err
 	}
 	ours, err := digest(program)
 	if err == nil && !bytes.Equal(ours, theirs) {
-		return errForeignKit
+		return errForeignBundle
 	}
 	return err
 }
 
-var errForeignKit = errors.New("it was imported from another build of sbx")
+var errForeignBundle = errors.New("it was imported from another build of sbx")
 
 func digest(path string) ([]byte, error) {
 	f, err := os.Open(path)
@@ -66,13 +67,13 @@ func digest(path string) ([]byte, error) {
 	return h.Sum(nil), err
 }
 
-// buildKit copies the program. A link to the installed file would change with
+// buildBundle copies the program. A link to the installed file would change with
 // an upgrade that overwrites it.
-func buildKit(ctx context.Context, dir string) error {
+func buildBundle(ctx context.Context, dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	files, disk := filepath.Join(dir, "files"), filepath.Join(dir, kitAgent)
+	files, disk := filepath.Join(dir, "files"), filepath.Join(dir, bundleAgent)
 	if err := payload.WriteDir(files); err != nil {
 		return err
 	}
@@ -85,8 +86,8 @@ func buildKit(ctx context.Context, dir string) error {
 	if err := store.Build(ctx, disk, r); err != nil {
 		return err
 	}
-	program := filepath.Join(dir, kitProgram)
-	if err := errors.Join(os.Rename(filepath.Join(files, kitProgram), program), os.RemoveAll(files)); err != nil {
+	program := filepath.Join(dir, bundleProgram)
+	if err := errors.Join(os.Rename(filepath.Join(files, bundleProgram), program), os.RemoveAll(files)); err != nil {
 		return err
 	}
 	return durable.Sync(program, dir)
