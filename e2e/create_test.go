@@ -78,6 +78,7 @@ func TestBadInputLeavesNothing(t *testing.T) {
 		{1, `no workspace named`, "rm .."},
 		{2, "1 to 100", "fork a --count 101"},
 		{2, "NAME is missing", "rm"},
+		{2, "the second workspace to compare is missing\n  next: write `sbx diff A B`", "diff a"},
 		{2, "unknown flag", "ls --wide"},
 		{2, "unknown command", "craete"},
 	} {

@@ -48,7 +48,7 @@ func TestDevcontainer(t *testing.T) {
 		})
 		h.Refused(2, "the host itself", "create", "w", "--repo", repo)
 		r := h.Try("create", "w", "--repo", repo, "--trust")
-		for _, want := range []string{"hostRequirements.cpus asks for 1000", "`sbx forward w` forwards its ports: 3000", "postAttachCommand failed with exit code 127"} {
+		for _, want := range []string{"hostRequirements.cpus asks for 1000", "`sbx forward w` forwards the ports that devcontainer.json lists: 3000", "postAttachCommand failed with exit code 127"} {
 			if r.Code != 0 || !strings.Contains(r.Stderr, want) {
 				t.Fatalf("want %q from %s", want, r)
 			}

@@ -19,7 +19,9 @@ func TestDemandingAVirtualMachineRefusesGVisor(t *testing.T) {
 	strict := h.With("SBX_CONFIG=" + config)
 	strict.Refused(1, "demands a virtual machine", "create", "no")
 	strict.Refused(1, "demands a virtual machine", "create", "no", "--from", "snap")
+	h.Refused(1, "demands a virtual machine", "create", "no", "--isolation", "microvm")
 	strict.Sbx("create", "yes", "--isolation", "any")
+	strict.Sbx("create", "same", "--isolation", "gvisor")
 	if r := h.Try("create", "no", "--isolation", "virtual"); r.Code == 0 || !strings.Contains(r.Stderr, "any or vm") {
 		t.Fatal(r)
 	}

@@ -137,7 +137,7 @@ func Clone(ctx context.Context, req Request) (*Checkout, error) {
 
 	c := j.newCheckout(r)
 	if c.origin != nil && c.origin != r {
-		progress.Notice(ctx, "the workspace gets access to %s, the origin of %s", c.origin.Address.Public, r.Address.Public)
+		progress.Notice(ctx, "git in the workspace can reach %s, the origin of %s, with your credentials", c.origin.Address.Public, r.Address.Public)
 	}
 	if c.origin != nil {
 		if a := c.origin.Address; a.IsHTTP() && a.User+a.Password != "" {
@@ -149,7 +149,7 @@ func Clone(ctx context.Context, req Request) (*Checkout, error) {
 		return nil, err
 	}
 	if <-leftBehind {
-		progress.Notice(ctx, "uncommitted changes in %s were left behind; --dirty carries them", r.Local.Root)
+		progress.Notice(ctx, "uncommitted changes in %s were left behind; add --dirty to copy them into the workspace", r.Local.Root)
 	}
 	return c, context.Cause(ctx)
 }
@@ -166,7 +166,7 @@ func (j *job) newCheckout(r *remote.Remote) *Checkout {
 	if r.Local != nil && r.Local.Origin != "" && !j.trust {
 		// Its configuration may have come out of an archive, and could name any of the user's repositories.
 		if a, err := address.Parse(r.Local.Origin); err == nil && a.Scheme == "file" {
-			progress.Notice(j.ctx, "%s itself is the workspace's origin; its own, %.200q, is a path on the host and needs --trust", r.Address.Public, a.Public)
+			progress.Notice(j.ctx, "`git push` in the workspace goes to %s, not to that repository's origin %.200q; an origin that is a path on this host is used only with --trust", r.Address.Public, a.Public)
 			r.Local.Origin = ""
 		}
 	}
@@ -269,12 +269,12 @@ func (c *Checkout) carryChanges(head plumbing.Hash) error {
 		return err
 	}
 	if c.Commit != "" && c.Commit != head.String() {
-		return problem.New(problem.Invalid, "the changes in %s were not made on %s", local.Root, c.Ref).Next("leave out --ref or --dirty")
+		return problem.New(problem.Invalid, "the uncommitted changes in %s were not made on %s, so --dirty cannot apply them", local.Root, c.Ref).Next("leave out --ref or --dirty")
 	}
 	c.changes = slices.DeleteFunc(changes, func(path string) bool {
 		nested := strings.HasSuffix(path, "/")
 		if nested {
-			progress.Notice(c.ctx, "%s is a repository of its own, and was left behind", path)
+			progress.Notice(c.ctx, "%s is a repository of its own, and was left behind: --dirty does not copy nested repositories", path)
 		}
 		return nested
 	})

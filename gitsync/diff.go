@@ -67,7 +67,7 @@ func Compare(ctx context.Context, a, b Side) (_ *Diff, err error) {
 			return err
 		}
 		if d.trees[i] = strings.TrimSpace(out.String()); !plumbing.IsHash(d.trees[i]) {
-			return problem.New(problem.Conflict, "its git gave no tree")
+			return problem.New(problem.Conflict, "git in the workspace could not list the checkout's files")
 		}
 		return d.take(ctx, side, d.trees[i]+"\n", "--revs", "--filter=blob:none")
 	})

@@ -229,7 +229,7 @@ func (e *Exchange) markSafe(ctx context.Context, commits ...string) {
 // host/BRANCH. The guest's own branch follows if that loses nothing.
 func (e *Exchange) Push(ctx context.Context, branch string) ([]Move, error) {
 	if branch = cmp.Or(branch, strings.TrimPrefix(e.git.Ask(ctx, "symbolic-ref", "--quiet", "HEAD"), heads)); branch == "" {
-		return nil, problem.New(problem.Invalid, "the host's repository is on no branch").Next("name the branch to send")
+		return nil, problem.New(problem.Invalid, "the host's repository is on no branch: its HEAD is detached").Next("name the branch to send")
 	}
 	if err := CheckBranch(branch); err != nil {
 		return nil, err

@@ -73,7 +73,7 @@ func (s *Store) Export(ctx context.Context, name string, w io.Writer) error {
 		return err
 	}
 	if c := r.Containment; len(c.Secrets)+len(c.Egress.HostPorts) > 0 {
-		progress.Notice(ctx, "the secrets and host ports of %s stay here; give them to `sbx create` again", name)
+		progress.Notice(ctx, "the secrets and host ports of %s stay here, outside the archive; give them to `sbx create` again after the import", name)
 	}
 	r.Origin = r.withoutGrants()
 	head, err := json.Marshal(manifest{archiveFormat, name, r})

@@ -34,6 +34,9 @@ type Origin struct {
 	Env       map[string]string `json:"env,omitempty"`
 	// Labels only describe it. A workspace made from it gets none of them.
 	Labels map[string]string `json:"labels,omitempty"`
+	// Branch and Commit are the HEAD of the first checkout, as last seen.
+	Branch string `json:"branch,omitempty"`
+	Commit string `json:"commit,omitempty"`
 
 	Containment api.Containment `json:"containment,omitzero"`
 	// ExpiresAt is set on one that an expiry kept.
@@ -149,7 +152,7 @@ func (s *Store) describe(name string) api.Snapshot {
 	r, m, err := s.read(name)
 	info := api.Snapshot{
 		Name: name, Workspace: r.Workspace, CreatedAt: r.CreatedAt, Memory: machine.HasMemory(s.home.Snapshot(name).Machine()),
-		Driver: m.Driver, Template: m.Template, Repo: m.Repo, Ref: m.Ref,
+		Driver: m.Driver, Template: m.Template, Repo: m.Repo, Ref: m.Ref, Branch: r.Branch, Commit: r.Commit,
 		CPUs: m.Shape.CPUs, MemoryBytes: m.Shape.MemoryBytes, DiskBytes: m.Shape.DiskBytes,
 		ExpiresAt: r.ExpiresAt, Labels: map[string]string{},
 	}

@@ -29,7 +29,7 @@ func (b Builder) kernelFetcher() kernel.Fetcher {
 		if err != nil {
 			return "", "", err
 		}
-		progress.Notice(ctx, "the guest kernel is fetched in the image %s, because %v", debian.Image(), lack)
+		progress.Notice(ctx, "the guest kernel is downloaded by a temporary workspace of the image %s, because %v", debian.Image(), lack)
 		plain := Builder{Cache: b.Cache, Start: b.StartWithoutKernel}
 		spec := plain.spec(Dockerfile{Name: namespace + "kernel", Text: []byte(debian.KernelDockerfile(kernel.Metapackage)), NoCache: true}, "the guest kernel", false)
 		spec.Files, spec.Quiet = files, true

@@ -49,6 +49,7 @@ func (c *creation) Create(ctx context.Context, req api.CreateRequest) (api.Works
 	if base.Driver, err = c.drivers.Ready(ctx, req.Driver, req.Isolation); err != nil {
 		return api.Workspace{}, err
 	}
+	base.Driver.TellOnce(ctx, c.home)
 	if err := c.checkVolumes(req.Volumes, base.Driver); err != nil {
 		return api.Workspace{}, err
 	}
@@ -106,8 +107,8 @@ func (c *creation) buildFromImage(ctx context.Context, w *workspace, req api.Cre
 	if err := c.startServices(ctx, w, plan.OnStart, req.OnStart); err != nil {
 		return err
 	}
-	if len(plan.Ports) > 0 {
-		progress.Notice(ctx, "`sbx forward %s` forwards its ports: %s", w.name, strings.Trim(fmt.Sprint(plan.Ports), "[]"))
+	if len(plan.Ports) > 0 && req.Lease == "" {
+		progress.Notice(ctx, "`sbx forward %s` forwards the ports that devcontainer.json lists: %s", w.name, strings.Trim(fmt.Sprint(plan.Ports), "[]"))
 	}
 	return nil
 }

@@ -31,7 +31,7 @@ func (c *creation) readDevContainer(ctx context.Context, req api.CreateRequest, 
 		return nil, r, nil
 	case named != "":
 		if found := templates.FindDevContainers(first.FS()); len(found) > 0 {
-			progress.Notice(ctx, "%s is not used, as %s was asked for", found[0], named)
+			progress.Notice(ctx, "%s is not used, because --template or --image asks for %s", found[0], named)
 		}
 		return nil, r, nil
 	}

@@ -44,7 +44,11 @@ func ExamineHost(ctx context.Context, home layout.Home, cache layout.Cache, want
 	if err == nil {
 		r.Driver, r.Isolation = choice.Name, choice.Runtime.Isolation
 	}
-	r.add("driver", "create will use "+r.Driver, err, "fail")
+	chosen := "create will use " + r.Driver
+	for _, drawback := range choice.Drawbacks {
+		chosen += ", " + drawback.What
+	}
+	r.add("driver", chosen, err, "fail")
 
 	built, err := templates.Check(cache)
 	r.add("template", map[bool]string{true: "built", false: "the first create will build it"}[built], err, "fail")

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"sync"
 
 	"sbx/gitsync"
 	"sbx/internal/base/problem"
@@ -33,7 +34,9 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 		return nil, err
 	}
 	defer b.end()
+	var source *workspace
 	err = c.withLock(ctx, name, func(ctx context.Context, parent *workspace) error {
+		source = parent
 		child := record{Parent: name, Env: parent.record.Env, Labels: parent.record.Labels}
 		child.Git = parent.record.Git
 		child.Containment, child.Size = parent.record.Containment, parent.record.Size
@@ -46,6 +49,10 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 	if err != nil {
 		return nil, err
 	}
+	// The parent's checkouts are read while the forks start, so that they seldom wait for it.
+	inherited := sync.OnceValue(func() checkouts.State { return c.inheritedGitState(ctx, source, req) })
+	go inherited()
+	defer inherited()
 	progress.Step(ctx, "Starting the forks of %s", name)
 	err = b.each(func(ctx context.Context, w *workspace) error {
 		if err := c.machines.Clone(ctx, captured, w.dir.Machine()); err != nil {
@@ -54,7 +61,7 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 		if err := c.startNew(ctx, w); err != nil {
 			return err
 		}
-		return c.branchOut(ctx, w, req)
+		return c.branchOut(ctx, w, req, inherited())
 	})
 	if err != nil {
 		return nil, err
@@ -76,17 +83,25 @@ func (b *batch) addChildren(parent string, req api.ForkRequest, r record) (err e
 	return err
 }
 
-// branchOut gives a launched fork its parent's last known state, and a branch of its own if that was asked for.
-func (c *creation) branchOut(ctx context.Context, w *workspace, req api.ForkRequest) error {
-	wanted := req.Branch || req.BranchPrefix != ""
+func wantsBranch(req api.ForkRequest) bool { return req.Branch || req.BranchPrefix != "" }
+
+// inheritedGitState is what forks know of their checkouts. One that gets a new branch reads its own.
+func (c *creation) inheritedGitState(ctx context.Context, parent *workspace, req api.ForkRequest) checkouts.State {
+	refreshed := !wantsBranch(req) && c.git.refreshBriefly(ctx, parent)
+	known := parent.gitState()
+	return checkouts.State{Checkouts: known.Checkouts, Stale: !refreshed && (parent.state == api.Running || !known.Final)}
+}
+
+// branchOut gives a launched fork its parent's git state, or a branch of its own if that was asked for.
+func (c *creation) branchOut(ctx context.Context, w *workspace, req api.ForkRequest, inherited checkouts.State) error {
+	wanted := wantsBranch(req)
 	switch {
 	case len(w.machine.Git.Repos) == 0 && wanted:
 		return noRepository(w.record.Parent)
 	case len(w.machine.Git.Repos) == 0:
 		return nil
 	case !wanted:
-		known := checkouts.Read(c.home.Workspace(w.record.Parent), w.machine.Git.Repos)
-		return checkouts.State{Checkouts: known.Checkouts}.Write(w.dir)
+		return inherited.Write(w.dir)
 	}
 	// By default it is one that the fork may push.
 	first, _, _ := strings.Cut(w.record.Git.Push, ",")

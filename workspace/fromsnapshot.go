@@ -10,6 +10,7 @@ import (
 	"sbx/internal/state/hook"
 	"sbx/internal/state/machine"
 	"sbx/pkg/api"
+	"sbx/snapshot"
 	"sbx/workspace/internal/drivers"
 )
 
@@ -37,16 +38,17 @@ func (c *creation) createFromSnapshot(ctx context.Context, req api.CreateRequest
 		return api.Workspace{}, err
 	}
 	defer b.end()
-	return b.commitUnless(c.buildFromSnapshot(b.ctx, w, req))
+	return b.commitUnless(c.buildFromSnapshot(b.ctx, w, req, origin))
 }
 
-func (c *creation) buildFromSnapshot(ctx context.Context, w *workspace, req api.CreateRequest) error {
+func (c *creation) buildFromSnapshot(ctx context.Context, w *workspace, req api.CreateRequest, origin snapshot.Origin) error {
 	if err := c.snapshots.Clone(ctx, req.From, w.dir.Machine()); err != nil {
 		return err
 	}
 	if err := c.startNew(ctx, w); err != nil {
 		return err
 	}
+	w.assumeHead(origin)
 	return c.startServices(ctx, w, hook.Sequence{}, req.OnStart)
 }
 
@@ -67,7 +69,7 @@ func refuseSettledOptions(req api.CreateRequest, contents machine.Record) error 
 		{"disk", req.DiskBytes != 0 && req.DiskBytes != contents.Shape.DiskBytes},
 	} {
 		if option.differs {
-			return problem.New(problem.Invalid, "the snapshot %s settles --%s", req.From, option.flag).Next("leave out --%s or --from", option.flag)
+			return problem.New(problem.Invalid, "the snapshot %s settles --%s, which cannot be changed with --from", req.From, option.flag).Next("leave out --%s or --from", option.flag)
 		}
 	}
 	return nil

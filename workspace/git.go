@@ -4,9 +4,11 @@ import (
 	"context"
 	"crypto/hmac"
 	"errors"
+	"time"
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/base/timeouts"
 	"sbx/internal/state/checkouts"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
@@ -71,6 +73,20 @@ func (w *workspace) describeGit(info *api.Workspace) {
 	if info.Git = w.gitState().Checkouts; w.record.Git.ID != "" {
 		info.Push = w.record.Git.Push
 	}
+	if len(info.Git) > 0 {
+		info.Branch = info.Git[0].Branch
+	}
+}
+
+// refreshBriefly brings the last known state of a running workspace's checkouts up to
+// date, and reports whether it did. A slow repository must not hold a capture up for long.
+func (g *gitAccess) refreshBriefly(ctx context.Context, w *workspace) bool {
+	if w.state != api.Running || len(w.machine.Git.Repos) == 0 {
+		return false
+	}
+	ctx, cancel := timeouts.Within(ctx, time.Second)
+	defer cancel()
+	return g.supervisors.RefreshGitState(ctx, w.dir) == nil
 }
 
 // GitStatus describes a workspace's checkouts: as they are if it runs, and otherwise as they were last seen.

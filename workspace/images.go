@@ -25,7 +25,7 @@ func (i *images) requestedImage(ctx context.Context, req api.CreateRequest) (nam
 	case req.Image == "":
 		img, err = i.template(ctx, name)
 	case req.Template != "":
-		err = problem.New(problem.Invalid, "--image and --template both name the root file system").Next("leave one out")
+		err = problem.New(problem.Invalid, "--image and --template cannot be used together: both name the root file system").Next("leave one out")
 	case filepath.IsAbs(name):
 		img, err = i.builder(api.CreateRequest{}, nil).Load(ctx, name)
 	default:

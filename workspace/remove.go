@@ -30,7 +30,7 @@ func (r *removal) Remove(ctx context.Context, name string, req api.RemoveRequest
 	}
 	// It only looks broken, and an older sbx on the PATH should not cost anyone their work.
 	if errors.Is(w.damage, durable.ErrNewer) && !req.Force {
-		return problem.New(problem.Conflict, "%s is not broken: %v", name, w.damage).Next("upgrade sbx, or delete it all the same with `sbx rm --force %s`", name)
+		return problem.New(problem.Conflict, "%s needs a newer sbx, and is not broken: %v", name, w.damage).Next("upgrade sbx, or delete it all the same with `sbx rm --force %s`", name)
 	}
 	if !req.Force {
 		if err := r.refuseUnsaved(ctx, w); err != nil {

@@ -139,6 +139,6 @@ func (c *creation) copyRepos(ctx context.Context, w *workspace, list []*gitsync.
 
 func (c *creation) fetchInGuest(ctx context.Context, w *workspace, dir string) {
 	if err := c.supervisors.FetchGit(ctx, w.dir, dir); err != nil && ctx.Err() == nil {
-		progress.Notice(ctx, "origin's other branches in %s are as an earlier create saw them: %v", dir, err)
+		progress.Notice(ctx, "git fetch failed in %s, so origin's other branches may be out of date there: %v", dir, err)
 	}
 }

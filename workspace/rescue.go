@@ -23,7 +23,7 @@ const rescuePath = "/rescue"
 // It reads none of that one's records, which may be what is damaged.
 func (c *creation) createRescue(ctx context.Context, req api.CreateRequest, r record) (api.Workspace, error) {
 	if req.From != "" || req.Repo != "" || len(req.Volumes) > 0 {
-		return api.Workspace{}, problem.New(problem.Invalid, "--rescue goes with none of --from, --repo and --volume").Next("leave those out")
+		return api.Workspace{}, problem.New(problem.Invalid, "--rescue cannot be used with --from, --repo or --volume").Next("leave those out")
 	}
 	if !c.exists(req.Rescue) {
 		return api.Workspace{}, notFound(req.Rescue)
@@ -54,6 +54,7 @@ func (c *creation) buildRescue(ctx context.Context, w *workspace, req api.Create
 	if base.Driver, err = c.drivers.ForVolumes(ctx, kind, req.Isolation); err != nil {
 		return err
 	}
+	base.Driver.TellOnce(ctx, c.home)
 	if base.Template, base.Image, err = c.images.requestedImage(ctx, req); err != nil {
 		return err
 	}

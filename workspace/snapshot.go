@@ -39,6 +39,7 @@ func (s *snapshotting) Snapshot(ctx context.Context, name string, req api.Snapsh
 }
 
 func (s *snapshotting) snapshot(ctx context.Context, w *workspace, name string) (api.Snapshot, error) {
+	s.git.refreshBriefly(ctx, w)
 	origin := w.origin()
 	info, err := s.snapshots.Take(ctx, name, origin, func(dst layout.Machine) error {
 		return s.power.capture(ctx, w, dst)
@@ -50,7 +51,21 @@ func (s *snapshotting) snapshot(ctx context.Context, w *workspace, name string) 
 }
 
 func (w *workspace) origin() snapshot.Origin {
-	return snapshot.Origin{Workspace: w.name, Env: w.record.Env, Labels: w.record.Labels, Containment: w.record.Containment}
+	origin := snapshot.Origin{Workspace: w.name, Env: w.record.Env, Labels: w.record.Labels, Containment: w.record.Containment}
+	if seen := w.gitState().Checkouts; len(seen) > 0 {
+		origin.Branch, origin.Commit = seen[0].Branch, seen[0].Commit
+	}
+	return origin
+}
+
+// assumeHead lists a workspace on its snapshot's branch until its own git has been asked.
+func (w *workspace) assumeHead(origin snapshot.Origin) {
+	state := w.gitState()
+	if len(state.Checkouts) == 0 || origin.Branch+origin.Commit == "" {
+		return
+	}
+	state.Checkouts[0].Branch, state.Checkouts[0].Commit, state.Stale = origin.Branch, origin.Commit, true
+	_ = state.Write(w.dir) // without it, the state is merely not known
 }
 
 func (s *stateDir) snapshotName(stem string) string {
@@ -66,7 +81,7 @@ func (s *stateDir) snapshotName(stem string) string {
 // this replaces is first kept as a snapshot of its own.
 func (s *snapshotting) Restore(ctx context.Context, name string, req api.RestoreRequest) (result api.Restored, err error) {
 	err = s.withLock(ctx, name, func(ctx context.Context, w *workspace) error {
-		_, contents, err := s.snapshots.Inspect(req.Snapshot)
+		origin, contents, err := s.snapshots.Inspect(req.Snapshot)
 		if err != nil {
 			return err
 		}
@@ -78,6 +93,7 @@ func (s *snapshotting) Restore(ctx context.Context, name string, req api.Restore
 		}
 		s.audit(name).Record(api.AuditEvent{Kind: api.AuditRestored, Target: req.Snapshot})
 		if w.machine, err = machine.Read(w.dir.Machine()); err == nil {
+			w.assumeHead(origin)
 			err = s.expiry.resume(ctx, w)
 		}
 		if err != nil {

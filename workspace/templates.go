@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 
 	"sbx/internal/base/envvar"
+	"sbx/internal/base/isolation"
 	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 	"sbx/templates"
@@ -27,10 +28,11 @@ func (i *images) BuildTemplate(ctx context.Context, req api.BuildRequest) (api.T
 	guest := api.CreateRequest{Driver: req.Driver, Isolation: req.Isolation, CPUs: req.CPUs, MemoryBytes: req.MemoryBytes, DiskBytes: req.DiskBytes}
 	// A mistake is refused whether or not a step turns out to need a guest.
 	_, shapeErr := shapeOf(guest)
-	_, driverErr := i.drivers.ChooseWithin(ctx, req.Driver, req.Isolation)
-	if err := cmp.Or(envvar.Check(req.Args), shapeErr, driverErr); err != nil {
+	choice, driverErr := i.drivers.ChooseWithin(ctx, req.Driver, req.Isolation)
+	if err := cmp.Or(envvar.Check(req.Args), isolation.CheckDemand(req.Isolation), shapeErr, driverErr); err != nil {
 		return api.Template{}, err
 	}
+	choice.TellOnce(ctx, i.home)
 	d := templates.Dockerfile{
 		Name: cmp.Or(req.DockerfileName, "Dockerfile"), Text: []byte(req.Dockerfile),
 		Context: req.Context, Target: req.Target, Args: req.Args, NoCache: req.NoCache,

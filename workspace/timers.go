@@ -51,7 +51,7 @@ func (e *expiry) Hold(ctx context.Context, name string) (api.Workspace, error) {
 func (e *expiry) resume(ctx context.Context, w *workspace) error {
 	kept, err := e.expire(ctx, w)
 	if err != nil {
-		return problem.New(problem.From(err).Code, "%s has expired, but: %w", w.name, err).Next("call that off with `sbx ttl %s --ttl off`", w.name)
+		return problem.New(problem.From(err).Code, "%s has expired, but the action on expiry failed: %w", w.name, err).Next("cancel the expiry with `sbx ttl %s --ttl off`", w.name)
 	}
 	if kept != "" {
 		return problem.New(problem.NotFound, "%s has expired and was deleted", w.name).Next("bring it back with `sbx create %s --from %s`", w.name, kept)

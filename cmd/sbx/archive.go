@@ -32,7 +32,7 @@ had in its files, its memory and its environment, and none of its secrets or its
 				output = args[1]
 			}
 			if output == "-" && term.IsTerminal(int(a.stdout.Fd())) {
-				return problem.New(problem.Invalid, "an archive is not for a terminal").Next("name a file, or pipe it")
+				return problem.New(problem.Invalid, "the archive is binary, and will not be written to a terminal").Next("name a file, or pipe it")
 			}
 			archive, err := c.ExportSnapshot(ctx, args[0])
 			if err != nil {
@@ -42,7 +42,7 @@ had in its files, its memory and its environment, and none of its secrets or its
 			write := func(w io.Writer) error {
 				_, err := io.Copy(w, &counted{Reader: archive, display: a.progress, step: api.Progress{Step: "Exporting " + args[0], Bytes: true}})
 				if errors.Is(err, io.ErrUnexpectedEOF) {
-					err = problem.New(problem.Unavailable, "the daemon broke the export off").Next("try again; its log says why")
+					err = problem.New(problem.Unavailable, "the export ended before the archive was complete").Next("try again; daemon.log in the state directory says why")
 				}
 				return cmp.Or(context.Cause(ctx), err)
 			}

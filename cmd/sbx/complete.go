@@ -34,7 +34,7 @@ func (a *app) complete(cmd *cobra.Command) {
 		}
 		return a.candidates(cmd.Context(), word, typed), cobra.ShellCompDirectiveNoFileComp
 	}
-	for flag, word := range map[string]string{"from": "SNAPSHOT", "template": "TEMPLATE", "rescue": "NAME", "volume": "VOLUME", "driver": "DRIVER", "egress": "MODE", "on-expire": "ACTION"} {
+	for flag, word := range map[string]string{"from": "SNAPSHOT", "template": "TEMPLATE", "rescue": "NAME", "volume": "VOLUME", "driver": "DRIVER", "isolation": "ISOLATION", "egress": "MODE", "on-expire": "ACTION"} {
 		if cmd.Flags().Lookup(flag) != nil {
 			_ = cmd.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 				return a.candidates(cmd.Context(), word, typed), cobra.ShellCompDirectiveNoFileComp
@@ -75,6 +75,8 @@ func (a *app) candidates(ctx context.Context, word, typed string) (names []strin
 		names = namesOf(ctx, c.Secrets, func(s api.StoredSecret) string { return s.Name })
 	case "DRIVER":
 		names = []string{"auto", "firecracker", "qemu", "gvisor"}
+	case "ISOLATION":
+		names = []string{"any", "vm", "microvm", "gvisor"}
 	case "MODE":
 		names = []string{"open", "public", "allow", "none"}
 	case "ACTION":

@@ -149,7 +149,7 @@ func parseSecrets(grants []string) (list []api.Secret, err error) {
 	for _, grant := range grants {
 		name, hosts, found := strings.Cut(grant, "@")
 		if !found {
-			return nil, problem.New(problem.Invalid, "a secret needs the host that is to get it").Next("write NAME@HOST, like API_TOKEN@api.example.com")
+			return nil, problem.New(problem.Invalid, "a secret needs the host that it may be sent to").Next("write NAME@HOST, like API_TOKEN@api.example.com")
 		}
 		if err := secrets.CheckName(name); err != nil {
 			return nil, err

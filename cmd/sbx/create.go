@@ -63,6 +63,7 @@ The first create builds the template and boots it, which takes a few minutes. La
 	options.register(cmd.Flags())
 	cmd.Flags().StringVar(&options.rescue, "rescue", "", "give it a copy of the files of a `workspace` that no longer starts, in /rescue")
 	cmd.Flags().BoolVar(&ifMissing, "if-missing", false, "succeed if NAME exists, leaving it as it is")
+	a.silenceFlag(cmd)
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }
@@ -70,7 +71,7 @@ The first create builds the template and boots it, which takes a few minutes. La
 // createIfMissing waits for a workspace that someone else is creating, and takes over if they fail.
 func (a *app) createIfMissing(ctx context.Context, c *client.Client, req api.CreateRequest) (api.Workspace, error) {
 	if req.Name == "" {
-		return api.Workspace{}, problem.New(problem.Invalid, "--if-missing needs a name").Next("give the workspace one")
+		return api.Workspace{}, problem.New(problem.Invalid, "--if-missing needs a name").Next("write it like `sbx create api --if-missing`")
 	}
 	for ; ; time.Sleep(100 * time.Millisecond) {
 		w, err := c.Get(ctx, req.Name)
@@ -119,7 +120,7 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	flags.String("image", "", "start from this OCI `image`: a registry's, a layout, or an archive from docker save")
 	flags.StringVar(&o.from, "from", "", "start from this `snapshot`, with its processes")
 	flags.String("driver", "", "run it on this `driver`; sbx doctor lists them (default auto)")
-	flags.String("isolation", "", "with `vm`, refuse any driver that is not a virtual machine (default any)")
+	flags.String("isolation", "", "refuse any driver but this `kind`: vm (or microvm) for a virtual machine, or gvisor (default any)")
 	flags.String("cpus", "", "the `number` of CPUs (default 2)")
 	flags.String("memory", "", "the `size` of its memory (default 2G)")
 	flags.String("disk", "", "the `size` of its disk, which takes space only as it fills (default 20G)")
@@ -211,7 +212,7 @@ func parseCount(text string) (int, error) {
 func parseRoom(text string) (int64, error) {
 	size, err := units.ParseSize(text)
 	if err == nil && size == 0 {
-		return 0, problem.New(problem.Invalid, "%q is no room at all", text).Next("write a size such as 2G")
+		return 0, problem.New(problem.Invalid, "the size %q is zero", text).Next("write a size such as 2G")
 	}
 	return size, err
 }

@@ -18,7 +18,7 @@ func (a *app) diff() *cobra.Command {
 		Use:     "diff A B",
 		Short:   "Compare the checkouts of two workspaces, uncommitted changes included",
 		Example: "  sbx diff try-1 try-2\n  sbx diff api try-1 --stat",
-		Args:    needs(0, "A", "B"),
+		Args:    needs(0, "the first workspace to compare", "the second workspace to compare"),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
 			var sides []gitsync.Side
 			for _, name := range args {

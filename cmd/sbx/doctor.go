@@ -29,7 +29,7 @@ With --state, read every workspace, snapshot and volume, and say what can be sav
 				return err
 			}
 			if len(report.Checks) == 0 {
-				a.say("nothing is stored")
+				a.say("there are no workspaces, snapshots or volumes to check")
 			}
 			var rows [][]string
 			for _, check := range report.Checks {

@@ -76,13 +76,19 @@ func (a *app) complain(err error) problem.Code {
 func needs(extra int, required ...string) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
 		if len(args) < len(required) {
-			return fmt.Errorf("%s is missing", required[len(args)])
+			return problem.New(problem.Invalid, "%s is missing", required[len(args)]).Next("%s", usage(cmd))
 		}
 		if most := len(required) + extra; extra >= 0 && len(args) > most {
-			return fmt.Errorf("`%s` does not take %q", cmd.CommandPath(), args[most])
+			return problem.New(problem.Invalid, "`%s` does not take %q", cmd.CommandPath(), args[most]).Next("%s", usage(cmd))
 		}
 		return nil
 	}
+}
+
+// usage shows where a command's arguments go, since their names alone mean nothing.
+func usage(cmd *cobra.Command) string {
+	form := strings.ReplaceAll(cmd.UseLine(), " [flags]", "")
+	return fmt.Sprintf("write `%s`; `%s --help` has examples", form, cmd.CommandPath())
 }
 
 // refuseBinaryFlags keeps JSON from silently changing a value on its way to the daemon.

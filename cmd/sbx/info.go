@@ -26,10 +26,14 @@ func (a *app) info() *cobra.Command {
 			if err != nil {
 				return err
 			}
+			firstRef := w.Ref
+			if firstRef == w.Branch || firstRef == w.Head() {
+				firstRef = ""
+			}
 			rows := [][]string{
 				{"name", w.Name}, {"state", string(w.State)}, {"problem", w.Problem},
 				{"driver", w.Driver}, {"isolation", w.Isolation}, {"template", w.Template},
-				{"repo", w.Repo}, {"ref", w.Ref}, {"push", w.Push}, {"parent", w.Parent}, {"snapshot", w.Snapshot},
+				{"repo", w.Repo}, {"branch", w.Head()}, {"first ref", firstRef}, {"push", w.Push}, {"parent", w.Parent}, {"snapshot", w.Snapshot},
 				{"user", w.User}, {"workdir", w.Workdir},
 				{"cpus", strconv.Itoa(w.CPUs)}, {"memory", units.FormatSize(w.MemoryBytes)}, {"disk", units.FormatSize(w.DiskBytes)},
 				{"volumes", describeMounts(w.Volumes)}, {"labels", strings.Join(envvar.List(w.Labels), ", ")},

@@ -41,8 +41,20 @@ func (a *app) report(asJSON bool, v any, rows ...[]string) error {
 	return table.Flush()
 }
 
-// say tells the person at the terminal something that is not a result.
+// silenceFlag is the --quiet of the commands that do slow work. A listing's is [quietFlag].
+func (a *app) silenceFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVarP(&a.progress.quiet, "quiet", "q", false, "print only results and errors: no progress, notes or set-up output")
+}
+
+// say tells the person at the terminal something that is neither a result nor a failure.
 func (a *app) say(format string, args ...any) {
+	if !a.progress.quiet {
+		a.warn(format, args...)
+	}
+}
+
+// warn tells of a failure, which --quiet does not hide.
+func (a *app) warn(format string, args ...any) {
 	a.progress.clear()
 	fmt.Fprintln(a.stderr, termtext.Line(fmt.Sprintf(format, args...)))
 }

@@ -63,6 +63,7 @@ Its lines are labelled, and the exit code is that of the first run that failed.`
 	flags.StringVarP(&o.job.Command.Workdir, "workdir", "w", "", "start in this `directory` instead of the checkout")
 	flags.BoolVarP(&o.tty, "tty", "t", false, "give the command a terminal")
 	flags.BoolVar(&o.asJSON, "json", false, "print the results as JSON, and send the command's output to stderr")
+	a.silenceFlag(cmd)
 	o.create.register(flags)
 	return cmd
 }
@@ -84,7 +85,7 @@ func (o *runOptions) parse() (err error) {
 		}
 	}
 	if o.tty && (o.job.Count > 0 || o.asJSON) {
-		return errors.New("--tty goes with neither --count nor --json")
+		return errors.New("--tty cannot be used with --count or --json")
 	}
 	for _, out := range o.outs {
 		guest, host, _ := strings.Cut(out, ":")
@@ -98,6 +99,7 @@ func (o *runOptions) parse() (err error) {
 
 func (a *app) runJob(ctx context.Context, c *client.Client, o *runOptions) (err error) {
 	job := o.job
+	a.progress.beginPrelude()
 	if job.Workspace, err = o.create.request(); err != nil {
 		return err
 	}
@@ -112,7 +114,7 @@ func (a *app) runJob(ctx context.Context, c *client.Client, o *runOptions) (err 
 		stdout = a.stderr
 	}
 	job.Streams = client.Streams{Stdin: a.stdin, Stdout: stdout, Stderr: a.stderr}
-	job.Started = a.progress.clear
+	job.Started = a.progress.endPrelude
 	job.Finished = func(r run.Result) { a.tellResult(r, job) }
 	if o.tty {
 		job.Attach = func(ctx context.Context, name string, req api.ExecRequest) (api.Exit, error) {
@@ -131,7 +133,7 @@ func (a *app) runJob(ctx context.Context, c *client.Client, o *runOptions) (err 
 		}
 	}
 	if summary := fmt.Sprintf("sbx: %d of %d runs succeeded", len(results)-len(failed), len(results)); job.Count > 0 && len(failed) > 0 {
-		a.say("%s; these failed: %s", summary, strings.Join(failed, ", "))
+		a.warn("%s; these failed: %s", summary, strings.Join(failed, ", "))
 	} else if job.Count > 0 {
 		a.say("%s", summary)
 	}
@@ -145,14 +147,14 @@ func (a *app) tellResult(r run.Result, job run.Job) {
 	}
 	switch {
 	case r.TimedOut:
-		a.say("%s%s", label, timedOut(job.Command))
+		a.warn("%s%s", label, timedOut(job.Command))
 	case job.Count > 0 && r.Code != 0 && r.Error == nil:
-		a.say("%sexit code %d", label, r.Code)
+		a.warn("%sexit code %d", label, r.Code)
 	}
 	if r.Error != nil {
 		a.complain(fmt.Errorf("%s%w", strings.TrimPrefix(label, "sbx: "), r.Error))
 	}
 	if r.Kept {
-		a.say("%skept for a look: sbx ssh %s; remove it with: sbx rm --force %[2]s", label, r.Workspace)
+		a.warn("%sthe workspace is kept, paused: enter it with `sbx ssh %s`, and remove it with `sbx rm --force %[2]s`", label, r.Workspace)
 	}
 }

@@ -52,10 +52,10 @@ func (a *app) snapshotLs() *cobra.Command {
 			if err != nil {
 				return err
 			}
-			list, rows := []api.Snapshot{}, [][]string{{"SNAPSHOT", "WORKSPACE", "HOLDS", "DRIVER", "AGE", "EXPIRES"}}
+			list, rows := []api.Snapshot{}, [][]string{{"SNAPSHOT", "WORKSPACE", "HOLDS", "DRIVER", "AGE", "EXPIRES", "REF"}}
 			for _, s := range all {
 				if len(args) == 0 || s.Workspace == args[0] {
-					list, rows = append(list, s), append(rows, []string{s.Name, s.Workspace, holds(s), s.Driver, age(s.CreatedAt), countdown(s.ExpiresAt)})
+					list, rows = append(list, s), append(rows, []string{s.Name, s.Workspace, holds(s), s.Driver, age(s.CreatedAt), countdown(s.ExpiresAt), s.Head()})
 				}
 			}
 			// A removed workspace may still have snapshots, so only a name with neither is a mistake.

@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
@@ -74,15 +75,17 @@ an image, or a template as sbx/NAME.`,
 					return err
 				}
 			}
+			began := time.Now()
 			t, err := c.BuildTemplate(ctx, req)
 			if err != nil {
 				return err
 			}
-			a.say("%s is built: %s; use it with `sbx create --template %[1]s`", t.Name, units.FormatSize(t.SizeBytes))
+			a.say("%s is built: %s, in %s; use it with `sbx create --template %[1]s`", t.Name, units.FormatSize(t.SizeBytes), max(time.Since(began).Round(time.Second), time.Second))
 			return a.report(asJSON, t, []string{t.Name})
 		}),
 	}
 	options.register(cmd.Flags())
+	a.silenceFlag(cmd)
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }

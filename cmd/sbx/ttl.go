@@ -68,7 +68,7 @@ func timersRequest(flags *pflag.FlagSet) (req api.TimersRequest, err error) {
 			bad = applyTimer(&req.Timers, flag.Name, flag.Value.String())
 		} else if flag.Name == "extend" {
 			if req.ExtendMS, bad = parseMilliseconds(flag.Value.String()); bad == nil && req.ExtendMS == 0 {
-				bad = problem.New(problem.Invalid, "%q is no extension", flag.Value).Next("write it like 1h, or remove the TTL with --ttl off")
+				bad = problem.New(problem.Invalid, "a TTL cannot be extended by %q", flag.Value).Next("write it like 1h, or remove the TTL with --ttl off")
 			}
 		}
 		if bad != nil {
@@ -81,7 +81,7 @@ func timersRequest(flags *pflag.FlagSet) (req api.TimersRequest, err error) {
 func applyTimer(req *api.Timers, key, value string) error {
 	if key == "on-expire" {
 		if req.OnExpire = strings.ToLower(strings.TrimSpace(value)); req.OnExpire == "" {
-			return problem.New(problem.Invalid, "the action is empty").Next("choose pause, stop or delete")
+			return problem.New(problem.Invalid, "the action on expiry is empty").Next("choose pause, stop or delete")
 		}
 		return timers.Check(*req)
 	}

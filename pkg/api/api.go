@@ -23,7 +23,10 @@ type Workspace struct {
 	Isolation string `json:"isolation"`
 	Template  string `json:"template"`
 	Repo      string `json:"repo"`
-	Ref       string `json:"ref"`
+	// Ref is what the create checked out. Branch is the first checkout's branch
+	// as last seen, which is empty for a detached HEAD.
+	Ref    string `json:"ref"`
+	Branch string `json:"branch"`
 	// ForwardPorts are the ports that its devcontainer.json asks to have forwarded.
 	ForwardPorts []int `json:"forward_ports,omitempty"`
 	// Parent is the workspace that this one was forked from. It may be gone.
@@ -78,7 +81,8 @@ type CreateRequest struct {
 	// From names a snapshot to start from, which settles the template, the repository, the driver and the sizes.
 	From   string `json:"from,omitempty"`
 	Driver string `json:"driver,omitempty"`
-	// Isolation is "any" or "vm", which refuses a driver that is not a virtual machine.
+	// Isolation is "any", "gvisor", or "vm", which refuses a driver that is not a
+	// virtual machine. "microvm" and "emulated-microvm" mean "vm".
 	Isolation   string            `json:"isolation,omitempty"`
 	CPUs        int               `json:"cpus,omitempty"`
 	MemoryBytes int64             `json:"memory_bytes,omitempty"`
@@ -126,6 +130,10 @@ type Snapshot struct {
 	MemoryBytes int64     `json:"memory_bytes"`
 	DiskBytes   int64     `json:"disk_bytes"`
 	CreatedAt   time.Time `json:"created_at"`
+	// Branch and Commit are the first checkout's HEAD when the snapshot was taken,
+	// if that is known. Ref is what its workspace's create checked out.
+	Branch string `json:"branch"`
+	Commit string `json:"commit"`
 	// ExpiresAt is when it is removed. Only one that an expiry kept has that.
 	ExpiresAt *time.Time `json:"expires_at"`
 	// Problem says why it cannot be used.
@@ -201,6 +209,8 @@ type Progress struct {
 	Notice string `json:"notice,omitempty"`
 	// Output is whole lines that a command of the step has printed. It is untrusted.
 	Output string `json:"output,omitempty"`
+	// Log is the file on the daemon's host that gets the step's output, if there is one.
+	Log string `json:"log,omitempty"`
 }
 
 // An Error is why a request failed.

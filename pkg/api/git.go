@@ -66,3 +66,8 @@ func (w Workspace) Head() string {
 	}
 	return cmp.Or(w.Git[0].Summary(), w.Ref)
 }
+
+// Head is the branch or commit that the snapshot holds, or failing that the ref that its workspace was created at.
+func (s Snapshot) Head() string {
+	return cmp.Or(GitState{Branch: s.Branch, Commit: s.Commit}.Summary(), s.Ref)
+}

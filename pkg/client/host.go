@@ -39,7 +39,7 @@ func (c *Client) parseHost() error {
 		return nil
 	}
 	// It is not quoted, since it may hold a password.
-	return problem.New(problem.Invalid, "the host is not an address that sbx knows").Next("write it like ssh://USER@HOST or https://HOST:PORT")
+	return problem.New(problem.Invalid, "SBX_HOST, or the host setting, is not an address that sbx can use").Next("write it like ssh://USER@HOST or https://HOST:PORT")
 }
 
 // dial also gives the environment in which the daemon is to run git for this call.

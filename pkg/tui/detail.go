@@ -39,7 +39,7 @@ func workspaceFacts(w *api.Workspace, now time.Time) []fact {
 	return []fact{
 		{"problem", w.Problem},
 		{"machine", list(w.Template, w.Driver, shape(w.CPUs, w.MemoryBytes, w.DiskBytes), ago(origin, w.CreatedAt, now))},
-		{"repo", list(w.Repo, w.Ref)},
+		{"repo", list(w.Repo, w.Head())},
 		{"git", describeGit(w.Git, now)},
 		{"timers", describeTimers(w, now)},
 		{"ports", listening},
@@ -59,7 +59,7 @@ func snapshotFacts(s *api.Snapshot, now time.Time) []fact {
 		{"problem", s.Problem},
 		{"holds", list(holds+" of "+s.Workspace, ago("taken ", s.CreatedAt, now))},
 		{"machine", list(s.Template, s.Driver, shape(s.CPUs, s.MemoryBytes, s.DiskBytes))},
-		{"repo", list(s.Repo, s.Ref)},
+		{"repo", list(s.Repo, s.Head())},
 		{"kept", kept},
 	}
 }

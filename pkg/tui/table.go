@@ -75,7 +75,7 @@ func (r row) checkout() string {
 	if w := r.workspace; w != nil {
 		repo, branch = w.Repo, w.Head()
 	} else {
-		repo, branch = r.snapshot.Repo, r.snapshot.Ref
+		repo, branch = r.snapshot.Repo, r.snapshot.Head()
 	}
 	if repo == "" {
 		return ""

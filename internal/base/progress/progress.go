@@ -21,6 +21,8 @@ type Event struct {
 	Notice string `json:"notice,omitempty"`
 	// Output is whole lines that a command of the step has printed. It is untrusted.
 	Output string `json:"output,omitempty"`
+	// Log is the file on the daemon's host that gets the step's output, if there is one.
+	Log string `json:"log,omitempty"`
 }
 
 type key struct{}
@@ -29,6 +31,16 @@ type key struct{}
 // several goroutines at once.
 func With(ctx context.Context, listen func(Event)) context.Context {
 	return context.WithValue(ctx, key{}, listen)
+}
+
+// WithLog returns a context whose steps name the file that gets their output.
+func WithLog(ctx context.Context, path string) context.Context {
+	return With(ctx, func(e Event) {
+		if e.Step != "" {
+			e.Log = path
+		}
+		Report(ctx, e)
+	})
 }
 
 // Report passes e to the context's listener, if it has one.

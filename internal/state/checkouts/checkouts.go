@@ -56,6 +56,8 @@ type State struct {
 	Checkouts []api.GitState `json:"checkouts"`
 	// Final says that the look was the last thing before a pause or a stop.
 	Final bool `json:"final"`
+	// Stale says that it comes from a parent or a snapshot, and the guest is yet to be asked.
+	Stale bool `json:"stale,omitempty"`
 }
 
 // Read gives the state of repos. One that is missing or damaged is merely not known.

@@ -60,6 +60,9 @@ func (h Home) Snapshots() string      { return in(h, "snapshots") }
 // FailedLog keeps the log of the last guest that was removed for failing to start.
 func (h Home) FailedLog() string { return in(h, "failed-start.log") }
 
+// Told holds a mark for each note about the host that is given only once.
+func (h Home) Told() string { return in(h, "told") }
+
 // Pending holds an empty file for each create or fork that is under way.
 // Removing that file commits all the workspaces of the operation at once.
 func (h Home) Pending() string { return in(h, "pending") }

@@ -56,7 +56,7 @@ func Parse(e api.Egress) (Policy, error) {
 	}
 	for _, r := range p.Allow {
 		if r.Name == HostName || r.Name == "localhost" || r.Prefix.Addr().IsLoopback() {
-			return p, problem.New(problem.Invalid, "--allow: %s is the host itself, which no entry opens", r).Next("use --host-port PORT, and reach it as %s", HostName)
+			return p, problem.New(problem.Invalid, "--allow: %s is the host itself, which --allow cannot open", r).Next("use --host-port PORT, and reach it as %s", HostName)
 		}
 	}
 	if p.Deny, err = ParseRules(e.Deny); err != nil {

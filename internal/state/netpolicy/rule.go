@@ -30,7 +30,7 @@ func ParseRule(text string) (Rule, error) {
 	}
 	if strings.Contains(host, "://") || strings.Contains(host, "@") {
 		// Not quoted, since it may hold a password.
-		return Rule{}, problem.New(problem.Invalid, "an entry is a URL").Next("write its host alone, like example.com or example.com:443")
+		return Rule{}, problem.New(problem.Invalid, "an allow or deny entry is a URL, where a host is expected").Next("write its host alone, like example.com or example.com:443")
 	}
 	var r Rule
 	if before, port, err := net.SplitHostPort(host); err == nil {

@@ -33,7 +33,7 @@ func Placeholder(name string) string {
 func CheckName(name string) error {
 	const letters = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_"
 	if name == "" || len(name) > maxName || strings.IndexByte(letters, name[0]) < 0 || strings.Trim(name, letters+"0123456789") != "" {
-		return problem.New(problem.Invalid, "a secret's name must be that of a variable").
+		return problem.New(problem.Invalid, "a secret's name must be that of a variable in the environment").
 			Next("use up to %d letters, digits and underscores, like API_TOKEN; a value never goes on the command line", maxName)
 	}
 	return nil
@@ -65,7 +65,7 @@ func ParseHosts(name string, hosts []string) (netpolicy.Rules, error) {
 	}
 	for i, r := range rules {
 		if r.Prefix.IsValid() && !r.Prefix.IsSingleIP() || r.Wildcard && !strings.Contains(r.Name, ".") {
-			return nil, problem.New(problem.Invalid, "%s is too wide for the secret %s", r, name).Next("name the server that is to get it")
+			return nil, problem.New(problem.Invalid, "%s is too wide for the secret %s", r, name).Next("name the one server that the secret may be sent to")
 		}
 		rules[i].Port = cmp.Or(r.Port, 443)
 	}

@@ -56,7 +56,7 @@ func New(req api.Timers, now time.Time) (Settings, error) {
 // Check refuses timers that no workspace can have.
 func Check(req api.Timers) error {
 	if !slices.Contains([]string{"", api.ExpirePause, api.ExpireStop, api.ExpireDelete}, req.OnExpire) {
-		return problem.New(problem.Invalid, "an expiry cannot %q", req.OnExpire).Next("choose pause, stop or delete")
+		return problem.New(problem.Invalid, "there is no action on expiry named %q", req.OnExpire).Next("choose pause, stop or delete")
 	}
 	return cmp.Or(checkLength("idle limit", req.IdleMS), checkLength("TTL", req.TTLMS))
 }

@@ -19,6 +19,7 @@ import (
 // Run runs apt or a program that drives it, as the named step. It turns the
 // output into progress events, and a failure into a problem.
 func Run(ctx context.Context, job *store.Job, cmd *exec.Cmd, step string) error {
+	ctx = progress.WithLog(ctx, job.LogPath())
 	progress.Step(ctx, "%s", step)
 	out := output{step: step, report: func(e progress.Event) { progress.Report(ctx, e) }}
 	if err := job.Run(ctx, cmd, out.read); err != nil {

@@ -78,7 +78,7 @@ func (s *stage) execute(ctx context.Context, in dockerfile.Instruction, job *sto
 	if err := s.prepare(ctx, mounts); err != nil {
 		return err
 	}
-	progress.Step(ctx, "%s", stepName(in))
+	progress.Step(progress.WithLog(ctx, job.LogPath()), "%s", stepName(in))
 	if err := s.runCommand(ctx, in, job, command); err != nil {
 		return err
 	}

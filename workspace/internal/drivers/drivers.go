@@ -2,7 +2,6 @@
 package drivers
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,7 +10,6 @@ import (
 
 	"sbx/internal/base/isolation"
 	"sbx/internal/base/problem"
-	"sbx/internal/base/progress"
 	"sbx/internal/state/layout"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker"
@@ -74,6 +72,8 @@ func (s Set) Prune(ctx context.Context) (err error) {
 type Choice struct {
 	Named
 	Runtime driver.Runtime
+	// Drawbacks say why [Auto] found nothing better.
+	Drawbacks []Drawback
 }
 
 // Choose probes the named driver, or for [Auto] finds the best that works.
@@ -113,7 +113,7 @@ func probe(ctx context.Context, d Named, demand string) (Choice, error) {
 	if err == nil {
 		err = isolation.Check(demand, runtime.Isolation)
 	}
-	return Choice{d, runtime}, err
+	return Choice{Named: d, Runtime: runtime}, err
 }
 
 func (s Set) choose(ctx context.Context, name string, try func(Named) (Choice, error), demand string) (Choice, error) {
@@ -126,17 +126,18 @@ func (s Set) choose(ctx context.Context, name string, try func(Named) (Choice, e
 	}
 	var slow *Choice
 	var last error
+	var drawbacks []Drawback
 	for i, d := range s {
 		choice, err := try(d)
 		if ctx.Err() != nil {
 			return Choice{}, context.Cause(ctx)
 		}
-		if i == 0 && err != nil {
-			p := problem.From(err)
-			progress.Notice(ctx, "passing over %s, because %s; to use it, %s", d.Name, p.Message, cmp.Or(p.Hint, "see `sbx doctor`"))
+		if i == 0 && err != nil && demand != isolation.GVisor {
+			drawbacks = append(drawbacks, Drawback{"passing over " + d.Name, err})
 		}
 		switch {
 		case err == nil && choice.Runtime.Isolation != emulated:
+			choice.Drawbacks = drawbacks
 			return choice, nil
 		case err == nil:
 			slow = &choice
@@ -147,9 +148,9 @@ func (s Set) choose(ctx context.Context, name string, try func(Named) (Choice, e
 	if slow == nil {
 		return Choice{}, fmt.Errorf("no driver works on this host: %w", last)
 	}
-	if demand != isolation.VM && last != nil {
-		p := problem.From(last)
-		progress.Notice(ctx, "using emulation, which is many times slower, because %s; to be faster, %s", p.Message, p.Hint)
+	if !isolation.IsVM(demand) && last != nil {
+		drawbacks = append(drawbacks, Drawback{"using emulation, which is many times slower", last})
 	}
+	slow.Drawbacks = drawbacks
 	return *slow, nil
 }

@@ -9,6 +9,7 @@ import (
 	"sbx/internal/base/isolation"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/state/layout"
 	"sbx/pkg/driver"
 )
 
@@ -24,17 +25,20 @@ func (f faulty) Probe(context.Context) (driver.Runtime, error) {
 
 func (f faulty) Fetch(context.Context) error { return f.fetch }
 
-func TestAutoSaysWhyItPassesOverItsFirstChoice(t *testing.T) {
+func TestAutoSaysWhyItPassesOverItsFirstChoiceOnce(t *testing.T) {
 	cause := problem.New(problem.Unavailable, "it is broken").Next("mend it")
 	for first, want := range map[faulty]string{
 		{}:             "first",
-		{probe: cause}: "passing over first, because it is broken; to use it, mend it: second",
-		{fetch: cause}: "passing over first, because it is broken; to use it, mend it: second",
+		{probe: cause}: "passing over first, because it is broken; to change that, mend it (said once; `sbx doctor` repeats it): second",
+		{fetch: cause}: "passing over first, because it is broken; to change that, mend it (said once; `sbx doctor` repeats it): second",
 	} {
 		set := Set{{"first", first}, {"second", faulty{}}}
 		var said []string
 		ctx := progress.With(t.Context(), func(e progress.Event) { said = append(said, e.Notice) })
 		choice, err := set.Ready(ctx, Auto, isolation.Any)
+		home := layout.Home(t.TempDir())
+		choice.TellOnce(ctx, home)
+		choice.TellOnce(ctx, home)
 		if got := strings.Join(append(said, choice.Name), ": "); err != nil || got != want {
 			t.Errorf("got %q and %v, want %q", got, err, want)
 		}

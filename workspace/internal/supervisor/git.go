@@ -126,7 +126,7 @@ func (s *supervisor) runInGuest(ctx context.Context, argv []string, _ io.Reader,
 		var both sync.WaitGroup
 		both.Go(func() { r.stderr, _ = io.ReadAll(io.LimitReader(process.Stderr, 64<<10)) })
 		if r.stdout, _ = io.ReadAll(io.LimitReader(process.Stdout, limit)); len(r.stdout) == limit {
-			finished <- result{err: problem.New(problem.Conflict, "its git has too much to say")}
+			finished <- result{err: problem.New(problem.Conflict, "git in the workspace printed more than sbx will read")}
 			return
 		}
 		both.Wait()

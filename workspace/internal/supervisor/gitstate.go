@@ -83,7 +83,8 @@ func (s *supervisor) keepGitState() {
 		made = err == nil
 	}
 	// Whoever makes a workspace may know its state, and one that was paused has not changed.
-	if _, err := os.Stat(s.Dir.GitState()); err != nil || !s.Fresh && !checkouts.Read(s.Dir, s.record.Git.Repos).Final {
+	known := checkouts.Read(s.Dir, s.record.Git.Repos)
+	if _, err := os.Stat(s.Dir.GitState()); err != nil || known.Stale || !s.Fresh && !known.Final {
 		s.git.poke()
 	}
 	for {

@@ -64,7 +64,7 @@ func (s *supervisor) prepareCapture(ctx context.Context) (answers bool, err erro
 	}
 	err = s.settle(ctx, (*agentclient.Client).Sync)
 	if err != nil && ctx.Err() == nil {
-		progress.Notice(ctx, "the agent of %s did not sync its disk, so its latest writes are in the saved memory alone", s.Name)
+		progress.Notice(ctx, "the agent of %s did not sync its disk, so its latest writes survive a resume but not a boot from disk", s.Name)
 	}
 	return err == nil, ctx.Err()
 }

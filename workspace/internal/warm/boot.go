@@ -33,7 +33,7 @@ func (c *Cache) boot(ctx context.Context, base Base, dir layout.Workspace) error
 	if err := record.Write(m); err != nil {
 		return err
 	}
-	progress.Step(ctx, "Booting the %s template, once for this size of machine", base.Template)
+	progress.Step(ctx, "Booting the %s template; later workspaces of this size skip this", base.Template)
 	err := c.supervisors.Launch(ctx, supervisorapi.Config{
 		Home: c.home, Cache: c.shared, Dir: dir, Runtime: base.Driver.Runtime,
 		Name: Hostname, MachineID: MachineID, Fresh: true,

@@ -89,7 +89,7 @@ func (d *daemon) startProcess(c *call, req api.ProcessRequest) (api.Process, err
 
 func processCall(c *call, call agentproto.ProcessCall) (_ api.ExecRequest, err error) {
 	if call.ID, err = strconv.Atoi(c.PathValue("id")); err != nil {
-		return api.ExecRequest{}, problem.New(problem.NotFound, "%.40q is not the ID of a background command", c.PathValue("id")).Next("list them")
+		return api.ExecRequest{}, problem.New(problem.NotFound, "%.40q is not the ID of a background command", c.PathValue("id")).Next("a GET of the path without the ID lists them")
 	}
 	return api.ExecRequest{Argv: call.Argv()}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -15,6 +16,7 @@ import (
 	"sbx/internal/base/progress"
 	"sbx/internal/base/termtext"
 	"sbx/internal/base/units"
+	"sbx/internal/base/version"
 	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
@@ -71,19 +73,31 @@ func noticesInHeader(ctx context.Context, header http.Header, mu *sync.Mutex) co
 	})
 }
 
-// decode refuses unknown fields, so that an older daemon does not ignore what a newer client asked for.
+// decode refuses unknown fields, so that neither a misspelt one nor a newer client's is ignored.
 func decode(w http.ResponseWriter, r *http.Request, v any) error {
 	decoder := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxBody))
 	decoder.DisallowUnknownFields()
 	if err := decoder.Decode(v); errors.As(err, new(*http.MaxBytesError)) {
 		return problem.New(problem.Invalid, "the request is longer than %s", units.FormatSize(maxBody)).Next("write large data to a file")
 	} else if err != nil && !errors.Is(err, io.EOF) {
-		return problem.New(problem.Invalid, "the request cannot be read: %w", err).
-			Next("if the daemon is an older sbx, run `sbx daemon stop` and try again")
+		return unreadable(err)
 	}
 	// The server notices a client that has gone only once the body is read to its end.
 	_, err := io.Copy(io.Discard, io.LimitReader(r.Body, maxBody))
 	return err
+}
+
+// unreadable puts a decoder's error in the terms of the API.
+func unreadable(err error) error {
+	// encoding/json has no type for this error.
+	if field, ok := strings.CutPrefix(err.Error(), "json: unknown field "); ok {
+		return problem.New(problem.Invalid, "the request has an unknown field %.100s", field).
+			Next("check its spelling; /v1/openapi.json lists the fields that sbx %s takes", version.String())
+	}
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok && wrong.Field != "" {
+		return problem.New(problem.Invalid, "the field %.100q cannot be a JSON %.40s", wrong.Field, wrong.Value).Next("/v1/openapi.json gives its type")
+	}
+	return problem.New(problem.Invalid, "the request cannot be read: %w", err).Next("send one JSON object, as /v1/openapi.json describes")
 }
 
 func respond(w http.ResponseWriter, status int, v any) {
@@ -155,7 +169,7 @@ type stream struct {
 func (s *stream) progress(e progress.Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sameStep := e.Notice == "" && e.Output == "" && e.Step == s.last.Step && (e.Total == 0 || e.Done < e.Total)
+	sameStep := e.Notice == "" && e.Output == "" && e.Step == s.last.Step && e.Log == s.last.Log && (e.Total == 0 || e.Done < e.Total)
 	if s.ended || sameStep && time.Since(s.sent) < 50*time.Millisecond {
 		return
 	}

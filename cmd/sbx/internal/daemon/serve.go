@@ -59,7 +59,7 @@ func (d *daemon) handler(guarded bool) http.Handler {
 
 func noRoute(r *http.Request) *api.Error {
 	return sessionproto.Error(problem.New(problem.NotFound, "the daemon has no route %.20s %.200q", r.Method, r.URL.Path).
-		Next("if it is an older sbx, run `sbx daemon stop` and try again"))
+		Next("/v1/openapi.json lists the routes; if you have just upgraded sbx, run `sbx daemon stop` and try again"))
 }
 
 func (d *daemon) admit(h handler, guarded bool) http.HandlerFunc {

@@ -45,7 +45,7 @@ func (d *daemon) counted(handle http.HandlerFunc) http.HandlerFunc {
 		if d.quitting.Err() != nil {
 			w.Header().Set(sessionproto.RetryHeader, "1")
 			w.Header().Set("Connection", "close")
-			respond(w, http.StatusServiceUnavailable, Failure{*sessionproto.Error(problem.New(problem.Unavailable, "the daemon is stopping, and has done nothing").Next("ask the next one"))})
+			respond(w, http.StatusServiceUnavailable, Failure{*sessionproto.Error(problem.New(problem.Unavailable, "the daemon is stopping, and has done nothing").Next("try again, which starts a new daemon"))})
 			return
 		}
 		handle(w, r)

@@ -29,7 +29,7 @@ func (d *daemon) events(c *call, w io.Writer) error {
 func (d *daemon) audit(c *call, w io.Writer) error {
 	var since time.Time
 	if text := c.text("since"); text != "" && since.UnmarshalText([]byte(text)) != nil {
-		return problem.New(problem.Invalid, "since=%.40q is not a time", text).Next("write it as RFC 3339 does")
+		return problem.New(problem.Invalid, "since=%.40q is not a time", text).Next("write it like 2026-01-31T09:00:00Z")
 	}
 	err := d.workspaces.Audit(c.ctx, c.name, since, c.flag("follow"), func(events []api.AuditEvent) error { return writeLines(w, events) })
 	return cmp.Or(err, c.ctx.Err())

@@ -86,7 +86,7 @@ func (s *Store) Create(req api.TokenRequest) (api.Token, error) {
 			return nil, problem.New(problem.Exists, "there is already a token named %s", req.Name).Next("choose another name, or run `sbx token rm %s`", req.Name)
 		}
 		if len(all) >= maxTokens {
-			return nil, problem.New(problem.Conflict, "there are %d tokens already", maxTokens).Next("remove some")
+			return nil, problem.New(problem.Conflict, "there are %d tokens already", maxTokens).Next("remove some with `sbx token rm`")
 		}
 		return append(all, stored{token, digest[:]}), nil
 	})
