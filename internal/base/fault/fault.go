@@ -1,5 +1,5 @@
 // Package fault lets a test aim a failure or a kill at one step of an
-// operation in the real binary. It does nothing unless $SBX_FAULTS is set.
+// operation. It does nothing unless $SBX_FAULTS is set, or a test intercepts it.
 package fault
 
 import (
@@ -8,15 +8,27 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
+
+var interceptor atomic.Pointer[func(step string) error]
+
+// Intercept has decide give the result of each step in this process, until undo is called.
+func Intercept(decide func(step string) error) (undo func()) {
+	interceptor.Store(&decide)
+	return func() { interceptor.Store(nil) }
+}
 
 // At marks a step. A test arms it, once, by writing an action to the file
 // $SBX_FAULTS/STEP: "fail" returns an error, "kill" ends this process with
 // SIGKILL, and "wait" blocks for as long as the file exists, having made
 // STEP.reached beside it. Each dot before the action lets the step pass once.
 func At(step string) error {
+	if decide := interceptor.Load(); decide != nil {
+		return (*decide)(step)
+	}
 	dir := os.Getenv("SBX_FAULTS")
 	if dir == "" {
 		return nil

@@ -200,7 +200,10 @@ func (s *Store) takeBack(data string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var t tag
-	if err := cmp.Or(durable.ReadRecord(layout.VolumeTag(data), format, &t), fault.At("volume-returning")); err != nil {
+	if err := durable.ReadRecord(layout.VolumeTag(data), format, &t); err != nil {
+		return err
+	}
+	if err := fault.At("volume-returning"); err != nil {
 		return err
 	}
 	// A damaged record is no reason to lose the data. Only a removal is.
