@@ -212,3 +212,26 @@ func TestEverydayToolsOnGVisor(t *testing.T) {
 	r := foreign.Start(foreign.ssh("-tt", "-o", "SendEnv LANG LC_*", "sbx-w", "perl -e 1; tput colors; echo $COLORTERM; locale charmap"))()
 	rig.Equal(t, "what a foreign terminal gets", r.Stdout, "256\r\ntruecolor\r\nUTF-8\r\n")
 }
+
+func TestAShellWithoutItsConnection(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t)
+	h.Sbx("create", "box")
+	h.Sh("box", "mkfifo jobs")
+	for i, keys := range []string{
+		"",
+		"while read -r job; do touch $job; done <>jobs",
+		"until test -e go; do read -t 3; done; touch waited",
+		"until test -e go; do sleep 0.1; done; seq 9; touch printed",
+	} {
+		terminal := h.Terminal(h.Command("ssh", "box"))
+		terminal.Type(fmt.Sprintf("echo $$ >pid%d; echo ready-$((%[1]d+1)); %s\r", i, keys))
+		terminal.Await(fmt.Sprint("ready-", i+1))
+		terminal.Type("\x13") // Ctrl-S
+	}
+	h.Sbx("pause", "box")
+	// By the time that the idle shell is hung up, the others have been judged too.
+	awaitInGuest(h, "box", "! kill -0 $(cat pid0)", "ps ax")
+	h.Sh("box", "sleep 1; kill -0 $(cat pid1 pid2 pid3); touch go; echo worked >jobs")
+	awaitInGuest(h, "box", "test -e worked -a -e waited -a -e printed", "ls; ps ax")
+}

@@ -26,13 +26,16 @@ func (a *agent) hangUpWhenIdle(p *process) {
 		end := a.activity.begin()
 		members := procfs.Session(p.pid)
 		end()
-		job := 0
+		settings := p.resumeOutput()
+		job, inBuiltin := 0, false
 		for _, m := range members {
 			switch {
 			case isMultiplexerClient(m, members):
 				_ = unix.Kill(m.PID, unix.SIGHUP) // Its server keeps the windows.
 			case !isInteractiveShell(m.Argv):
 				job = m.PID
+			case m.Redirected || m.Foreground && editsLines(m.Argv) && settings.Lflag&unix.ICANON != 0:
+				inBuiltin = true // such as a loop around read
 			}
 		}
 		// A shell in a loop has no job between two commands, but does not stay asleep.
@@ -43,12 +46,29 @@ func (a *agent) hangUpWhenIdle(p *process) {
 		case job != 0:
 			before = nil
 			awaitExit(job, jobRecheck)
-		case asleep && len(members) > 0:
+		case asleep && !inBuiltin && len(members) > 0:
 			p.hangUp()
 			return
 		}
 		time.Sleep(promptQuiet)
 	}
+}
+
+// resumeOutput undoes a Ctrl-S, since nobody is left to press Ctrl-Q. It gives the terminal's settings.
+func (p *process) resumeOutput() (settings unix.Termios) {
+	// A terminal that has been closed needs neither.
+	_ = control(p.stdin, func(fd int) error {
+		now, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+		if err != nil {
+			return err
+		}
+		if settings = *now; now.Iflag&unix.IXON == 0 {
+			return nil
+		}
+		now.Iflag &^= unix.IXON
+		return unix.IoctlSetTermios(fd, unix.TCSETS, now)
+	})
+	return settings
 }
 
 func awaitExit(pid int, limit time.Duration) {
@@ -61,10 +81,29 @@ func awaitExit(pid int, limit time.Duration) {
 // isInteractiveShell is false for one that runs a script or a command.
 func isInteractiveShell(argv []string) bool {
 	shells := []string{"ash", "bash", "csh", "dash", "fish", "ksh", "mksh", "nu", "sh", "tcsh", "zsh"}
-	if len(argv) == 0 || !slices.Contains(shells, path.Base(strings.TrimPrefix(argv[0], "-"))) {
+	if len(argv) == 0 || !slices.Contains(shells, shellName(argv)) {
 		return false
 	}
-	return !slices.ContainsFunc(argv[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
+	return firstOperand(argv, "--rcfile", "--init-file", "-o", "-O") == ""
+}
+
+func shellName(argv []string) string { return path.Base(strings.TrimPrefix(argv[0], "-")) }
+
+// editsLines says that a shell takes the terminal out of canonical mode at its prompt.
+func editsLines(argv []string) bool {
+	return slices.Contains([]string{"bash", "fish", "nu", "tcsh", "zsh"}, shellName(argv))
+}
+
+// firstOperand passes over options, and the values of those that are named.
+func firstOperand(argv []string, withValue ...string) string {
+	for i := 1; i < len(argv); i++ {
+		if slices.Contains(withValue, argv[i]) {
+			i++
+		} else if !strings.HasPrefix(argv[i], "-") {
+			return argv[i]
+		}
+	}
+	return ""
 }
 
 // isMultiplexerClient says that a process only shows windows that live elsewhere.
@@ -74,7 +113,8 @@ func isMultiplexerClient(m procfs.Member, session []procfs.Member) bool {
 	case !m.Foreground || hasChild || len(m.Argv) == 0:
 		return false
 	case m.Name == "tmux: client": // which is also what a script's `tmux wait-for` is called
-		return !slices.ContainsFunc(m.Argv, func(arg string) bool { return strings.HasPrefix(arg, "wait") || strings.HasPrefix(arg, "run") })
+		command := firstOperand(m.Argv, "-f", "-L", "-S", "-T")
+		return !strings.HasPrefix(command, "wait") && !strings.HasPrefix(command, "run")
 	}
 	return slices.Contains([]string{"screen", "zellij"}, path.Base(m.Argv[0])) // screen's server calls itself SCREEN.
 }

@@ -46,14 +46,14 @@ func TestOnlyLocalesOfTheGuestAreKept(t *testing.T) {
 
 func TestWhatCountsAsAJob(t *testing.T) {
 	for line, want := range map[string]bool{
-		"-bash": true, "/usr/bin/zsh -l -i": true, "bash -c make": false, "sh script": false, "node": false, "": false,
+		"-bash": true, "/usr/bin/zsh -l -i": true, "bash -c make": false, "sh script": false, "bash --rcfile rc": true, "node": false, "": false,
 	} {
 		if isInteractiveShell(strings.Fields(line)) != want {
 			t.Errorf("%q is an interactive shell: want %v", line, want)
 		}
 	}
 	for line, want := range map[string]bool{
-		"tmux attach": true, "screen -r": true, "zellij": true, "tmux wait-for done": false, "SCREEN -D -m": false, "vim": false,
+		"tmux attach": true, "tmux new -s runner": true, "tmux -L x run-shell y": false, "screen -r": true, "zellij": true, "tmux wait-for done": false, "SCREEN -D -m": false, "vim": false,
 	} {
 		m := procfs.Member{PID: 2, Parent: 1, Argv: strings.Fields(line), Foreground: true}
 		if m.Argv[0] == "tmux" {

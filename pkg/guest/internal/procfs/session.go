@@ -2,6 +2,7 @@ package procfs
 
 import (
 	"fmt"
+	"os"
 	"strings"
 )
 
@@ -11,6 +12,8 @@ type Member struct {
 	Name               string
 	Argv               []string
 	Foreground, Asleep bool
+	// Redirected says that its standard input is no terminal.
+	Redirected bool
 	// Sleeps counts the times that it has begun to wait.
 	Sleeps int64
 }
@@ -24,6 +27,8 @@ func Session(id int) (members []Member) {
 		}
 		m := Member{PID: p.pid, Parent: p.parent, Name: p.name, Foreground: p.foreground, Asleep: p.state == "S"}
 		m.Argv = strings.FieldsFunc(read(fmt.Sprint(p.pid, "/cmdline")), func(c rune) bool { return c == 0 })
+		input, _ := os.Readlink(fmt.Sprint("/proc/", p.pid, "/fd/0")) // It may have closed it.
+		m.Redirected = !strings.HasPrefix(input, "/dev/pts/") && input != "/dev/tty"
 		_, sleeps, _ := strings.Cut(read(fmt.Sprint(p.pid, "/status")), "\nvoluntary_ctxt_switches:")
 		_, _ = fmt.Sscan(sleeps, &m.Sleeps) // It may have just gone.
 		members = append(members, m)
