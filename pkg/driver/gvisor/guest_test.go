@@ -199,3 +199,15 @@ func TestAnImportedProgramIsNeverRun(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 }
+
+func TestCapturesLoseNoMessageOfAFIFO(t *testing.T) {
+	_, g := newBench(t, driver.Shape{})
+	// Each pair opens its FIFO for each message, so a capture finds some in the middle of that.
+	g.Sh(`perl -MPOSIX -e '$SIG{PIPE} = "IGNORE"; for $pair (1..8) { mkfifo "f$pair", 0600; pipe my $acks, my $ack;
+		fork or do { for ($n = 1; ; $n++) { open F, ">f$pair"; syswrite F, $n or warn "write: $!"; close F; sysread $acks, $_, 1 } };
+		fork or do { for ($n = 1; ; $n++) { open F, "f$pair"; $got = <F>; close F; $got == $n or warn "got $got for $n"; open S, ">seen"; syswrite $ack, "x" } } }' >log 2>&1`)
+	for range 20 {
+		g.Capture()
+	}
+	g.Expect("rm seen; until test -e seen; do sleep 0.01; done; cat log", "")
+}

@@ -147,12 +147,9 @@ func (d *dentry) open(ctx context.Context, rp *vfs.ResolvingPath, opts *vfs.Open
 		}
 		return &f.vfsfd, nil
 	case linux.S_IFIFO:
-		f, err := i.pipe.Open(ctx, rp.Mount(), &d.vfsd, opts.Flags, &i.locks)
-		// A snapshot interrupts the wait for the other end, and a program must not notice.
-		if linuxerr.Equals(linuxerr.EINTR, err) {
-			err = linuxerr.ERESTARTSYS
-		}
-		return f, err
+		fifoOpens.Lock()
+		defer fifoOpens.Unlock()
+		return i.pipe.Open(&fifoWait{Context: ctx}, rp.Mount(), &d.vfsd, opts.Flags, &i.locks)
 	case linux.S_IFCHR:
 		return rp.VirtualFilesystem().OpenDeviceSpecialFile(ctx, rp.Mount(), &d.vfsd, vfs.CharDevice, a.Major, a.Minor, opts)
 	}
