@@ -111,7 +111,7 @@ func snapshotsLive(t *testing.T, b *Bench, dir layout.Machine) {
 
 func invisibleCaptures(t *testing.T, b *Bench, dir layout.Machine) {
 	await := func(file string) string {
-		return fmt.Sprintf("until test -e calls/%s; do kill -0 $(cat pid) || { cat log; exit 1; }; sleep 0.05; done; cat calls/%[1]s", file)
+		return fmt.Sprintf("until test -e calls/%s; do kill -0 $(cat pid) || test -e calls/%[1]s || { cat log; exit 1; }; sleep 0.05; done; cat calls/%[1]s", file)
 	}
 	g := b.Start(t, dir)
 	g.Sh("mkdir calls; " + kernelprobe.InGuest("blocked", "calls") + " >log 2>&1 & echo $! >pid; " + await(kernelprobe.FileReady))

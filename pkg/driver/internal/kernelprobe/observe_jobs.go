@@ -56,7 +56,8 @@ const sleeper = "echo >&3; exec sleep 60"
 
 func keyToForeground(key string) func(pty) string {
 	return func(p pty) string {
-		j := p.inForeground("ulimit -c 0; " + sleeper)
+		// It runs no further program: gVisor drops a stop signal that meets an execve.
+		j := p.inForeground("ulimit -c 0; echo >&3; read line")
 		defer unix.Kill(j.pid, unix.SIGKILL) //nolint:errcheck // only a stopped one is left
 		return say(j.tells(), write(p.master, key), j.next())
 	}
