@@ -160,6 +160,24 @@ func TestARestoreResetsAConnectionToTheOutside(t *testing.T) {
 	b.Start(t, b.Clone(t, g.Capture())).Expect("timeout 60 cat tell", "Connection reset by peer")
 }
 
+func TestSocketsOfADeletedDeviceAtARestore(t *testing.T) {
+	b, g := newBench(t, driver.Shape{})
+	g.Sh(`mkfifo go tell; ` + asRoot(`ip netns add far; ip link add near type veth peer name far netns far
+		ip addr add 10.9.0.1/24 dev near; ip link set near up; ip -n far addr add 10.9.0.2/24 dev far; ip -n far link set far up
+		ip netns exec far perl -MIO::Socket::INET -e '$l = IO::Socket::INET->new(LocalPort => 7, Listen => 1) or die; exit if fork; $s = $l->accept; sleep' >log 2>&1
+		perl -MIO::Socket::INET -MSocket=:all -e '
+			$stream = IO::Socket::INET->new("10.9.0.2:7") or die;
+			$bound = IO::Socket::INET->new(Proto => "udp", LocalAddr => "10.9.0.1:5354") or die;
+			$member = IO::Socket::INET->new(Proto => "udp", LocalPort => 5353) or die;
+			setsockopt $member, IPPROTO_IP, IP_ADD_MEMBERSHIP, inet_aton("224.0.0.251") . inet_aton("10.9.0.1") or die;
+			exit if fork; open GO, "go"; <GO>;
+			setsockopt $bound, SOL_SOCKET, SO_RCVBUF, 100000;
+			IO::Socket::INET->new(Proto => "udp", PeerAddr => "127.0.0.1:5353")->send("heard"); sysread $member, $word, 9;
+			$got = defined(sysread $stream, $b, 1) ? "an end of file" : $!; open TELL, ">tell"; print TELL "$word; $got"' >log 2>&1
+		ip link del near`))
+	b.Start(t, b.Clone(t, g.Capture())).Expect("echo >go; timeout 60 cat tell", "heard; Connection reset by peer")
+}
+
 func TestATunDeviceOutlivesARestore(t *testing.T) {
 	b, g := newBench(t, driver.Shape{})
 	// It tells the payload of each UDP packet that the kernel routes to the device.

@@ -5,6 +5,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/sentry/inet"
 	"gvisor.dev/gvisor/pkg/sentry/socket/netstack"
+	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
 )
@@ -72,6 +73,7 @@ func (r *Restoration) ConfigureNetwork(root inet.Stack) error {
 			return err
 		}
 		r.prepareSockets(ns.stack.Stack)
+		ns.prepareDatagramSockets()
 		// A stack's Restore ends by waiting for the sockets of all stacks. So each
 		// starts the next one's from within, in the guise of its last socket.
 		if i+1 < len(namespaces) {
@@ -101,6 +103,18 @@ func (r *Restoration) prepareSockets(s *stack.Stack) {
 	}
 }
 
+// prepareDatagramSockets is for those that refer to a device or an address which has gone.
+func (ns *namespace) prepareDatagramSockets() {
+	for _, socket := range datagramSocketsToRestore(ns.stack.Stack) {
+		// gVisor closes such a socket before it has done this, and a setsockopt would then panic.
+		socket.SocketOptions().InitHandler(socket, ns.stack.Stack, tcpip.GetStackSendBufferLimits, tcpip.GetStackReceiveBufferLimits)
+		// A group on a deleted device is no reason to close one.
+		leaveGroups(socket, func(id tcpip.NICID) bool {
+			return !slices.ContainsFunc(ns.devices, func(d *device) bool { return d.id == id })
+		})
+	}
+}
+
 type step func()
 
 func (s step) Restore(*stack.Stack) { s() }
@@ -118,8 +132,8 @@ func (r *Restoration) Finish() (*Network, error) {
 		route.Release()
 	}
 	for _, socket := range r.sockets {
-		if socket.EndpointState() == tcp.StateError {
-			// It led outside, and gVisor has ended it. A reader must not take that for the end of the data.
+		if socket.EndpointState() == tcp.StateError || closedByRestore(socket) {
+			// It led outside or has no route, and gVisor has ended it. A reader must not take that for the end of the data.
 			markReset(socket)
 		} else {
 			// It has no timer running. This starts them if it has data waiting.

@@ -3,6 +3,7 @@ package netns
 import (
 	"reflect"
 
+	"gvisor.dev/gvisor/pkg/atomicbitops"
 	"gvisor.dev/gvisor/pkg/sentry/inet"
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/stack"
@@ -55,9 +56,42 @@ func copyHandlers(to, from *tcpconntrack.TCB) {
 	}
 }
 
+// closedByRestore tells a socket that gVisor has closed, for want of a route, from one that ended in order.
+func closedByRestore(socket *tcp.Endpoint) bool {
+	socket.LockUser()
+	defer socket.UnlockUser()
+	return socket.EndpointState() == tcp.StateClose && field(socket, "closed").Bool()
+}
+
 // markReset gives a socket that has failed the error ECONNRESET.
 func markReset(socket *tcp.Endpoint) {
 	socket.LockUser()
 	defer socket.UnlockUser()
+	field(socket, "state").Addr().Interface().(*atomicbitops.Uint32).Store(uint32(tcp.StateError))
 	field(socket, "hardError").Set(reflect.ValueOf(&tcpip.ErrConnectionReset{}))
+}
+
+// A datagramSocket is one for UDP, ICMP or raw IP.
+type datagramSocket interface {
+	tcpip.SocketOptionsHandler
+	SocketOptions() *tcpip.SocketOptions
+}
+
+func datagramSocketsToRestore(s *stack.Stack) (sockets []datagramSocket) {
+	for _, e := range field(s, "restoredEndpoints").Interface().([]stack.RestoredEndpoint) {
+		if socket, ok := e.(datagramSocket); ok && reflect.ValueOf(e).Elem().FieldByName("net").IsValid() {
+			sockets = append(sockets, socket)
+		}
+	}
+	return sockets
+}
+
+// leaveGroups drops a socket's multicast memberships on some devices.
+func leaveGroups(socket datagramSocket, on func(tcpip.NICID) bool) {
+	groups := field(field(socket, "net").Addr().Interface(), "multicastMemberships")
+	for _, group := range groups.MapKeys() {
+		if on(tcpip.NICID(group.FieldByName("nicID").Int())) {
+			groups.SetMapIndex(group, reflect.Value{})
+		}
+	}
 }
