@@ -221,7 +221,7 @@ func TestAShellWithoutItsConnection(t *testing.T) {
 	for i, keys := range []string{
 		"",
 		"while read -r job; do touch $job; done <>jobs",
-		"until test -e go; do read -t 3; done; touch waited",
+		"until test -e go; do read -t 1.5; done; touch waited",
 		"until test -e go; do sleep 0.1; done; seq 9; touch printed",
 	} {
 		terminal := h.Terminal(h.Command("ssh", "box"))
@@ -232,6 +232,6 @@ func TestAShellWithoutItsConnection(t *testing.T) {
 	h.Sbx("pause", "box")
 	// By the time that the idle shell is hung up, the others have been judged too.
 	awaitInGuest(h, "box", "! kill -0 $(cat pid0)", "ps ax")
-	h.Sh("box", "sleep 1; kill -0 $(cat pid1 pid2 pid3); touch go; echo worked >jobs")
+	h.Sh("box", "sleep 3; for f in pid1 pid2 pid3; do kill -0 $(cat $f) || { echo $f was hung up; exit 1; }; done; touch go; echo worked >jobs")
 	awaitInGuest(h, "box", "test -e worked -a -e waited -a -e printed", "ls; ps ax")
 }
