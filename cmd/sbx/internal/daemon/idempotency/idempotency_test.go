@@ -1,0 +1,95 @@
+package idempotency
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+)
+
+func TestWhatCountsAsARepeat(t *testing.T) {
+	s, runs := Store(t.TempDir()), 0
+	for i, step := range []struct {
+		caller, key, request string
+		failure              error
+		result               int
+		replayed             bool
+		code                 problem.Code
+	}{
+		{key: "k", request: "hunter2", failure: errors.New("undone"), result: 1, code: problem.Internal},
+		{key: "k", request: "hunter2", result: 2},
+		{key: "k", request: "hunter2", result: 2, replayed: true},
+		{key: "k", request: "other", code: problem.Conflict},
+		{caller: "ci", key: "k", request: "hunter2", result: 3},
+		{caller: "c", key: "ik", request: "hunter2", result: 4},
+		{key: "../" + strings.Repeat("k", maxKey-3), result: 5},
+		{key: strings.Repeat("k", maxKey+1), code: problem.Invalid},
+	} {
+		result, replayed, err := Once(t.Context(), s, step.caller, step.key, step.request, func() (int, error) {
+			runs++
+			return runs, step.failure
+		})
+		if result != step.result || replayed != step.replayed || (err != nil || step.code != "") && !problem.Is(err, step.code) {
+			t.Errorf("step %d gave %d, %v, %v", i, result, replayed, err)
+		}
+	}
+}
+
+func TestARepeatWaitsForTheFirstAttempt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, finish := Store(t.TempDir()), make(chan struct{})
+		var runs atomic.Int32
+		var all sync.WaitGroup
+		for range 4 {
+			all.Go(func() {
+				result, _, err := Once(t.Context(), s, "", "k", nil, func() (int32, error) {
+					<-finish
+					return runs.Add(1), nil
+				})
+				if result != 1 || err != nil {
+					t.Errorf("an attempt gave %d, %v", result, err)
+				}
+			})
+		}
+		synctest.Wait()
+		close(finish)
+		all.Wait()
+	})
+}
+
+func TestASuccessThatCannotBeRecordedIsStillOne(t *testing.T) {
+	s, notices := Store(t.TempDir()), 0
+	ctx := progress.With(t.Context(), func(progress.Event) { notices++ })
+	result, _, err := Once(ctx, s, "", "k", nil, func() (int, error) { return 7, os.RemoveAll(string(s)) })
+	if result != 7 || err != nil || notices != 1 {
+		t.Errorf("it gave %d, %v and %d notices", result, err, notices)
+	}
+}
+
+func TestResultsExpireAfterADay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := Store(t.TempDir())
+		path := filepath.Join(string(s), "result")
+		if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Chtimes(path, time.Time{}, time.Now())); err != nil {
+			t.Fatal(err)
+		}
+		ctx, cancel := context.WithCancel(t.Context())
+		defer cancel()
+		go s.Expire(ctx)
+		time.Sleep(keep - time.Minute)
+		_, before := os.Stat(path)
+		time.Sleep(2 * time.Hour)
+		if _, after := os.Stat(path); before != nil || after == nil {
+			t.Errorf("before the day was over: %v; after it: %v", before, after)
+		}
+	})
+}
