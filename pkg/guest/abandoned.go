@@ -38,7 +38,9 @@ func (a *agent) hangUpWhenIdle(p *process) {
 				inBuiltin = true // such as a loop around read
 			}
 		}
-		// A shell in a loop has no job between two commands, but does not stay asleep.
+		// A shell in a loop has no job between two commands. But it does not stay asleep,
+		// and it sleeps with the terminal given away. gVisor shows only the second.
+		inForeground := slices.ContainsFunc(members, func(m procfs.Member) bool { return m.Foreground })
 		asleep := slices.EqualFunc(members, before, func(now, then procfs.Member) bool {
 			return now.PID == then.PID && now.Asleep && now.Sleeps == then.Sleeps
 		})
@@ -46,7 +48,7 @@ func (a *agent) hangUpWhenIdle(p *process) {
 		case job != 0:
 			before = nil
 			awaitExit(job, jobRecheck)
-		case asleep && !inBuiltin && len(members) > 0:
+		case asleep && !inBuiltin && inForeground:
 			p.hangUp()
 			return
 		}
