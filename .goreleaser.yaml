@@ -20,6 +20,7 @@ archives:
     files:
       - LICENSE
       - README.md
+      - CONTRIBUTING.md
       - docs
       - completions/*
       - packaging/sbx.service

@@ -48,8 +48,8 @@ func Load() (Config, error) {
 		return c, problem.New(problem.Invalid, "%s: %s", path, strings.TrimPrefix(err.Error(), "toml: ")).Next(`write each setting like memory = "4G"`)
 	}
 	for key, value := range values {
-		if !slices.Contains(allKeys(), key) {
-			return c, problem.New(problem.Invalid, "%s: there is no setting named %q", path, key).Next("the settings are: %s", strings.Join(allKeys(), ", "))
+		if !slices.Contains(AllKeys(), key) {
+			return c, problem.New(problem.Invalid, "%s: there is no setting named %q", path, key).Next("the settings are: %s", strings.Join(AllKeys(), ", "))
 		}
 		switch value.(type) {
 		case string, int64, bool:

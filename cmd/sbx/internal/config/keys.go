@@ -24,7 +24,8 @@ const (
 	pool = "pool"
 )
 
-func allKeys() []string {
+// AllKeys lists every setting that the config file takes.
+func AllKeys() []string {
 	// The command line reads these apart from Keys, because they depend on other flags.
 	containment := []string{"egress", "bandwidth", "max-connections", "audit-keep"}
 	return slices.Concat(Keys(), containment, []string{SSHListen, APIListen, APICert, APIKey, Editor, Host, pool})
