@@ -7,6 +7,7 @@ import (
 	"sbx/gitsync/internal/broker"
 	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/remote"
+	"sbx/internal/state/checkouts"
 )
 
 // BrokerPort is where a guest's checkouts expect the broker, on its gateway.
@@ -14,7 +15,7 @@ const BrokerPort = broker.Port
 
 type (
 	// Access is all that a workspace may do with the user's credentials. It holds none.
-	Access = broker.Access
+	Access = checkouts.Access
 	// A Push is what became of one ref that a guest pushed.
 	Push = broker.Push
 )

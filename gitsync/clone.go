@@ -17,12 +17,13 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing"
 
-	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/broker"
 	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/remote"
+	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/state/checkouts"
 )
 
 // dirtyPatience bounds a look that is only worth a notice.
@@ -65,7 +66,7 @@ type Checkout struct {
 	from *remote.Remote
 	// origin is from, or the origin of a local clone. It is nil if sbx cannot reach that.
 	origin *remote.Remote
-	source broker.Source
+	source checkouts.Source
 
 	store   remote.Store
 	view    hostgit.View
@@ -98,16 +99,16 @@ type job struct {
 
 // IsLocal reports whether source is a path rather than a URL or an scp-style
 // address. A file:// URL is not a path.
-func IsLocal(source string) bool { return address.IsPath(source) }
+func IsLocal(source string) bool { return gitaddr.IsPath(source) }
 
 // IsOnHost is IsLocal for file URLs too.
 func IsOnHost(source string) bool {
-	a, err := address.Parse(source)
+	a, err := gitaddr.Parse(source)
 	return IsLocal(source) || err == nil && a.Scheme == "file"
 }
 
 // Redact returns source without its credentials.
-func Redact(source string) string { return address.Redact(source) }
+func Redact(source string) string { return gitaddr.Redact(source) }
 
 // Prune deletes the mirrors in cache that are not in use.
 func Prune(cache string) error { return remote.Prune(cache) }
@@ -115,7 +116,7 @@ func Prune(cache string) error { return remote.Prune(cache) }
 // Clone brings a repository and its submodules to the host. With a warm mirror
 // that costs one question to the server. The checkout can be read until ctx ends.
 func Clone(ctx context.Context, req Request) (*Checkout, error) {
-	a, err := address.Parse(req.Source)
+	a, err := gitaddr.Parse(req.Source)
 	if err != nil {
 		return nil, err
 	}
@@ -165,14 +166,14 @@ func (j *job) newCheckout(r *remote.Remote) *Checkout {
 	c := &Checkout{job: j, from: r, origin: r, Name: r.Address.Name(), Origin: r.Address.Public}
 	if r.Local != nil && r.Local.Origin != "" && !j.trust {
 		// Its configuration may have come out of an archive, and could name any of the user's repositories.
-		if a, err := address.Parse(r.Local.Origin); err == nil && a.Scheme == "file" {
+		if a, err := gitaddr.Parse(r.Local.Origin); err == nil && a.Scheme == "file" {
 			progress.Notice(j.ctx, "`git push` in the workspace goes to %s, not to that repository's origin %.200q; an origin that is a path on this host is used only with --trust", r.Address.Public, a.Public)
 			r.Local.Origin = ""
 		}
 	}
 	if r.Local != nil && r.Local.Origin != "" {
-		c.Origin, c.origin = address.Redact(r.Local.Origin), nil
-		if a, err := address.Parse(r.Local.Origin); err == nil {
+		c.Origin, c.origin = gitaddr.Redact(r.Local.Origin), nil
+		if a, err := gitaddr.Parse(r.Local.Origin); err == nil {
 			c.origin, _ = remote.New(j.ctx, a, false, j.options) // the checkout needs nothing from it
 		}
 	}

@@ -11,8 +11,8 @@ import (
 	"strings"
 	"syscall"
 
-	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
+	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/sys/unixsock"
@@ -53,7 +53,7 @@ func NewExchange(ctx context.Context, hostDir string, w api.Workspace, which str
 	if _, err := git.Output(ctx, "rev-parse", "--git-dir"); err != nil {
 		return nil, problem.New(problem.NotFound, "cannot use %s as a git repository: %w", hostDir, err).Next("run this in your clone of the repository")
 	}
-	origins := []string{address.Redact(git.Ask(ctx, "remote", "get-url", "origin")), git.Ask(ctx, "rev-parse", "--show-toplevel")}
+	origins := []string{gitaddr.Redact(git.Ask(ctx, "remote", "get-url", "origin")), git.Ask(ctx, "rev-parse", "--show-toplevel")}
 	dir, err := Choose(w, which, origins...)
 	return &Exchange{guest, w.Name, dir, git}, err
 }

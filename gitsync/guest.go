@@ -11,6 +11,7 @@ import (
 	"sbx/gitsync/internal/hostgit"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/termtext"
+	"sbx/internal/state/checkouts"
 	"sbx/pkg/api"
 )
 
@@ -22,14 +23,7 @@ const maxAnswer = 16 << 20
 type Guest func(ctx context.Context, argv []string, stdin io.Reader, stdout, stderr io.Writer) (int, error)
 
 // A Repo is a checkout in a guest.
-type Repo struct {
-	Dir    string `json:"dir"`
-	Origin string `json:"origin"`
-	// Submodules are directories too.
-	Submodules []string `json:"submodules,omitempty"`
-	// RefsKey is that of the [Checkout] that it was made from.
-	RefsKey string `json:"refs_key,omitempty"`
-}
+type Repo = checkouts.Repo
 
 // At describes the checkout once it is unpacked in dir.
 func (c *Checkout) At(dir string) Repo {

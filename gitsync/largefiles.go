@@ -60,7 +60,7 @@ func (c *Checkout) fetchLFS(files []file) (map[plumbing.Hash]string, error) {
 		return problem.New(problem.From(err).Code, "cannot get %s from Git LFS: %w", what, err).
 			Next("mend that, or set GIT_LFS_SKIP_SMUDGE=1 to get pointers in place of the large files")
 	}
-	client, err := c.source.OpenLFS(c.ctx, c.options)
+	client, err := broker.OpenLFS(c.ctx, c.source, c.options)
 	if err != nil {
 		return nil, explain("the large files", err)
 	}

@@ -23,12 +23,7 @@ const (
 	maxCounted   = "10000"
 )
 
-func blank(dir, origin string) api.GitState {
-	return api.GitState{Dir: dir, Origin: origin, DirtyFiles: []string{}, Unpushed: map[string]int{}}
-}
-
-// Unseen is the state of a checkout that has not been looked at.
-func (r Repo) Unseen() api.GitState { return blank(r.Dir, r.Origin) }
+func blank(dir, origin string) api.GitState { return Repo{Dir: dir, Origin: origin}.Unseen() }
 
 // Status looks at a checkout. After its own state come those of its linked
 // worktrees, and of its submodules that hold commits of their own.

@@ -16,8 +16,8 @@ import (
 	"github.com/go-git/go-git/v5/plumbing/format/config"
 	"github.com/go-git/go-git/v5/plumbing/object"
 
-	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/remote"
+	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 )
@@ -144,5 +144,5 @@ func (c *Checkout) checkedOutAt(path string) (*remote.Remote, error) {
 	if _, err := os.Lstat(filepath.Join(dir, ".git")); err != nil || resolved != dir {
 		return nil, nil
 	}
-	return remote.New(c.ctx, address.Address{Scheme: "file", Path: dir}, false, c.options)
+	return remote.New(c.ctx, gitaddr.Address{Scheme: "file", Path: dir}, false, c.options)
 }

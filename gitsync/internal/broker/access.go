@@ -2,15 +2,14 @@ package broker
 
 import (
 	"context"
-	"crypto/sha256"
-	"fmt"
 	"strings"
 
-	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
 	"sbx/gitsync/internal/lfs"
 	"sbx/gitsync/internal/remote"
+	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
+	"sbx/internal/state/checkouts"
 )
 
 // The two push rules that are not lists of patterns.
@@ -21,66 +20,36 @@ const (
 	maxRule = 4096
 )
 
-// A Place is an address without credentials, and whether it may be sent any.
-type Place struct {
-	Address  string `json:"address"`
-	Stranger bool   `json:"stranger,omitempty"`
+// PlaceOf is the inverse of open.
+func PlaceOf(r *remote.Remote) checkouts.Place {
+	return checkouts.Place{Address: r.Address.Public, Stranger: r.Stranger}
 }
 
-// PlaceOf is the inverse of [Place.open].
-func PlaceOf(r *remote.Remote) Place { return Place{r.Address.Public, r.Stranger} }
-
-func (p Place) open(ctx context.Context, options remote.Options) (*remote.Remote, error) {
-	a, err := address.Parse(p.Address)
+func open(ctx context.Context, p checkouts.Place, options remote.Options) (*remote.Remote, error) {
+	a, err := gitaddr.Parse(p.Address)
 	if err != nil {
 		return nil, err
 	}
 	return remote.New(ctx, a, p.Stranger, options)
 }
 
-// A Source is a repository that a guest may use.
-type Source struct {
-	Place
-	// FetchOnly is for a submodule, which the user did not choose.
-	FetchOnly bool `json:"fetch_only,omitempty"`
-	// LFS is the server for its large files, if that is not its own.
-	LFS Place `json:"lfs,omitzero"`
-}
-
-// id is the same in every workspace, so that a clone of a guest need not be changed.
-func (s Source) id() string {
-	a, _ := address.Parse(s.Address) // the name is only for people
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %t %t", s.Address, s.Stranger, s.FetchOnly))
-	return fmt.Sprintf("%s-%x.git", a.Name(), sum[:6])
-}
-
-// URL is where a guest finds the source.
-func (s Source) URL() string { return Root + s.id() }
-
 // OpenLFS gives the client for the source's large files, until ctx ends.
-func (s Source) OpenLFS(ctx context.Context, options remote.Options) (*lfs.Client, error) {
+func OpenLFS(ctx context.Context, s checkouts.Source, options remote.Options) (*lfs.Client, error) {
 	if s.Address == "" {
 		return nil, problem.New(problem.NotFound, "the host does not have them, and cannot reach the repository's origin")
 	}
-	r, err := s.open(ctx, options)
+	r, err := open(ctx, s.Place, options)
 	if err != nil {
 		return nil, err
 	}
 	dir, err := r.LFSDir(ctx)
 	if err == nil && s.LFS.Address != "" {
-		r, err = s.LFS.open(ctx, options)
+		r, err = open(ctx, s.LFS, options)
 	}
 	if err != nil {
 		return nil, err
 	}
 	return lfs.New(ctx, r, s.LFS.Address != "", dir), nil
-}
-
-// Access is all that a workspace may do with the user's credentials.
-type Access struct {
-	Sources []Source `json:"sources"`
-	// Push is "all", "none", or patterns of branch names with commas between them.
-	Push string `json:"push"`
 }
 
 // CheckRule refuses a push rule that is malformed, or that reads as more than it is.

@@ -17,12 +17,13 @@ import (
 	"sbx/gitsync/internal/lfs"
 	"sbx/gitsync/internal/remote"
 	"sbx/internal/base/problem"
+	"sbx/internal/state/checkouts"
 )
 
 const (
 	// Port is the broker's, on the gateway of every workspace. Root is kept in guests' checkouts.
 	Port = 9419
-	Root = "http://198.19.255.1:9419/"
+	Root = checkouts.BrokerURL
 
 	// maxAtOnce bounds the processes and the memory that a guest can take on the host.
 	maxAtOnce = 4
@@ -42,7 +43,7 @@ type Push struct {
 
 // A Broker is the [http.Handler] for one workspace.
 type Broker struct {
-	Access Access
+	Access checkouts.Access
 	// Options is asked at each request, since the user's login may have changed.
 	Options func() (remote.Options, error)
 	// Scratch is a directory of its own.
@@ -62,7 +63,7 @@ type call struct {
 	ctx     context.Context
 	w       http.ResponseWriter
 	request *http.Request
-	source  Source
+	source  checkouts.Source
 	rule    string
 	options remote.Options
 	remote  *remote.Remote
@@ -94,7 +95,7 @@ func (b *Broker) serve(ctx context.Context, w http.ResponseWriter, r *http.Reque
 		return err
 	}
 	id, rest, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/"), "/")
-	at := slices.IndexFunc(b.Access.Sources, func(s Source) bool { return s.id() == id })
+	at := slices.IndexFunc(b.Access.Sources, func(s checkouts.Source) bool { return s.ID() == id })
 	if at < 0 {
 		return problem.New(problem.NotFound, "this workspace was given no access to that repository")
 	}
@@ -105,7 +106,7 @@ func (b *Broker) serve(ctx context.Context, w http.ResponseWriter, r *http.Reque
 	if rest, found := strings.CutPrefix(rest, "info/lfs/objects/"); found {
 		return c.largeFiles(rest)
 	}
-	if c.remote, err = c.source.open(ctx, options); err != nil {
+	if c.remote, err = open(ctx, c.source.Place, options); err != nil {
 		return err
 	}
 	w.Header().Set("Cache-Control", "no-cache")
@@ -127,7 +128,7 @@ func (b *Broker) serve(ctx context.Context, w http.ResponseWriter, r *http.Reque
 func (b *Broker) misdirected(path string) error {
 	repo, first := strings.CutSuffix(path, "/info/refs")
 	for _, s := range b.Access.Sources {
-		if more, found := strings.CutPrefix(repo, "/"+s.id()); first && found && more != "" {
+		if more, found := strings.CutPrefix(repo, "/"+s.ID()); first && found && more != "" {
 			other := "'" + strings.ReplaceAll(s.Address+more, "'", `'\''`) + "'"
 			return problem.New(problem.NotFound, "this workspace was given no access to %s, which git sent here because it starts with origin's address", other).
 				Next("to reach it directly, run: git config url.%s.insteadOf %[1]s", other)

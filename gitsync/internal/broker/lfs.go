@@ -31,7 +31,7 @@ func (c *call) largeFiles(path string) error {
 	if pointer.Size, err = strconv.ParseInt(size, 10, 64); err != nil || !pointer.Valid() {
 		return problem.New(problem.NotFound, "that is not a large file")
 	}
-	client, err := c.source.OpenLFS(c.ctx, c.options)
+	client, err := OpenLFS(c.ctx, c.source, c.options)
 	if err != nil {
 		return err
 	}

@@ -10,8 +10,8 @@ import (
 	"strconv"
 	"strings"
 
-	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
+	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
 	"sbx/internal/sys/durable"
 )
@@ -27,7 +27,7 @@ func Duplicate(ctx context.Context, git hostgit.Git, path, parent string) (dir s
 }
 
 func (l *Local) hasRemoteOrigin() bool {
-	origin, err := address.Parse(l.Origin)
+	origin, err := gitaddr.Parse(l.Origin)
 	return err == nil && origin.Scheme != "file"
 }
 
@@ -45,7 +45,7 @@ func (l *Local) duplicate(ctx context.Context, git hostgit.Git, dir string) erro
 	}
 	settings := map[string]string{"core.bare": strconv.FormatBool(l.Bare), "user.name": l.Config(ctx, "user.name"), "user.email": l.Config(ctx, "user.email")}
 	if l.hasRemoteOrigin() {
-		settings["remote.origin.url"], settings["remote.origin.fetch"] = address.Redact(l.Origin), "+refs/heads/*:refs/remotes/origin/*"
+		settings["remote.origin.url"], settings["remote.origin.fetch"] = gitaddr.Redact(l.Origin), "+refs/heads/*:refs/remotes/origin/*"
 	}
 	for key, value := range settings {
 		if value != "" {

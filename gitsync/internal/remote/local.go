@@ -11,8 +11,8 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing"
 
-	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
+	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
 	"sbx/internal/sys/durable"
 )
@@ -59,7 +59,7 @@ func findLocal(ctx context.Context, git hostgit.Git, path string) (*Local, error
 		l.Bare = l.Root == gitDir
 	}
 	l.Branch = strings.TrimPrefix(git.Ask(ctx, "symbolic-ref", "--quiet", "HEAD"), "refs/heads/")
-	if l.Origin = git.Ask(ctx, "remote", "get-url", "origin"); address.IsPath(l.Origin) {
+	if l.Origin = git.Ask(ctx, "remote", "get-url", "origin"); gitaddr.IsPath(l.Origin) {
 		l.Origin = absolute(l.Root, l.Origin)
 	}
 	l.git = git.In(l.Root).Setenv("GIT_ALLOW_PROTOCOL=none")

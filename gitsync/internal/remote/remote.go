@@ -14,8 +14,8 @@ import (
 
 	"github.com/go-git/go-git/v5/plumbing"
 
-	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
+	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/timeouts"
 )
@@ -44,14 +44,14 @@ type Options struct {
 }
 
 // Site is the part of an address that a credential belongs to.
-func Site(a address.Address) string {
+func Site(a gitaddr.Address) string {
 	usual := map[string]string{"http": "80", "https": "443", "ssh": "22", "git": "9418"}
 	return a.Scheme + "://" + net.JoinHostPort(strings.ToLower(a.Host), cmp.Or(a.Port, usual[a.Scheme]))
 }
 
 // A Remote is a repository and the way to it.
 type Remote struct {
-	Address address.Address
+	Address gitaddr.Address
 	// Stranger says that a repository named it, and the user did not. It gets
 	// no credential, and may not be on the host.
 	Stranger bool
@@ -63,7 +63,7 @@ type Remote struct {
 }
 
 // New prepares to reach an address. It sends nothing there.
-func New(ctx context.Context, a address.Address, stranger bool, options Options) (r *Remote, err error) {
+func New(ctx context.Context, a gitaddr.Address, stranger bool, options Options) (r *Remote, err error) {
 	if known, found := options.Credentials[Site(a)]; found && !stranger && a.IsHTTP() && a.User+a.Password == "" {
 		a.User, a.Password = known.User, known.Password
 	}
@@ -110,7 +110,7 @@ func (r *Remote) SSHCommand(ctx context.Context) string {
 }
 
 // Open finds the reading of an address that leads to a repository, and lists its refs.
-func Open(ctx context.Context, a address.Address, options Options) (*Remote, Listing, error) {
+func Open(ctx context.Context, a gitaddr.Address, options Options) (*Remote, Listing, error) {
 	readings := a.Readings()
 	if a.IsHTTP() && a.User != "" && a.Password == "" {
 		// A name alone is a token, or else only says whose password the helpers know.

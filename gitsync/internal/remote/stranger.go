@@ -6,8 +6,8 @@ import (
 	"net/url"
 	"strings"
 
-	"sbx/gitsync/internal/address"
 	"sbx/gitsync/internal/hostgit"
+	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
 	"sbx/internal/sys/hostnet"
 )
@@ -34,7 +34,7 @@ func (r *Remote) Related(ctx context.Context, reference string) (*Remote, error)
 	}
 	if !trusted && !a.IsHTTP() {
 		// ssh cannot be used without the user's keys, and public repositories are served both ways.
-		if a, err = address.Parse("https://" + bracket(a.Host) + (&url.URL{Path: "/" + strings.TrimPrefix(a.Path, "/")}).EscapedPath()); err != nil {
+		if a, err = gitaddr.Parse("https://" + bracket(a.Host) + (&url.URL{Path: "/" + strings.TrimPrefix(a.Path, "/")}).EscapedPath()); err != nil {
 			return nil, err
 		}
 	}
@@ -52,7 +52,7 @@ func bracket(host string) string {
 }
 
 // confine gives a git that has no credentials, and connects only to addresses that were checked.
-func confine(ctx context.Context, git hostgit.Git, a address.Address) (hostgit.Git, error) {
+func confine(ctx context.Context, git hostgit.Git, a gitaddr.Address) (hostgit.Git, error) {
 	git = git.Anonymous().Setenv("GIT_ALLOW_PROTOCOL=https:http").Set("http.followRedirects", "false")
 	proxy, addrs, err := Route(ctx, git, &url.URL{Scheme: a.Scheme, Host: a.Authority()})
 	switch {

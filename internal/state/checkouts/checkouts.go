@@ -12,7 +12,6 @@ import (
 	"os"
 	"slices"
 
-	"sbx/gitsync"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
@@ -24,12 +23,12 @@ const format = 1
 type Grant struct {
 	// ID names the create that made it, whose login the daemon may still know.
 	ID string `json:"id,omitempty"`
-	gitsync.Access
+	Access
 }
 
 // Contents is the part of a machine's record that tells of repositories.
 type Contents struct {
-	Repos []gitsync.Repo `json:"repos"`
+	Repos []Repo `json:"repos"`
 	// Grant passes to a workspace that is made from the machine, if Seal shows
 	// that it was made here. An imported snapshot could name any repository.
 	Grant Grant  `json:"grant"`
@@ -61,7 +60,7 @@ type State struct {
 }
 
 // Read gives the state of repos. One that is missing or damaged is merely not known.
-func Read(dir layout.Workspace, repos []gitsync.Repo) State {
+func Read(dir layout.Workspace, repos []Repo) State {
 	var s State
 	if len(repos) > 0 {
 		_ = durable.ReadRecord(dir.GitState(), format, &s)

@@ -1,5 +1,5 @@
-// Package address reads the ways in which people name a repository.
-package address
+// Package gitaddr reads the ways in which people name a repository.
+package gitaddr
 
 import (
 	"cmp"

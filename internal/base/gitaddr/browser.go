@@ -1,4 +1,4 @@
-package address
+package gitaddr
 
 import (
 	"net/url"
