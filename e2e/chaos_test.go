@@ -47,6 +47,10 @@ type chaos struct {
 	common  ledger // of the workspace that all the workers use at once
 	clients map[*os.Process]bool
 	kills   map[string]int
+	// succeeded has the kinds of operation that were acknowledged, and calmFailures counts those that failed after the last kill.
+	succeeded, calmFailures map[string]int
+
+	killing atomic.Bool
 
 	operations, failures, checks atomic.Int64
 }
@@ -57,16 +61,16 @@ func TestOperationsAmidKills(t *testing.T) {
 	seed, operations, kills := uint64(setting("SBX_TEST_SEED", 1)), setting("SBX_TEST_OPERATIONS", 90), setting("SBX_TEST_KILLS", 12)
 	h := rig.New(t, "SBX_POOL=1", "SBX_MEMORY=256M")
 	c := &chaos{h: h, common: ledger{map[string]bool{}, map[string]bool{}}, clients: map[*os.Process]bool{}, kills: map[string]int{}}
+	c.succeeded, c.calmFailures = map[string]int{}, map[string]int{}
 	h.Sbx("create", "common")
-	var killing atomic.Bool
-	killing.Store(true)
+	c.killing.Store(true)
 	var workers sync.WaitGroup
 	var all []*worker
 	for id := range uint64(3) {
 		w := &worker{chaos: c, id: id, random: rand.New(rand.NewPCG(seed, id)), workspaces: map[string]ledger{}, snapshots: map[string]ledger{}}
 		all = append(all, w)
 		workers.Go(func() {
-			for !t.Failed() && (killing.Load() || c.operations.Load() < int64(operations)) {
+			for !t.Failed() && (c.killing.Load() || c.operations.Load() < int64(operations) || c.awaitsASuccess()) {
 				w.step()
 			}
 		})
@@ -77,7 +81,7 @@ func TestOperationsAmidKills(t *testing.T) {
 			done++
 		}
 	}
-	killing.Store(false)
+	c.killing.Store(false)
 	workers.Wait()
 
 	want := []string{"common"}
@@ -97,7 +101,36 @@ func TestOperationsAmidKills(t *testing.T) {
 	h.Sbx("doctor", "--state")
 	expectOnlyWorkspaces(h)
 	expectNoLeftovers(h)
-	t.Logf("seed %d: %d operations, of which %d failed; %d checks against the model; kills: %v", seed, c.operations.Load(), c.failures.Load(), c.checks.Load(), c.kills)
+	t.Logf("seed %d: %d operations, of which %d failed; %d checks against the model; kills: %v; successes: %v",
+		seed, c.operations.Load(), c.failures.Load(), c.checks.Load(), c.kills, c.succeeded)
+}
+
+// kindOf names the operation in a command line.
+func kindOf(args []string) string {
+	switch {
+	case args[0] == "snapshot" && (args[1] == "restore" || args[1] == "rm"):
+		return "snapshot " + args[1]
+	case slices.Contains(args, "--from"):
+		return "create --from"
+	}
+	return args[0]
+}
+
+// awaitsASuccess keeps the run going until every kind of operation has succeeded. Kills and
+// chance can deny a kind its turn, so only repeated failures after the last kill fail the test.
+func (c *chaos) awaitsASuccess() (waiting bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, kind := range []string{"exec", "pause", "stop", "start", "create", "create --from", "fork", "snapshot", "snapshot restore", "snapshot rm", "rm"} {
+		if c.succeeded[kind] > 0 {
+			continue
+		}
+		waiting = true
+		if c.calmFailures[kind] >= 5 {
+			c.h.T.Errorf("%s never succeeded, even with nothing being killed", kind)
+		}
+	}
+	return waiting
 }
 
 func (c *chaos) kill(random *rand.Rand) bool {
@@ -207,7 +240,15 @@ func (w *worker) pick(from map[string]ledger) string {
 // operate reports whether a command was acknowledged. If not, it waits until the daemon is done with it.
 func (w *worker) operate(name string, args ...string) (rig.Result, bool) {
 	w.operations.Add(1)
+	calm := !w.killing.Load()
 	r := w.try(args...)
+	w.mu.Lock()
+	if r.Code == 0 {
+		w.succeeded[kindOf(args)]++
+	} else if calm {
+		w.calmFailures[kindOf(args)]++
+	}
+	w.mu.Unlock()
 	if r.Code != 0 {
 		w.failures.Add(1)
 		w.h.T.Logf("%q: %d %s", args, r.Code, r.Stderr)

@@ -46,20 +46,29 @@ func TestEveryStepCanFailOrBeKilled(t *testing.T) {
 				h.Sbx("daemon", "stop")
 				h = h.With("SBX_CACHE=" + t.TempDir()) // other tests need theirs
 			}
-			faults := 0
-			first := (i + setting("SBX_TEST_SEED", 1)) % stride
-			if c.command == "resume a" {
-				first = 0 // It has a single flush, on which the saved memory depends.
+			sweep := func(first int) (faults int) {
+				for trial := first; ; trial += stride {
+					h.Sh("a", "echo new >file; sync")
+					if c.before != "" {
+						h.Sbx(strings.Fields(c.before)...)
+					}
+					if !survivesFault(h, c.command, c.after, trial/2, []string{"fail", "kill"}[trial%2]) {
+						return faults
+					}
+					faults++
+				}
 			}
-			for trial := first; ; trial += stride {
-				h.Sh("a", "echo new >file; sync")
-				if c.before != "" {
-					h.Sbx(strings.Fields(c.before)...)
-				}
-				if !survivesFault(h, c.command, c.after, trial/2, []string{"fail", "kill"}[trial%2]) {
-					break
-				}
-				faults++
+			first := (i + setting("SBX_TEST_SEED", 1)) % stride
+			// The saved memory depends on resume's single flush, and only the first prune has anything to delete.
+			if c.command == "resume a" || c.command == "prune" {
+				first = 0
+			}
+			faults := sweep(first)
+			if faults == 0 {
+				faults = sweep(first % 2) // The command is over before the flush that was picked.
+			}
+			if faults == 0 {
+				t.Fatal("no fault was injected: the command flushes nothing")
 			}
 			t.Logf("%d faults", faults)
 		})
