@@ -3,6 +3,9 @@
 # Property tests draw the same cases on every run. Set another seed to explore.
 export RAPID_SEED ?= 1
 
+# What is shipped has no cgo. Only the race detector needs it.
+export CGO_ENABLED ?= 0
+
 # Compiling these libraries again with the race detector takes minutes, so
 # packages that link one get the detector in test-long alone.
 LARGE = sentry/kernel |/go-git/|/buildkit/|/go-containerregistry/|/firecracker-go-sdk/
@@ -13,7 +16,7 @@ RACED = $(filter-out $(PLAIN) sbx/e2e,$(TESTED))
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
 ON_QEMU = TestMainJob|TestALivedInWorkspace|TestCrashes|TestAFullHostDisk
 
-.PHONY: generate build build-raced lint test test-qemu test-raced test-long test-firecracker bench
+.PHONY: generate build build-raced build-foreign lint api test test-fast test-qemu test-raced test-long test-firecracker bench
 
 # What is made from the command tree and the routes. Tests check that it is up to date.
 generate:
@@ -23,9 +26,20 @@ build:
 	go build -o bin/sbx ./cmd/sbx
 
 build-raced:
-	go build -race $(RACED)
+	CGO_ENABLED=1 go build -race $(RACED)
 
-lint:
+# The other systems of .goreleaser.yaml. Nothing runs these builds, so they are not optimised, which is quicker.
+FOREIGN ?= linux/arm64 darwin/arm64
+build-foreign:
+	for target in $(FOREIGN); do \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -gcflags='all=-N -l -dwarf=false' -o /dev/null ./cmd/sbx || exit; \
+	done
+
+# Fails if a program that imports the released packages could stop compiling.
+api:
+	go run ./internal/testkit/apicheck internal/testkit/apicheck/released.txt
+
+lint: api
 	go vet ./...
 	golangci-lint run --timeout 15m
 	shellcheck -x scripts/* .ci/run
@@ -37,15 +51,21 @@ test:
 	go test -vet=off -timeout 20m -parallel 3 ./e2e
 	$(MAKE) -j2 --output-sync test-qemu test-raced
 
+test-fast:
+	go test -vet=off -short $(filter-out sbx/e2e,$(TESTED))
+	@echo 'NOT TESTED: e2e, and every test that needs a guest or its template. `make test` runs them.'
+
 test-qemu:
 	SBX_TEST_DRIVER=qemu go test -vet=off -timeout 20m ./e2e -run '^($(ON_QEMU))$$'
 
+# Some tests build sbx, which with cgo would compile gVisor a second time.
 test-raced:
-	go test -vet=off -race $(RACED)
+	CGO_ENABLED=1 go test -vet=off -race -exec 'env CGO_ENABLED=$(CGO_ENABLED)' $(RACED)
 
 # Everything, with the slow cases, and with the race detector in sbx itself.
-test-long:
-	GOOS=darwin go build -o /dev/null ./cmd/sbx
+test-long: export CGO_ENABLED = 1
+test-long: FOREIGN += darwin/amd64
+test-long: build-foreign
 	go build -race -o bin/sbx-race ./cmd/sbx
 	SBX_TEST_LONG=1 SBX_TEST_BINARY=$(CURDIR)/bin/sbx-race go test -race -timeout 3h ./...
 

@@ -67,7 +67,7 @@ func TestMainJob(t *testing.T) {
 	}
 }
 
-// The usual build has cgo and needs a loader in the guest. This one has neither.
+// A long run tests a build with cgo, which needs a loader in the guest. This one has neither.
 func TestABuildWithoutCgo(t *testing.T) {
 	rig.Long(t)
 	program := filepath.Join(t.TempDir(), "sbx")

@@ -18,19 +18,13 @@ import (
 	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
 	"sbx/internal/state/layout"
+	"sbx/internal/testkit/testcache"
 )
 
 // built gives the real template from the cache that all tests share.
 func built(t testing.TB) (layout.Cache, *image.Image) {
 	t.Helper()
-	cache := layout.Cache(os.Getenv("SBX_TEST_CACHE"))
-	if cache == "" {
-		dir, err := os.UserCacheDir()
-		if err != nil {
-			t.Fatal(err)
-		}
-		cache = layout.Cache(filepath.Join(dir, "sbx-test"))
-	}
+	cache := testcache.Dir(t)
 	img, err := Get(t.Context(), cache, Default)
 	if err != nil {
 		t.Fatalf("%v\n%s", err, problem.From(err).Hint)

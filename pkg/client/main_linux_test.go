@@ -1,6 +1,7 @@
 package client_test
 
 import (
+	"flag"
 	"log"
 	"os"
 	"os/exec"
@@ -12,6 +13,14 @@ import (
 
 // TestMain gives the examples a real sbx, with a state directory of their own.
 func TestMain(m *testing.M) {
+	if flag.Parse(); testing.Short() {
+		log.Print("NOT TESTED: the examples need guests; `make test` runs them")
+		if err := flag.Set("test.skip", "^Example"); err != nil {
+			log.Fatal(err)
+		}
+		m.Run()
+		return
+	}
 	dir := must(os.MkdirTemp("", "sbx-examples"))
 	defer os.RemoveAll(dir)
 	if out, err := exec.Command("go", "build", "-o", dir, "sbx/cmd/sbx").CombinedOutput(); err != nil {

@@ -18,9 +18,12 @@ func Find() (layout.Cache, error) {
 	return layout.Cache(filepath.Join(base, "sbx-test")), err
 }
 
-// Dir is Find for a test.
+// Dir is Find for a test. Every guest needs the template, so this is where -short leaves out the tests on guests.
 func Dir(t testing.TB) layout.Cache {
 	t.Helper()
+	if testing.Short() {
+		t.Skip("NOT TESTED: this needs a guest or its template; `make test` runs it")
+	}
 	dir, err := Find()
 	if err != nil {
 		t.Fatalf("set SBX_TEST_CACHE: %v", err)
