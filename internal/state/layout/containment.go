@@ -19,9 +19,9 @@ func (a Audit) Keep() string { return in(a, "keep.json") }
 // Secrets holds the values of `sbx secret set`, by name.
 func (h Home) Secrets() string { return in(h, "secrets", "stored") }
 
-// UnnamedSecrets holds the values that came with a request, under random names.
+// HeldSecrets holds the values that came with a request, under random names.
 // Workspaces and snapshots hold only those names.
-func (h Home) UnnamedSecrets() string { return in(h, "secrets", "held") }
+func (h Home) HeldSecrets() string { return in(h, "secrets", "held") }
 
 // Authority is the certificate authority that guests trust for the hosts of their secrets.
 func (h Home) Authority() string { return in(h, "secrets", "authority.json") }

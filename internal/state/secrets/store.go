@@ -27,7 +27,7 @@ type record struct {
 }
 
 func (s Store) stored(name string) string { return filepath.Join(layout.Home(s).Secrets(), name) }
-func (s Store) unnamed(ref string) string { return filepath.Join(layout.Home(s).UnnamedSecrets(), ref) }
+func (s Store) unnamed(ref string) string { return filepath.Join(layout.Home(s).HeldSecrets(), ref) }
 
 func (s Store) write(path string, v any) error {
 	dir := filepath.Dir(path)
@@ -102,7 +102,7 @@ func (s Store) Value(secret api.Secret) (string, error) {
 // Until pin is closed, [Store.Sweep] spares it even if nothing does.
 func (s Store) Pin(value string) (ref string, pin io.Closer, err error) {
 	ref = rand.Text()
-	if err := os.MkdirAll(layout.Home(s).UnnamedSecrets(), 0o700); err != nil {
+	if err := os.MkdirAll(layout.Home(s).HeldSecrets(), 0o700); err != nil {
 		return "", nil, err
 	}
 	held, err := lock.Try(s.unnamed(ref + pinSuffix))
@@ -120,7 +120,7 @@ const pinSuffix = ".pin"
 
 // Sweep deletes the values from [Store.Pin] that are not pinned and not among those that inUse gives.
 func (s Store) Sweep(inUse func() (map[string]bool, error)) error {
-	entries, _ := os.ReadDir(layout.Home(s).UnnamedSecrets()) // there may be none yet
+	entries, _ := os.ReadDir(layout.Home(s).HeldSecrets()) // there may be none yet
 	var loose []string
 	for _, e := range entries {
 		// A pin is let go only after its reference is published, so it is looked at first.
