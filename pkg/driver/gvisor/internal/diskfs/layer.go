@@ -57,7 +57,7 @@ func (l *layerFile) release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for chunk := range l.kept {
-		l.DecRef(memmap.FileRange{Start: chunk, End: chunk + hostarch.PageSize})
+		l.DecRef(memmap.FileRange{Start: chunk, End: chunk + uint64(hostarch.PageSize)})
 	}
 	clear(l.kept)
 }
@@ -67,6 +67,6 @@ func (l *layerFile) keep(chunk uint64) {
 	defer l.mu.Unlock()
 	if !l.kept[chunk] && len(l.kept) < keptChunks {
 		l.kept[chunk] = true
-		l.IncRef(memmap.FileRange{Start: chunk, End: chunk + hostarch.PageSize}, 0)
+		l.IncRef(memmap.FileRange{Start: chunk, End: chunk + uint64(hostarch.PageSize)}, 0)
 	}
 }

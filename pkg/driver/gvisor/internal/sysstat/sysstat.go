@@ -81,7 +81,7 @@ func (f *file) Generate(ctx context.Context, text *bytes.Buffer) error {
 			return err
 		}
 		free := max(usage.MaximumTotalMemoryBytes, used) - used
-		fmt.Fprintf(text, "nr_free_pages %d\npgpgin 0\npgpgout 0\npswpin 0\npswpout 0\n", free/hostarch.PageSize)
+		fmt.Fprintf(text, "nr_free_pages %d\npgpgin 0\npgpgout 0\npswpin 0\npswpout 0\n", free/uint64(hostarch.PageSize))
 	}
 	return nil
 }
