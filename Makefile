@@ -28,12 +28,12 @@ build:
 build-raced:
 	CGO_ENABLED=1 go build -race $(RACED)
 
-# The other systems of .goreleaser.yaml. Nothing runs these builds, so they are not optimised, which is quicker.
-FOREIGN ?= linux/arm64 darwin/arm64
+# Other systems of .goreleaser.yaml, without optimisation, which is quicker. gVisor
+# then overflows the linker's limit on nosplit stacks, so linux/arm64 is only compiled.
+UNOPTIMISED = -gcflags='all=-N -l -dwarf=false'
 build-foreign:
-	for target in $(FOREIGN); do \
-		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -gcflags='all=-N -l -dwarf=false' -o /dev/null ./cmd/sbx || exit; \
-	done
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build $(UNOPTIMISED) -o /dev/null ./cmd/sbx
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go list $(UNOPTIMISED) -export -f '{{.Export}}' ./cmd/sbx
 
 # Fails if a program that imports the released packages could stop compiling.
 api:
@@ -64,8 +64,10 @@ test-raced:
 
 # Everything, with the slow cases, and with the race detector in sbx itself.
 test-long: export CGO_ENABLED = 1
-test-long: FOREIGN += darwin/amd64
-test-long: build-foreign
+test-long:
+	for target in linux/arm64 darwin/arm64 darwin/amd64; do \
+		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -o /dev/null ./cmd/sbx || exit; \
+	done
 	go build -race -o bin/sbx-race ./cmd/sbx
 	SBX_TEST_LONG=1 SBX_TEST_BINARY=$(CURDIR)/bin/sbx-race go test -race -timeout 3h ./...
 
