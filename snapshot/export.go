@@ -3,7 +3,6 @@ package snapshot
 import (
 	"archive/tar"
 	"bytes"
-	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -98,11 +97,14 @@ func (s *Store) Export(ctx context.Context, name string, w io.Writer) error {
 		digest := hex.EncodeToString(e.sum.Sum(nil))
 		err = e.add(run{checksumEntry, int64(len(digest)), 0, int64(len(digest))}, strings.NewReader(digest))
 	}
+	if err == nil {
+		err = e.archive.Close()
+	}
 	if err != nil {
 		compressed.Reset(io.Discard) // which waits for its writers
 		return err
 	}
-	return cmp.Or(e.archive.Close(), compressed.Close())
+	return compressed.Close()
 }
 
 // pin links a snapshot's machine into dst, so that a slow reader keeps nobody from removing it.
@@ -142,10 +144,13 @@ func (e exporter) addFile(name, path string) error {
 }
 
 func (e exporter) add(r run, data io.Reader) error {
-	err := cmp.Or(context.Cause(e.ctx), e.archive.WriteHeader(&tar.Header{
+	if err := context.Cause(e.ctx); err != nil {
+		return err
+	}
+	err := e.archive.WriteHeader(&tar.Header{
 		Name: r.name, Size: r.size, Mode: 0o600, Format: tar.FormatPAX,
 		PAXRecords: map[string]string{lengthRecord: strconv.FormatInt(r.length, 10), offsetRecord: strconv.FormatInt(r.offset, 10)},
-	}))
+	})
 	if err == nil {
 		r.enter(e.sum)
 		_, err = io.Copy(io.MultiWriter(e.archive, e.sum), data)

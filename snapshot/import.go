@@ -65,11 +65,17 @@ func (s *Store) Import(ctx context.Context, name string, r io.Reader, check func
 		if err := im.readFiles(); err != nil {
 			return err
 		}
+		if err := durable.Sync(im.dirs...); err != nil {
+			return err
+		}
 		// The end of the frame has a checksum of its own.
 		if n, err := io.CopyN(io.Discard, plain, 1<<20); !errors.Is(err, io.EOF) {
 			return im.unreadable(cmp.Or(err, fmt.Errorf("%d bytes follow its end", n)))
 		}
-		return cmp.Or(fault.At("import-read"), check(dst))
+		if err := fault.At("import-read"); err != nil {
+			return err
+		}
+		return check(dst)
 	})
 }
 
@@ -140,7 +146,7 @@ func (im *importer) readFiles() error {
 		if err == nil && r.name != im.last.name {
 			err = im.finishFile()
 			if err == nil && r.name == checksumEntry {
-				return cmp.Or(im.readChecksum(), durable.Sync(im.dirs...))
+				return im.readChecksum()
 			}
 			if err == nil {
 				err = im.beginFile(r)
@@ -198,7 +204,10 @@ func (im *importer) finishFile() error {
 	if im.file == nil {
 		return nil
 	}
-	return cmp.Or(im.file.Sync(), im.file.Close())
+	if err := im.file.Sync(); err != nil {
+		return err
+	}
+	return im.file.Close()
 }
 
 func (im *importer) readRun(r run) error {

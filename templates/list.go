@@ -90,8 +90,11 @@ func Remove(cache layout.Cache, name string) (err error) {
 		}
 		return noTemplate(cache, name)
 	}
+	if err != nil {
+		return err
+	}
 	gone := entries[i]
-	if err := cmp.Or(err, c.remove(gone)); err != nil {
+	if err := c.remove(gone); err != nil {
 		return err
 	}
 	img, ok := stored.Find(s, gone.Key)

@@ -112,7 +112,10 @@ func writeFile(from io.Reader, path, mode string) error {
 	if err == nil {
 		_, err = io.Copy(f, httputil.NewChunkedReader(from))
 	}
-	if err := cmp.Or(err, f.Sync()); err != nil {
+	if err != nil {
+		return err
+	}
+	if err := f.Sync(); err != nil {
 		return err
 	}
 	return explain(durable.Rename(f.Name(), path))

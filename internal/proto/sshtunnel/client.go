@@ -113,7 +113,10 @@ func (c *Client) start(ctx context.Context) error {
 	cmd.Stderr, cmd.WaitDelay = said, time.Second
 	out, outErr := cmd.StdinPipe()
 	in, inErr := cmd.StdoutPipe()
-	if err := cmp.Or(outErr, inErr, cmd.Start()); err != nil {
+	if err := cmp.Or(outErr, inErr); err != nil {
+		return err
+	}
+	if err := cmd.Start(); err != nil {
 		return err
 	}
 	stop := context.AfterFunc(ctx, func() { _ = cmd.Process.Signal(syscall.SIGTERM) })

@@ -50,7 +50,10 @@ func (c *copying) fetch(ctx context.Context, job *store.Job, source, file string
 	if err != nil {
 		return 0, "", err
 	}
-	if err := cmp.Or(c.prepare(ctx, nil), os.RemoveAll(file)); err != nil {
+	if err := c.prepare(ctx, nil); err != nil {
+		return 0, "", err
+	}
+	if err := os.RemoveAll(file); err != nil {
 		return 0, "", err
 	}
 	sum := sha256.New()

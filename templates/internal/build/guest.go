@@ -28,7 +28,8 @@ func pipe(produce func(io.Writer) error, consume func(io.Reader) error) error {
 	})
 	err := consume(r)
 	r.CloseWithError(err)
-	return cmp.Or(err, group.Wait())
+	produceErr := group.Wait()
+	return cmp.Or(err, produceErr)
 }
 
 // prepare has a guest running with the stage's files as they are now.

@@ -48,7 +48,10 @@ func (s *stage) place(ctx context.Context, in dockerfile.Instruction, w io.Write
 	if _, system := errors.AsType[syscall.Errno](err); !system && problem.Is(err, problem.Internal) {
 		return in.Fault("%v", err)
 	}
-	return cmp.Or(err, p.out.Close())
+	if err != nil {
+		return err
+	}
+	return p.out.Close()
 }
 
 func (p *placer) write(name string, h tar.Header) error {

@@ -93,7 +93,10 @@ func (d *directory) copyEntry(tree fs.FS, file, name string, e fs.DirEntry) erro
 	case err != nil:
 		return err
 	case e.IsDir():
-		return cmp.Or(d.add(name, info, "", nil), d.Chmod(name, 0o755))
+		if err := d.add(name, info, "", nil); err != nil {
+			return err
+		}
+		return d.Chmod(name, 0o755)
 	case e.Type() == fs.ModeSymlink:
 		target, err := fs.ReadLink(tree, file)
 		if err != nil {
