@@ -50,6 +50,8 @@ type Client struct {
 	home  layout.Home
 	relay *sshtunnel.Client
 	api   *url.URL
+	// pool keeps connections to api.
+	pool *http.Transport
 }
 
 // New makes a client. The first call that needs a daemon starts one, except at an API address.
@@ -77,10 +79,14 @@ func (c *Client) WithProgress(progress func(api.Progress)) *Client {
 	return &other
 }
 
-// Close ends the connection to an ssh:// host, and with it every session. Other clients hold nothing between calls.
+// Close ends the connection to an ssh:// host, and with it every session. It also closes the idle
+// connections to an API address, which otherwise last a few seconds.
 func (c *Client) Close() error {
 	if c.relay != nil {
 		c.relay.Close()
+	}
+	if c.pool != nil {
+		c.pool.CloseIdleConnections()
 	}
 	return nil
 }

@@ -43,7 +43,7 @@ func (r *reply) asConn(ctx context.Context, err error) (net.Conn, error) {
 		r.Close()
 		return nil, err
 	}
-	return sessionConn{r.conn, r.Reader}, nil
+	return sessionConn{r.conn, r.body}, nil
 }
 
 // A sessionConn reads through the buffer that the HTTP reply was read with.

@@ -1,11 +1,12 @@
 package client
 
 import (
-	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
+	"math"
 	"net"
+	"net/http"
 	"net/url"
 	"os"
 	"strings"
@@ -13,6 +14,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/timeouts"
+	"sbx/internal/proto/caller"
 	"sbx/internal/proto/sessionproto"
 	"sbx/internal/proto/sshtunnel"
 )
@@ -36,43 +38,79 @@ func (c *Client) parseHost() error {
 		return problem.New(problem.Invalid, "http://%s would show the token to the network", u.Host).Next("use https://")
 	case (u.Scheme == "https" || u.Scheme == "http") && u.User == nil && strings.Trim(u.Path, "/") == "":
 		c.api = u
+		c.pool = c.newTransport(dialTCP)
 		return nil
 	}
 	// It is not quoted, since it may hold a password.
 	return problem.New(problem.Invalid, "SBX_HOST, or the host setting, is not an address that sbx can use").Next("write it like ssh://USER@HOST or https://HOST:PORT")
 }
 
-// dial also gives the environment in which the daemon is to run git for this call.
-func (c *Client) dial(ctx context.Context, passive bool) (conn connection, env []string, err error) {
-	switch {
-	case c.api != nil:
-		conn, err = c.dialAPI(ctx)
-	case c.relay != nil:
-		if conn, env, err = c.relay.Dial(ctx, !passive); errors.Is(err, sshtunnel.ErrNoDaemon) {
-			err = ErrNoDaemon
-		} else if err != nil {
-			err = sessionproto.Error(err)
+func (c *Client) newTransport(dial func(ctx context.Context, network, address string) (net.Conn, error)) *http.Transport {
+	t := &http.Transport{
+		DialContext: dial, TLSClientConfig: c.options.TLS, TLSHandshakeTimeout: timeouts.Scale(30 * time.Second),
+		DisableCompression: true, IdleConnTimeout: 3 * time.Second,
+		// An upload can be read only once, so it waits until the daemon asks for it.
+		ExpectContinueTimeout: math.MaxInt64,
+	}
+	if c.api != nil {
+		t.Proxy = http.ProxyFromEnvironment
+	}
+	return t
+}
+
+func dialTCP(ctx context.Context, network, address string) (net.Conn, error) {
+	return (&net.Dialer{Timeout: timeouts.Scale(30 * time.Second)}).DialContext(ctx, network, address)
+}
+
+// transport pools only the reads from an API address. A Unix socket costs microseconds, and
+// a write that failed on a stale connection could not be told from one that the daemon had begun.
+func (c *Client) transport(ctx context.Context, req request, out *http.Request, r *reply) (*http.Transport, error) {
+	if c.api != nil && req.method == http.MethodGet {
+		r.pooled = true
+		return c.pool, nil
+	}
+	dial := dialTCP
+	if c.api == nil {
+		conn, env, err := c.dialSocket(ctx, req.passive)
+		if err != nil {
+			return nil, err
 		}
-	default:
+		caller.Attach(out, env)
+		r.conn = conn
+		dial = func(context.Context, string, string) (net.Conn, error) { return conn, nil }
+	}
+	t := c.newTransport(func(ctx context.Context, network, address string) (net.Conn, error) {
+		conn, err := dial(ctx, network, address)
+		if err != nil {
+			return nil, err
+		}
+		return requestConn{conn.(connection), r}, nil
+	})
+	t.DisableKeepAlives = true
+	return t, nil
+}
+
+// dialSocket also gives the environment in which the daemon is to run git for this call.
+func (c *Client) dialSocket(ctx context.Context, passive bool) (conn *net.UnixConn, env []string, err error) {
+	if c.relay == nil {
 		conn, err = c.dialLocal(ctx, passive)
-		env = os.Environ()
+		return conn, os.Environ(), err
+	}
+	if conn, env, err = c.relay.Dial(ctx, !passive); errors.Is(err, sshtunnel.ErrNoDaemon) {
+		err = ErrNoDaemon
+	} else if err != nil {
+		err = sessionproto.Error(err)
 	}
 	return conn, env, err
 }
 
-func (c *Client) dialAPI(ctx context.Context) (connection, error) {
-	dialer := &net.Dialer{Timeout: timeouts.Scale(30 * time.Second)}
-	dial, port := dialer.DialContext, "80"
-	if c.api.Scheme == "https" {
-		dial, port = (&tls.Dialer{NetDialer: dialer, Config: c.options.TLS}).DialContext, "443"
-	}
-	conn, err := dial(ctx, "tcp", net.JoinHostPort(c.api.Hostname(), cmp.Or(c.api.Port(), port)))
-	if err == nil {
-		return conn.(connection), nil
+func (c *Client) unreachable(err error) error {
+	if c.api == nil {
+		return err
 	}
 	next := "`sbx daemon status` on that machine shows where it listens"
 	if errors.As(err, new(*tls.CertificateVerificationError)) {
 		next = "`sbx daemon status` on that machine names its certificate; set SBX_CA to a copy of that"
 	}
-	return nil, sessionproto.Error(problem.New(problem.Unavailable, "cannot reach the API: %w", err).Next("%s", next))
+	return sessionproto.Error(problem.New(problem.Unavailable, "cannot reach the API: %w", err).Next("%s", next))
 }

@@ -1,7 +1,6 @@
 package client
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"encoding/json"
@@ -11,11 +10,11 @@ import (
 	"maps"
 	"net/http"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
 	"sbx/internal/base/problem"
-	"sbx/internal/proto/caller"
 	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
@@ -28,20 +27,6 @@ type request struct {
 	upload io.Reader
 	// passive keeps the request from starting a daemon.
 	passive bool
-}
-
-// A reply owns its connection. Reading it gives the body, or after an upgrade the session.
-type reply struct {
-	io.Reader
-	conn   connection
-	detach func() bool
-}
-
-func (r *reply) Write(p []byte) (int, error) { return r.conn.Write(p) }
-
-func (r *reply) Close() error {
-	r.detach()
-	return r.conn.Close()
 }
 
 var errRetry = errors.New("the daemon is making way for another")
@@ -59,62 +44,47 @@ func (c *Client) send(ctx context.Context, req request) (*reply, error) {
 	}
 }
 
-// sendOnce uses a connection of its own, which costs microseconds on a Unix
-// socket, and which a session can then keep.
 func (c *Client) sendOnce(ctx context.Context, req request) (_ *reply, err error) {
 	out, err := c.prepare(ctx, req)
 	if err != nil {
 		return nil, err
 	}
-	conn, env, err := c.dial(ctx, req.passive)
-	if err != nil {
-		return nil, err
-	}
-	caller.Attach(out, env)
-	r := &reply{conn: conn, detach: context.AfterFunc(ctx, func() {
-		// Ending our half cancels the operation. Its reply then says that it is undone.
-		_ = conn.CloseWrite()
-		_ = conn.SetReadDeadline(time.Now().Add(cancelLimit(req)))
-	})}
+	r := new(reply)
+	out = r.follow(ctx, req, out)
 	defer func() {
 		if err != nil {
 			r.Close()
 		}
 	}()
-	upload := &upload{from: req.upload, wanted: make(chan bool, 1)}
-	defer upload.answer(false)
-	if req.upload != nil {
-		go upload.send(out, conn)
-	} else if err := out.Write(conn); err != nil {
-		return nil, errRetry
+	transport, err := c.transport(ctx, req, out, r)
+	if err != nil {
+		return nil, err
 	}
-	in := bufio.NewReader(conn)
-	response, err := http.ReadResponse(in, out) //nolint:bodyclose // closing the connection is enough
-	begun := err == nil && response.StatusCode == http.StatusContinue
-	if begun {
-		upload.answer(true)
-		response, err = http.ReadResponse(in, out) //nolint:bodyclose // likewise
-	}
+	response, err := transport.RoundTrip(out) //nolint:bodyclose // the reply closes it
 	if err == nil {
+		r.body = response.Body
 		for _, notice := range response.Header.Values(sessionproto.NoticeHeader) {
 			c.report(api.Progress{Notice: notice})
 		}
 	}
 	switch {
-	case upload.failure.Load() != nil:
-		return nil, *upload.failure.Load()
-	case err != nil && !begun && (req.method == http.MethodGet || c.api == nil && errors.Is(err, syscall.ECONNRESET)):
-		// A reset means that the daemon closed the connection with the request unread.
+	case r.uploadErr.Load() != nil:
+		return nil, *r.uploadErr.Load()
+	case err != nil && !r.connected:
+		return nil, c.unreachable(err)
+	case err != nil && req.method == http.MethodGet:
+		return nil, errRetry
+	case err != nil && c.api == nil && !r.uploading.Load() && (!r.sent.Load() || errors.Is(err, syscall.ECONNRESET)):
+		// On a Unix socket, either means that the daemon closed the connection with the request unread.
 		return nil, errRetry
 	case err != nil:
 		return nil, c.lost(err)
 	case response.Header.Get(sessionproto.RetryHeader) != "":
 		return nil, errRetry
 	case response.StatusCode == http.StatusSwitchingProtocols:
-		r.Reader = in
+		r.upgraded.Store(true)
 		return r, nil
 	case response.StatusCode == http.StatusOK:
-		r.Reader = response.Body
 		return r, nil
 	}
 	var line sessionproto.Line[struct{}]
@@ -131,7 +101,11 @@ func (c *Client) prepare(ctx context.Context, req request) (out *http.Request, e
 			return nil, err
 		}
 	}
-	if out, err = http.NewRequest(req.method, "http://sbx"+req.path, bytes.NewReader(body)); err != nil {
+	address := "http://sbx"
+	if c.api != nil {
+		address = c.api.Scheme + "://" + c.api.Host
+	}
+	if out, err = http.NewRequest(req.method, address+req.path, bytes.NewReader(body)); err != nil {
 		return nil, err
 	}
 	maps.Copy(out.Header, req.header)
@@ -139,18 +113,9 @@ func (c *Client) prepare(ctx context.Context, req request) (out *http.Request, e
 		out.Header.Set(sessionproto.KeyHeader, key)
 	}
 	if c.api != nil {
-		out.Host = c.api.Host
-		out.Header.Set("Authorization", "Bearer "+c.options.Token)
+		out.Header.Set("Authorization", "Bearer "+strings.TrimSpace(c.options.Token))
 	}
 	return out, nil
-}
-
-// cancelLimit is how long a canceled request waits for the daemon to undo it.
-func cancelLimit(req request) time.Duration {
-	if req.method == http.MethodGet || req.header.Get("Upgrade") != "" {
-		return 0
-	}
-	return 10 * time.Second
 }
 
 func (c *Client) lost(cause error) error {
