@@ -96,13 +96,13 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 		d.info.Problem = err.Error()
 		d.log.Error("not following all the settings", "error", err)
 	}
-	var pool sync.WaitGroup
-	defer pool.Wait()
+	var background sync.WaitGroup
+	defer background.Wait()
 	defer d.quit()
-	pool.Go(func() { d.workspaces.KeepPool(d.quitting, poolSize) })
+	background.Go(func() { d.workspaces.KeepPool(d.quitting, poolSize) })
 	d.log.Info("serving", "version", d.info.Version, "pid", d.info.PID)
 	defer d.workspaces.KeepTimers(d.quitting)()
-	go d.quitWhenDeleted(held)
+	background.Go(func() { d.quitWhenDeleted(held) })
 	go d.workspaces.SettleLeases(d.quitting)
 	go d.workspaces.ExpireAudits(d.quitting)
 	go d.replies.Expire(d.quitting)
