@@ -14,7 +14,7 @@ PLAIN = $(filter $(TESTED),$(shell go list -f '{{.ImportPath}} {{.Deps}}' ./... 
 RACED = $(filter-out $(PLAIN) sbx/e2e,$(TESTED))
 
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
-ON_QEMU = TestMainJob|TestALivedInWorkspace|TestCrashes|TestAFullHostDisk
+ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk
 
 .PHONY: generate build build-raced build-foreign lint api test test-fast test-qemu test-raced test-long test-firecracker bench
 
@@ -70,6 +70,7 @@ test-long:
 	done
 	go build -race -o bin/sbx-race ./cmd/sbx
 	SBX_TEST_LONG=1 SBX_TEST_BINARY=$(CURDIR)/bin/sbx-race go test -race -timeout 3h ./...
+	$(MAKE) test-qemu ON_QEMU=TestALivedInWorkspace
 
 # The Firecracker in $SBX_FIRECRACKER, and QEMU, on KVM: the host's, or else
 # that of an emulated machine. RUN picks tests by name.
