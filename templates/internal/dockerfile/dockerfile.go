@@ -130,8 +130,8 @@ func Instructions(name, text string) ([]Instruction, error) {
 	tree, err := parser.Parse(strings.NewReader(strings.ReplaceAll(text, "\r\n", "\n")))
 	if err != nil {
 		line := 1
-		if located, ok := errors.AsType[*parser.ErrorLocation](err); ok && len(located.Location) > 0 {
-			line = max(located.Location[0].Start.Line, 1)
+		if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
+			line = max(located.Locations[0][0].Start.Line, 1)
 		}
 		return nil, Instruction{Where: fmt.Sprintf("%s:%d", name, line)}.Fault("%v", err)
 	}

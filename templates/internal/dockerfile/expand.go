@@ -1,6 +1,8 @@
 package dockerfile
 
 import (
+	"maps"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -12,6 +14,16 @@ import (
 
 // maxWord keeps a few lines of ENV A=$A$A from filling the memory.
 const maxWord = 64 * units.KiB
+
+// variables is a map in the form that BuildKit's lexer reads.
+type variables map[string]string
+
+func (v variables) Get(name string) (string, bool) {
+	value, ok := v[name]
+	return value, ok
+}
+
+func (v variables) Keys() []string { return slices.Collect(maps.Keys(v)) }
 
 // Expand replaces the variables in a word, and takes away its quotes.
 func (in Instruction) Expand(word string, vars map[string]string) (string, error) {
@@ -30,7 +42,7 @@ func (in Instruction) expand(lex *shell.Lex, word string, vars map[string]string
 	if int64(size) > maxWord {
 		return "", in.Fault("a value is longer than the limit of %s", units.FormatSize(maxWord))
 	}
-	expanded, err := lex.ProcessWordWithMap(word, vars)
+	expanded, _, err := lex.ProcessWord(word, variables(vars))
 	if err != nil {
 		return "", in.Fault("%v", err)
 	}
