@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"time"
 
 	"sbx/gitsync"
 	"sbx/internal/base/problem"
@@ -35,6 +36,7 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 	}
 	defer b.end()
 	var source *workspace
+	began := time.Now()
 	err = c.withLock(ctx, name, func(ctx context.Context, parent *workspace) error {
 		source = parent
 		child := record{Parent: name, Env: parent.record.Env, Labels: parent.record.Labels}
@@ -58,6 +60,7 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 		if err := c.machines.Clone(ctx, captured, w.dir.Machine()); err != nil {
 			return err
 		}
+		w.forkBegan = began
 		if err := c.startNew(ctx, w); err != nil {
 			return err
 		}

@@ -82,7 +82,7 @@ func (p *power) startSupervisor(ctx context.Context, w *workspace, fresh bool) e
 func (p *power) supervisorConfig(w *workspace, runtime driver.Runtime, fresh bool) supervisorapi.Config {
 	return supervisorapi.Config{
 		Home: p.home, Cache: p.cache, Dir: w.dir, Runtime: runtime,
-		Name: w.name, MachineID: w.record.ID, Env: envvar.List(w.record.Env), Fresh: fresh,
+		Name: w.name, MachineID: w.record.ID, Env: envvar.List(w.record.Env), Fresh: fresh, CapturedAfter: w.forkBegan,
 		Containment: p.containmentOf(w),
 	}
 }

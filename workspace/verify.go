@@ -50,7 +50,7 @@ func (h *housekeeping) verify(ctx context.Context) ([]api.Check, error) {
 		if err != nil {
 			check = damage(check, err, "its workspace, and what was made from it, have links of their own to the files; `sbx snapshot rm "+s.Name+"` deletes it")
 		} else {
-			check = verifyMemory(check, h.home.Snapshot(s.Name).Machine())
+			check = verifyMemory(ctx, check, h.home.Snapshot(s.Name).Machine())
 		}
 		checks = append(checks, check)
 	}
@@ -86,7 +86,7 @@ func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace) api.Ch
 				return damage(check, err, rescue+" what can be read of its files, and `sbx snapshot ls "+w.name+"` lists its earlier states")
 			}
 		}
-		check = verifyMemory(check, w.dir.Machine())
+		check = verifyMemory(ctx, check, w.dir.Machine())
 	}
 	if _, err := timers.Read(w.dir); err != nil {
 		return api.Check{Name: check.Name, Status: "warn", Detail: err.Error(), Remedy: "nothing else is lost; `sbx ttl " + w.name + " --idle 30m` writes its timers anew"}
@@ -103,9 +103,14 @@ func (h *housekeeping) verifyDisk(ctx context.Context, contents machine.Record, 
 	return d.CheckDisk(ctx, dir.Disk())
 }
 
-func verifyMemory(check api.Check, dir layout.Machine) api.Check {
-	if _, err := machine.ReadMemory(dir.Memory()); err != nil && machine.HasMemory(dir) {
-		return api.Check{Name: check.Name, Status: "warn", Detail: err.Error(), Remedy: "its files are safe; it boots from its disk, without its processes"}
+func verifyMemory(ctx context.Context, check api.Check, dir layout.Machine) api.Check {
+	saved, err := machine.ReadMemory(dir.Memory())
+	if err == nil {
+		err = saved.Check(ctx, dir.Memory(), machine.Everything)
+	}
+	// A workspace that has been woken meanwhile has no saved memory left.
+	if err != nil && machine.HasMemory(dir) {
+		return damage(check, err, "its files are safe; it boots from its disk, without its processes")
 	}
 	return check
 }

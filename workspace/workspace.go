@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
@@ -24,6 +25,8 @@ type workspace struct {
 	state   api.State
 	// damage is why the state is Broken.
 	damage error
+	// forkBegan is set for a child that a fork is making.
+	forkBegan time.Time
 }
 
 func notFound(name string) error {

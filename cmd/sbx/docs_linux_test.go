@@ -146,7 +146,7 @@ func checkCreateValue(name, value string) error {
 	}
 	req, err := options.request()
 	if err == nil {
-		_, err = netpolicy.Parse(req.Containment.Egress)
+		_, err = netpolicy.Parse(req.Egress)
 	}
 	return err
 }

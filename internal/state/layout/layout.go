@@ -136,8 +136,8 @@ func (m Machine) Memory() string { return in(m, "memory") }
 // NextMemory is where Memory is written before it is published.
 func (m Machine) NextMemory() string { return in(m, "memory.next") }
 
-// SpentMemory is what Memory is renamed to before a restored guest runs. The
-// runtime may go on reading it, but it is never restored again.
+// SpentMemory is what Memory is renamed to before a restored guest runs,
+// so that it is never restored again. It is deleted once the guest runs.
 func (m Machine) SpentMemory() string { return in(m, "memory.spent") }
 
 // MemoryRecord names the record in one of the three memory directories.

@@ -5,7 +5,6 @@ package machine
 
 import (
 	"os"
-	"time"
 
 	"sbx/internal/base/image"
 	"sbx/internal/proto/agentproto"
@@ -51,25 +50,6 @@ func Read(dir layout.Machine) (Record, error) {
 
 func (r Record) Write(dir layout.Machine) error {
 	return durable.WriteRecord(dir.Record(), format, r)
-}
-
-// Memory describes saved memory.
-type Memory struct {
-	Runtime driver.Runtime `json:"runtime"`
-	// AgentSeed is the private key that the saved agent trusts. Clones share
-	// it, which is harmless: it never enters a guest, and guests cannot reach each other.
-	AgentSeed []byte    `json:"agent_seed"`
-	SavedAt   time.Time `json:"saved_at"`
-}
-
-func ReadMemory(dir string) (Memory, error) {
-	var m Memory
-	err := durable.ReadRecord(layout.MemoryRecord(dir), format, &m)
-	return m, err
-}
-
-func (m Memory) Write(dir string) error {
-	return durable.WriteRecord(layout.MemoryRecord(dir), format, m)
 }
 
 // HasMemory reports whether dir holds saved memory.

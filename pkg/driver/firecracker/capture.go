@@ -11,8 +11,10 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbx/internal/sys/durable"
+	"sbx/internal/sys/filesum"
 	"sbx/pkg/driver/firecracker/internal/api"
 	"sbx/pkg/driver/firecracker/internal/program"
+	"sbx/pkg/driver/internal/microvm"
 )
 
 // The files of a memory directory.
@@ -43,7 +45,7 @@ func hostKernel() string {
 // over it afterwards would trust holes to be exact to the page, which on ZFS or
 // NFS they are not.
 func (m *machine) capture(ctx context.Context, dir string, saveDisk func() error) error {
-	if err := m.prepare(dir); err != nil {
+	if err := m.prepare(ctx, dir); err != nil {
 		return err
 	}
 	// Opened now, because nothing may fail between the save and the switch to this file.
@@ -59,11 +61,11 @@ func (m *machine) capture(ctx context.Context, dir string, saveDisk func() error
 		// The last close of a large deleted file is slow, and the guest is frozen.
 		go m.saved.Close()
 	}
-	m.saved, m.lostTrack = ram, false
+	m.saved, m.checksum, m.lostTrack = ram, nil, false
 	return nil
 }
 
-func (m *machine) prepare(dir string) error {
+func (m *machine) prepare(ctx context.Context, dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
@@ -74,7 +76,11 @@ func (m *machine) prepare(dir string) error {
 	if m.saved == nil || m.lostTrack {
 		return os.WriteFile(ram, nil, 0o600)
 	}
-	if err := durable.Copy(fmt.Sprintf("/proc/self/fd/%d", m.saved.Fd()), ram); err != nil {
+	last := fmt.Sprintf("/proc/self/fd/%d", m.saved.Fd())
+	if err := microvm.CheckImage(ctx, last, m.checksum); err != nil {
+		return err
+	}
+	if err := durable.Copy(last, ram); err != nil {
 		return err
 	}
 	// Firecracker syncs the file during the freeze, which must not wait for this copy.
@@ -110,6 +116,13 @@ func (m *machine) save(ctx context.Context, dir string, saveDisk func() error) e
 }
 
 // seal finishes a memory directory, whose other files Firecracker has synced.
-func (m *machine) seal(dir string) error {
-	return durable.WriteRecord(filepath.Join(dir, recordFile), recordFormat, record{m.version, hostKernel()})
+func (m *machine) seal(ctx context.Context, dir string) error {
+	if err := durable.WriteRecord(filepath.Join(dir, recordFile), recordFormat, record{m.version, hostKernel()}); err != nil {
+		return err
+	}
+	sums, err := filesum.Write(ctx, dir, nil)
+	if sum, ok := sums[ramFile]; ok {
+		m.checksum = &sum
+	}
+	return err
 }

@@ -9,6 +9,7 @@ import (
 
 	"sbx/internal/base/link"
 	"sbx/internal/base/timeouts"
+	"sbx/internal/sys/filesum"
 	"sbx/pkg/driver/firecracker/internal/api"
 	"sbx/pkg/driver/firecracker/internal/program"
 	"sbx/pkg/driver/internal/microvm"
@@ -36,6 +37,8 @@ type machine struct {
 	// It stays readable when its directory is deleted.
 	saved     *os.File
 	lostTrack bool
+	// checksum is that of saved, if it is known.
+	checksum *filesum.Sum
 }
 
 func (m *machine) Link() link.Link       { return m.vmm.Link() }
@@ -87,7 +90,7 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 	if err = m.thaw(ctx, err); err != nil {
 		return err
 	}
-	return errors.Join(microvm.SyncVolumes(disk, m.volumes), syncDisk(disk), m.seal(memory))
+	return errors.Join(microvm.SyncVolumes(disk, m.volumes), syncDisk(disk), m.seal(ctx, memory))
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {
@@ -96,7 +99,7 @@ func (m *machine) Suspend(ctx context.Context, memory string) error {
 	// Firecracker flushes the disk too, but only logs a failure.
 	err := m.capture(ctx, memory, func() error { return errors.Join(microvm.SyncVolumes(m.disk, m.volumes), syncDisk(m.disk)) })
 	if err == nil {
-		err = m.seal(memory)
+		err = m.seal(ctx, memory)
 	}
 	if err != nil {
 		return m.thaw(ctx, err)

@@ -146,6 +146,7 @@ func (f *firecracker) restore(ctx context.Context, m *machine, spec driver.Spec)
 	}
 	if err == nil {
 		m.saved, err = os.Open(filepath.Join(spec.Memory, ramFile))
+		m.checksum = microvm.ImageSum(spec.Memory, ramFile)
 	}
 	if err != nil {
 		return unusableUnlessPassing(err)

@@ -22,7 +22,7 @@ type machine struct {
 	group *cgroup.Group
 	// disk is held open because the directory may be renamed.
 	disk    *os.File
-	bundle  string
+	memory  memory
 	volumes int
 
 	release sync.Once
@@ -45,13 +45,14 @@ func (m *machine) Run(ctx context.Context) error {
 }
 
 func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
-	files, err := createMemory(memory, m.bundle)
+	request := control.Request{Op: control.Snapshot}
+	files, err := m.memory.begin(ctx, memory, &request)
 	if err != nil {
 		return err
 	}
 	defer files.close()
 	own := m.diskDirs(fmt.Sprintf("/proc/self/fd/%d", m.disk.Fd()))
-	request, passed := control.Request{Op: control.Snapshot}, slices.Clone(files)
+	passed := slices.Clone(files)
 	for _, dir := range own {
 		top, err := store.AddLayer(dir)
 		if err != nil {
@@ -77,19 +78,20 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 			return err
 		}
 	}
-	return files.finish(memory)
+	return m.memory.finish(ctx, memory, files)
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {
-	files, err := createMemory(memory, m.bundle)
+	request := control.Request{Op: control.Suspend}
+	files, err := m.memory.begin(ctx, memory, &request)
 	if err != nil {
 		return err
 	}
 	defer files.close()
-	if _, err := m.finish(ctx, control.Request{Op: control.Suspend}, files...); err != nil {
+	if _, err := m.finish(ctx, request, files...); err != nil {
 		return fmt.Errorf("save the guest: %w", err)
 	}
-	if err := files.finish(memory); err != nil {
+	if err := m.memory.finish(ctx, memory, files); err != nil {
 		_ = m.Run(context.WithoutCancel(ctx)) // If the guest cannot go on, Done says so.
 		return err
 	}

@@ -16,19 +16,21 @@ import (
 	"sbx/pkg/driver/gvisor/internal/cgroup"
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/memlayer"
 )
 
 // goPanic is the exit code of a Go program that crashed.
 const goPanic = 2
 
 func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine, err error) {
-	m := &machine{bundle: filepath.Join(spec.Run, bundleDir), volumes: len(spec.Volumes)}
+	bundle := filepath.Join(spec.Run, bundleDir)
+	m := &machine{memory: memory{bundle: bundle}, volumes: len(spec.Volumes)}
 	defer func() {
 		if err != nil {
 			m.Kill()
 		}
 	}()
-	l := sandboxSpec{program: filepath.Join(m.bundle, bundleProgram), scratch: spec.Run, console: spec.Console}
+	l := sandboxSpec{program: filepath.Join(bundle, bundleProgram), scratch: spec.Run, console: spec.Console}
 	if l.config, err = configFor(spec); err != nil {
 		return nil, err
 	}
@@ -36,15 +38,15 @@ func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine,
 		l.pass(spec.Lock)
 	}
 	// A failed attempt to restore may have left its own.
-	if err := os.RemoveAll(m.bundle); err != nil {
+	if err := os.RemoveAll(bundle); err != nil {
 		return nil, err
 	}
-	memory, err := g.passMemory(ctx, &l, spec, m.bundle)
+	files, err := g.passMemory(ctx, &l, spec, &m.memory)
 	if err != nil {
 		return nil, err
 	}
-	defer memory.close()
-	agent, err := store.OpenFilesReadOnly(filepath.Join(m.bundle, bundleAgent))
+	defer files.close()
+	agent, err := store.OpenFilesReadOnly(filepath.Join(bundle, bundleAgent))
 	if err != nil {
 		if spec.Memory != "" {
 			err = unusableIfDamaged(err)
@@ -93,31 +95,36 @@ func configFor(spec driver.Spec) (c control.Config, err error) {
 	return c, err
 }
 
-// passMemory makes bundle and tells l whether to boot or to restore.
-func (g *gvisor) passMemory(ctx context.Context, l *sandboxSpec, spec driver.Spec, bundle string) (memory memoryFiles, err error) {
+// passMemory makes the bundle and tells l whether to boot or to restore.
+func (g *gvisor) passMemory(ctx context.Context, l *sandboxSpec, spec driver.Spec, m *memory) (files memoryFiles, err error) {
+	m.limit = l.config.MemoryLimit()
+	if m.stack, err = memlayer.NewStack(filepath.Join(spec.Run, "layers")); err != nil {
+		return nil, err
+	}
 	if spec.Memory == "" {
 		if l.config.Argv, err = payload.ContainerArgv(spec.AgentKey); err != nil {
 			return nil, err
 		}
-		return nil, g.builds.linkBundle(ctx, bundle)
+		return nil, g.builds.linkBundle(ctx, m.bundle)
 	}
-	if err := linkDir(filepath.Join(spec.Memory, bundleDir), bundle); err != nil {
+	if err := linkDir(filepath.Join(spec.Memory, bundleDir), m.bundle); err != nil {
 		return nil, unusableIfDamaged(err)
 	}
 	info, err := os.Stat(l.program)
-	if err == nil && info.Mode()&0o100 == 0 {
-		err = g.builds.replaceForeignBundle(ctx, bundle)
+	foreign := err == nil && info.Mode()&0o100 == 0
+	if foreign {
+		err = g.builds.replaceForeignBundle(ctx, m.bundle)
+	}
+	if err == nil {
+		files, err = m.pass(l, spec.Memory)
 	}
 	if err != nil {
 		return nil, unusableIfDamaged(err)
 	}
-	if memory, err = openMemory(spec.Memory); err != nil {
-		return nil, err
+	if foreign {
+		m.bundleSums = nil
 	}
-	for _, f := range memory {
-		l.config.Memory = append(l.config.Memory, l.pass(f))
-	}
-	return memory, nil
+	return files, nil
 }
 
 func (m *machine) startSandbox(ctx context.Context, l *sandboxSpec, spec driver.Spec) (err error) {

@@ -48,7 +48,7 @@ func (m *machine) thaw() error {
 
 func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 	m.compact(ctx, maxLayers)
-	if err := errors.Join(os.Mkdir(disk, 0o700), os.Mkdir(memory, 0o700)); err != nil {
+	if err := errors.Join(os.Mkdir(disk, 0o700), os.Mkdir(memory, 0o700), m.ram.check(ctx)); err != nil {
 		return err
 	}
 	if err := m.prepareTop(); err != nil {
@@ -71,7 +71,7 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {
-	if err := os.Mkdir(memory, 0o700); err != nil {
+	if err := errors.Join(os.Mkdir(memory, 0o700), m.ram.check(ctx)); err != nil {
 		return err
 	}
 	m.mu.Lock()

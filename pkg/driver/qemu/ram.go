@@ -21,7 +21,9 @@ import (
 
 	"sbx/internal/base/units"
 	"sbx/internal/sys/durable"
+	"sbx/internal/sys/filesum"
 	"sbx/pkg/driver"
+	"sbx/pkg/driver/internal/microvm"
 )
 
 // The files of a memory directory.
@@ -50,6 +52,8 @@ type ram struct {
 	// reference is a link to the newest base. A page that was never written is
 	// the same there as in mapped, because each base is the last one with written pages laid over it.
 	reference string
+	// checksum is that of the reference, if it is known.
+	checksum *filesum.Sum
 	// blank says that the reference is the empty file of a boot.
 	blank bool
 	// sums are hashes of the reference's pages, or 0 where unknown. A new base
@@ -86,6 +90,7 @@ func newRAM(spec driver.Spec) (*ram, error) {
 		if err := durable.Share(base, r.mapped); err != nil {
 			return nil, err
 		}
+		r.checksum = microvm.ImageSum(spec.Memory, baseFile)
 	}
 	return r, durable.Share(r.mapped, r.reference)
 }
@@ -252,7 +257,23 @@ func (r *ram) finish(ctx context.Context, memory string) error {
 	if err != nil {
 		return err
 	}
-	return durable.Sync(changes, filepath.Join(memory, devicesFile), memory)
+	if err := durable.Sync(changes, filepath.Join(memory, devicesFile)); err != nil {
+		return err
+	}
+	known := filesum.Sums{}
+	if r.checksum != nil {
+		known[baseFile] = *r.checksum
+	}
+	sums, err := filesum.Write(ctx, memory, known)
+	if sum, ok := sums[baseFile]; ok {
+		r.checksum = &sum
+	}
+	return err
+}
+
+// check comes before a capture, which would otherwise pass damage on.
+func (r *ram) check(ctx context.Context) error {
+	return microvm.CheckImage(ctx, r.reference, r.checksum)
 }
 
 // rebase folds the changes into a new base, which becomes the reference.
@@ -295,6 +316,6 @@ func (r *ram) rebase(ctx context.Context, base, changes string) (err error) {
 	if err := os.Rename(next, r.reference); err != nil {
 		return errors.Join(err, os.Remove(next))
 	}
-	r.blank = false
+	r.blank, r.checksum = false, nil
 	return nil
 }

@@ -14,6 +14,7 @@ import (
 	"sbx/internal/base/timeouts"
 	"sbx/internal/state/machine"
 	"sbx/internal/sys/durable"
+	"sbx/internal/sys/filesum"
 	"sbx/pkg/driver"
 	"sbx/workspace/internal/drivers"
 )
@@ -51,6 +52,7 @@ func (s *supervisor) start(ctx context.Context) error {
 	if err := s.machine.Run(ctx); err != nil {
 		return err
 	}
+	_ = os.RemoveAll(s.Dir.Machine().SpentMemory()) // The next start tries again.
 
 	limit, verb := bootLimit, "booted"
 	if restored {
@@ -111,7 +113,32 @@ func (s *supervisor) restore(ctx context.Context, d driver.Driver) error {
 		return fmt.Errorf("%w: it was saved on %q, and this is %q", driver.ErrMemoryUnusable, saved.Runtime.Fingerprint, s.Runtime.Fingerprint)
 	}
 	s.key = ed25519.NewKeyFromSeed(saved.AgentSeed)
-	return s.startRuntime(ctx, d, dir)
+	depth := machine.Guest
+	if !s.CapturedAfter.IsZero() && saved.SavedAt.After(s.CapturedAfter) {
+		depth = machine.Sizes
+	}
+	// The runtime starts meanwhile, but leaves the guest frozen.
+	starting, abandon := context.WithCancel(ctx)
+	defer abandon()
+	checked := make(chan error, 1)
+	go func() {
+		err := saved.Check(ctx, dir, depth)
+		if checked <- err; err != nil {
+			abandon()
+		}
+	}()
+	startErr := s.startRuntime(starting, d, dir)
+	if err = <-checked; err == nil {
+		return startErr
+	}
+	if startErr == nil {
+		s.machine.Kill()
+		s.machine = nil
+	}
+	if errors.Is(err, filesum.ErrDamaged) {
+		return fmt.Errorf("%w: %w", driver.ErrMemoryUnusable, err)
+	}
+	return err
 }
 
 func (s *supervisor) startRuntime(ctx context.Context, d driver.Driver, memory string) error {

@@ -8,6 +8,7 @@ package supervisorapi
 import (
 	"errors"
 	"io"
+	"time"
 
 	"sbx/gitsync"
 	"sbx/internal/base/problem"
@@ -44,6 +45,8 @@ type Config struct {
 	// Fresh says that the guest is not yet anyone's work. It is given up if its
 	// agent does not answer, since it could not be given its own identity.
 	Fresh bool
+	// CapturedAfter is when a fork began. Memory that was saved since has just been read, and is not checked again.
+	CapturedAfter time.Time
 	// Spare has it wait, once the guest runs, for another Config. See [Spare].
 	Spare bool
 	// Authorities is the host's private certificate authorities, as PEM. The launch sets it.

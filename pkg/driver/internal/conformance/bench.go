@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"crypto/ed25519"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -179,7 +180,7 @@ func (b *Bench) Start(t *testing.T, dir layout.Machine) *Guest {
 		must(t, os.Rename(dir.Memory(), dir.SpentMemory()))
 	}
 	ctx := step(t)
-	must(t, g.Run(ctx))
+	must(t, errors.Join(g.Run(ctx), os.RemoveAll(dir.SpentMemory())))
 	conn, err := stack.DialGuest(ctx, link.AgentPort)
 	for ; err != nil && ctx.Err() == nil; conn, err = stack.DialGuest(ctx, link.AgentPort) {
 		select {

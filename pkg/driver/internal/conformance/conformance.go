@@ -3,9 +3,7 @@ package conformance
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -69,6 +67,8 @@ func Run(t *testing.T, config Config) {
 		{"a failed or abandoned capture leaves the guest running", failedCaptures},
 		{"a start that never ran changes nothing", abandonedStart},
 		{"damaged memory is refused", damagedMemory},
+		{"every file of saved memory has a checksum", checksums},
+		{"every page is right through writes, forks and kills", everyPage},
 		{"a long lineage", longLineage},
 	} {
 		t.Run(c.name, func(t *testing.T) { c.run(t, b, b.Clone(t, first.Dir)) })
@@ -207,21 +207,6 @@ func abandonedStart(t *testing.T, b *Bench, dir layout.Machine) {
 	must(t, err)
 	g.Kill()
 	b.Start(t, dir).Expect(count+"; cat old/dir/file", "1\nold")
-}
-
-func damagedMemory(t *testing.T, b *Bench, dir layout.Machine) {
-	// The files are links to those of other cases, so they are replaced and not changed.
-	must(t, filepath.WalkDir(dir.Memory(), func(path string, e fs.DirEntry, err error) error {
-		if err != nil || e.IsDir() {
-			return err
-		}
-		return errors.Join(os.Remove(path), os.WriteFile(path, []byte("damaged"), 0o600))
-	}))
-	if _, err := b.Load(t, dir); !errors.Is(err, driver.ErrMemoryUnusable) {
-		t.Fatalf("Start gave %v, want ErrMemoryUnusable", err)
-	}
-	must(t, os.RemoveAll(dir.Memory()))
-	b.Start(t, dir).Expect("cat old/dir/file", "old")
 }
 
 func longLineage(t *testing.T, b *Bench, dir layout.Machine) {

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -30,6 +31,12 @@ const quietRuntime = "GODEBUG=asyncpreemptoff=1"
 func Main(args []string) {
 	// Go's handler would let each child's exit interrupt some call, and nothing here needs it.
 	must(call(unix.SYS_RT_SIGACTION, uintptr(unix.SIGCHLD), uintptr(unsafe.Pointer(new([4]uint64))), 0, 8))
+	// A signal that was ignored where the tests began, as under nohup, would be ignored by every child. A handler is not inherited.
+	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT} {
+		if signal.Ignored(s) {
+			signal.Notify(make(chan os.Signal, 1), s)
+		}
+	}
 	switch args[0] {
 	case "blocked":
 		blockCalls(args[1])

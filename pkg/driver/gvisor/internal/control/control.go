@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/memlayer"
 )
 
 const (
@@ -27,7 +28,7 @@ const (
 	Socket = Conn(3)
 
 	maxMessage = 192 << 10
-	maxFiles   = 8
+	maxFiles   = 16
 )
 
 // Config says what to run. Files are the numbers of inherited descriptors.
@@ -41,9 +42,11 @@ type Config struct {
 	// Disks are the root and then the volumes.
 	Disks   []Disk `json:"disks"`
 	Payload Disk   `json:"payload"`
-	// Memory is the files that a save wrote. Without them, Argv is booted.
-	Memory []int    `json:"memory,omitempty"`
-	Argv   []string `json:"argv,omitempty"`
+	// Memory is the kernel's state, its index of the pages, and the index of MemoryLayers.
+	// For flat memory the third is the pages. Without them, Argv is booted.
+	Memory       []int    `json:"memory,omitempty"`
+	MemoryLayers []Layer  `json:"memory_layers,omitempty"`
+	Argv         []string `json:"argv,omitempty"`
 
 	CPUs        int   `json:"cpus"`
 	MemoryBytes int64 `json:"memory_bytes"`
@@ -52,6 +55,9 @@ type Config struct {
 	HostReserve  int64    `json:"host_reserve"`
 	HostBoot     [16]byte `json:"host_boot"`
 }
+
+// MemoryLimit is more than saved pages can add up to, even if the sandbox was about to stop for them.
+func (c Config) MemoryLimit() int64 { return 2 * c.SandboxBytes }
 
 // Disk is [store.Files], with how much may be added to its image.
 type Disk struct {
@@ -71,7 +77,7 @@ const (
 	// Prepare comes first, once the sandbox is in its cgroup. It has no children until then.
 	Prepare = "prepare"
 	Run     = "run"
-	// Suspend comes with the three files of the memory, and leaves the guest frozen.
+	// Suspend comes with the files of the memory, and leaves the guest frozen.
 	Suspend = "suspend"
 	// Snapshot comes with those and the next top layer of each disk.
 	Snapshot = "snapshot"
@@ -79,14 +85,16 @@ const (
 	Unpack = "unpack"
 )
 
-// MemoryFiles is how many files saved memory has: the kernel's state, the index of the pages, the pages.
-const MemoryFiles = 3
+// MemoryFiles is how many files a capture fills: the kernel's state, its index of the pages, the
+// index of the changes, and the new layer. A program that writes flat memory gets the first two, and one for all pages.
+const MemoryFiles = 4
 
 type Request struct {
-	Op     string   `json:"op"`
-	Layers []uint32 `json:"layers,omitempty"`
-	Config Config   `json:"config,omitzero"`
-	Dir    []byte   `json:"dir,omitempty"`
+	Op      string           `json:"op"`
+	Layers  []uint32         `json:"layers,omitempty"`
+	Config  Config           `json:"config,omitzero"`
+	Dir     []byte           `json:"dir,omitempty"`
+	Capture memlayer.Capture `json:"capture,omitzero"`
 }
 
 type Reply struct {

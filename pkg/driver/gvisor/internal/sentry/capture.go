@@ -43,24 +43,33 @@ func (s *sandbox) thaw() {
 	}
 }
 
-// save freezes the guest, writes its memory to the files and closes them.
-func (s *sandbox) save(files []int) error {
+// save freezes the guest, writes its memory to the [control.MemoryFiles] and closes them.
+func (s *sandbox) save(request control.Request, files []int) error {
+	state, index := fd.New(files[0]), fd.New(files[1])
+	changes, layer := os.NewFile(uintptr(files[2]), "the index of the changes"), os.NewFile(uintptr(files[3]), "the new layer of the memory")
+	defer changes.Close()
+	defer layer.Close()
+	err := s.kernel.MemoryFile().AwaitLoadAll()
+	pages := s.pages.Begin(request.Capture, layer)
+	if err == nil && request.Op == control.Snapshot {
+		err = s.precopy(pages)
+	}
+	if err != nil {
+		return errors.Join(err, state.Close(), index.Close())
+	}
 	s.freeze()
 	k := s.kernel
 	k.ReceiveTaskStates()
 	ctx := k.SupervisorContext()
 	defer k.BeforeResume(ctx)
 	defer s.network.Freeze()()
-	err := k.SaveTo(ctx,
-		stateio.NewBufioWriteCloser(fd.New(files[0])),
-		stateio.NewBufioWriteCloser(fd.New(files[1])),
-		stateio.NewPagesFileFDWriterDefault(int32(files[2])),
+	err = k.SaveTo(ctx, stateio.NewBufioWriteCloser(state), stateio.NewBufioWriteCloser(index), newPageStream(s.threads(), pages.Add),
 		false, true, nil, vfs.PrepareSaveOptions{}, nil)
 	if err != nil {
 		log.Warningf("save the guest: %.8000v", err)
 		return explainSave(err)
 	}
-	return nil
+	return pages.Finish().Write(changes)
 }
 
 // explainSave drops the stack traces and dumps of objects that the kernel puts in its errors.
@@ -70,8 +79,8 @@ func explainSave(err error) error {
 	return fmt.Errorf("%s (`sbx logs` has the details, and `sbx stop` keeps the files without saving memory)", strings.TrimSuffix(cause, ":"))
 }
 
-func (s *sandbox) suspend(files []int) error {
-	err := s.save(files)
+func (s *sandbox) suspend(request control.Request, files []int) error {
+	err := s.save(request, files)
 	if err == nil {
 		err = s.eachDisk((*store.Store).Settle)
 	}
@@ -81,8 +90,8 @@ func (s *sandbox) suspend(files []int) error {
 	return err
 }
 
-func (s *sandbox) snapshot(files []int, tops []store.Layer) (captures []store.Capture, err error) {
-	err = s.save(files)
+func (s *sandbox) snapshot(request control.Request, files []int, tops []store.Layer) (captures []store.Capture, err error) {
+	err = s.save(request, files)
 	for i := 0; err == nil && i < len(tops); i++ {
 		var capture store.Capture
 		if capture, err = s.disks[i].Seal(tops[i]); err == nil {
@@ -103,17 +112,25 @@ func (s *sandbox) snapshot(files []int, tops []store.Layer) (captures []store.Ca
 // restore loads the kernel's state. The pages follow while the guest runs.
 func (s *sandbox) restore() error {
 	files, k := s.config.Memory, s.kernel
-	if len(files) != control.MemoryFiles {
+	if len(files) != 3 {
 		return errors.New("files are missing")
 	}
-	pages := kernel.NewAsyncMFLoader(stateio.NewBufioReadCloser(fd.New(files[1])), stateio.NewPagesFileFDReaderDefault(int32(files[2]), s.config.CPUs), k.MemoryFile(), nil, pgalloc.AsyncPagesFileLoadOpts{})
+	saved, err := s.savedPages()
+	if err != nil {
+		return err
+	}
+	stream := newPageStream(s.threads(), func(page uint64, data []byte) error {
+		defer s.pages.Restored(page, data)
+		return saved.Read(page, data)
+	})
+	pages := kernel.NewAsyncMFLoader(stateio.NewBufioReadCloser(fd.New(files[1])), stream, k.MemoryFile(), nil, pgalloc.AsyncPagesFileLoadOpts{})
 	pages.KickoffPrivate(k.SupervisorContext(), nil)
 	ctx := diskfs.WithStores(k.SupervisorContext(), s.stores())
 	ctx = context.WithValue(ctx, vfs.CtxRestoreFilesystemFDMap, map[checkpoint.ResourceID]int{consoleID(): unix.Stdout})
 	state := stateio.NewBufioReadCloser(fd.New(files[0]))
 	defer state.Close()
 	network := &netns.Restoration{Uplink: s.link}
-	err := k.LoadFrom(ctx, state, pages, nil, network, s.clocks, &vfs.CompleteRestoreOptions{}, nil)
+	err = k.LoadFrom(ctx, state, pages, nil, network, s.clocks, &vfs.CompleteRestoreOptions{}, nil)
 	if err == nil {
 		s.network, err = network.Finish()
 	}
@@ -124,6 +141,9 @@ func (s *sandbox) restore() error {
 		if err := pages.Wait(); err != nil {
 			log.Warningf("read the saved memory: %v", err)
 			os.Exit(1)
+		}
+		for _, layer := range saved.Layers {
+			layer.Close()
 		}
 	}()
 	return pages.WaitMetadata()

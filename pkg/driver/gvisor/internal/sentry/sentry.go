@@ -24,6 +24,7 @@ import (
 	"sbx/pkg/driver/gvisor/internal/store"
 	"sbx/pkg/driver/gvisor/internal/sysstat"
 	"sbx/pkg/driver/gvisor/internal/watchpoint"
+	"sbx/pkg/driver/internal/memlayer"
 )
 
 type sandbox struct {
@@ -31,6 +32,7 @@ type sandbox struct {
 	kernel *kernel.Kernel
 	clocks sentrytime.Clocks
 	link   *endpoint
+	pages  *memlayer.Tracker
 
 	network     *netns.Network
 	watchpoints *watchpoint.Table
@@ -44,7 +46,7 @@ type sandbox struct {
 
 // Main runs a sandbox until its guest or its supervisor ends, and gives the exit code.
 func Main() int {
-	s := &sandbox{}
+	s := &sandbox{pages: memlayer.NewTracker()}
 	if os.Getpid() != 1 {
 		fmt.Fprintln(os.Stderr, "sbx:", control.Role, "is for sbx's own use")
 		return 2
@@ -108,13 +110,13 @@ func (s *sandbox) serve(request control.Request, fds []int) ([]store.Capture, er
 	case request.Op == control.Run && s.link != nil:
 		return nil, s.run()
 	case request.Op == control.Suspend && len(fds) == control.MemoryFiles && s.started:
-		return nil, s.suspend(fds)
+		return nil, s.suspend(request, fds)
 	case request.Op == control.Snapshot && len(request.Layers) == len(s.disks) && len(fds) == control.MemoryFiles+len(s.disks) && s.started:
 		var tops []store.Layer
 		for i, number := range request.Layers {
 			tops = append(tops, store.Layer{Number: number, File: os.NewFile(uintptr(fds[control.MemoryFiles+i]), "layer")})
 		}
-		return s.snapshot(fds[:control.MemoryFiles], tops)
+		return s.snapshot(request, fds[:control.MemoryFiles], tops)
 	case request.Op == control.Unpack && len(fds) <= 1 && s.started:
 		return nil, s.unpack(string(request.Dir), fds)
 	}
