@@ -140,13 +140,13 @@ func TestSnapshotRestoreAndSpace(t *testing.T) {
 
 	rig.Equal(t, "a name after the snapshot", h.Sbx("create", "--from", "first"), "first")
 	h.Refused(2, "settles --memory", "create", "--from", "first", "--memory", "300M")
-	h.Sbx("rm", "a")
+	h.Sbx("rm", "--force", "a")
 	h.Sbx(append([]string{"snapshot", "rm"}, strings.Fields(h.Sbx("snapshot", "ls", "-q"))...)...)
 	h.Expect("first", "cat file; wc -c <big", "first\n41943040")
 	if used := rig.JSON[api.Usage](h, "df").StateBytes; used < empty+30<<20 {
 		t.Errorf("df says %d bytes with 40 MiB in use, and said %d without", used, empty)
 	}
-	h.Sbx("rm", "first")
+	h.Sbx("rm", "--force", "first")
 	if used := rig.JSON[api.Usage](h, "df").StateBytes; used > empty+5<<20 {
 		t.Errorf("%d bytes are still in use; it was %d at first", used, empty)
 	}

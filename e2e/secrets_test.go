@@ -103,7 +103,7 @@ func TestSecrets(t *testing.T) {
 		h := h.In(t)
 		h.Sbx("snapshot", "box", "kept")
 		works(h, h.Sbx("fork", "box", "child"))
-		h.Sbx("rm", "child")
+		h.Sbx("rm", "--force", "child")
 		h.Sbx("pause", "box")
 		h.Sbx("daemon", "stop")
 		works(h, "box")
@@ -114,9 +114,11 @@ func TestSecrets(t *testing.T) {
 		if expectIn(h, said, "secret    TOKEN api.test:443"); strings.Contains(said, secretValue) {
 			t.Errorf("the value is in:\n%s", said)
 		}
-		h.Sbx("rm", "box")
+		h.Sbx("rm", "--force", "box")
 		works(h, h.Sbx("create", "box", "--from", "kept"))
 		h.Sbx("snapshot", "rm", "kept")
+		h.Sbx("rm", "box")
+		h.Sbx("undelete", "box")
 		works(h, "box")
 		h.Sbx("egress", "box", "--remove-secret", "TOKEN")
 		h.Expect("box", `echo "[$TOKEN]"`, "[]")

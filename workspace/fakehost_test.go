@@ -69,6 +69,7 @@ func (h *fakeHost) must(err error) {
 
 func (h *fakeHost) restartDaemon() {
 	h.manager = newManager(h.home, h.cache, slog.New(slog.DiscardHandler), drivers.Set{{Name: "fake", Driver: fakeDriver{}}}, h)
+	h.manager.diskIsLow = func(layout.Home, int64) bool { return false } // whatever the tester's disk is
 	h.must(h.manager.recoverState())
 }
 

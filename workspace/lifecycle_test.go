@@ -20,8 +20,33 @@ import (
 // contents are the marks that were written to a guest: all of them, and those since its boot.
 type contents struct{ files, processes string }
 
-// A model is the workspaces by name, and the snapshots by "@" and their name.
+// A model is the workspaces by name, the snapshots by "@" and their name, and the
+// removed workspaces by their name and a "~" for each, from the last removal back.
 type model map[string]contents
+
+func isRemoved(name string) bool { return strings.HasSuffix(name, "~") }
+
+func (m model) remove(name string) {
+	m.keep(name+"~", contents{files: m[name].files})
+	delete(m, name)
+}
+
+func (m model) keep(key string, c contents) {
+	if older, taken := m[key]; taken {
+		m.keep(key+"~", older)
+	}
+	m[key] = c
+}
+
+func (m model) undelete(name string) contents {
+	key := name + "~"
+	last := m[key]
+	delete(m, key)
+	if _, more := m[key+"~"]; more {
+		m[key] = m.undelete(key)
+	}
+	return last
+}
 
 // An operation is a call of the manager, and what it must make of the model.
 type operation struct {
@@ -60,7 +85,13 @@ func (h *fakeHost) operation(line string) operation {
 		op.change, op.ends[a] = func(m model) { m[a] = contents{files: m[a].files} }, api.Stopped
 	case "rm":
 		op.run = func() error { return h.manager.Remove(ctx, a, api.RemoveRequest{}) }
+		op.change = func(m model) { m.remove(a) }
+	case "rm-force":
+		op.run = func() error { return h.manager.Remove(ctx, a, api.RemoveRequest{Force: true}) }
 		op.change = func(m model) { delete(m, a) }
+	case "undelete":
+		op.run = func() error { return errorOf(h.manager.Undelete(ctx, a, api.UndeleteRequest{As: b})) }
+		op.change, op.ends[cmp.Or(b, a)] = func(m model) { m[cmp.Or(b, a)] = m.undelete(a) }, api.Stopped
 	case "snapshot":
 		op.run = func() error { return errorOf(h.manager.Snapshot(ctx, a, api.SnapshotRequest{Name: b})) }
 		op.change = func(m model) { m["@"+b] = m[a] }
@@ -77,6 +108,7 @@ func (h *fakeHost) operation(line string) operation {
 		op.change = func(m model) { delete(m, "@"+a) }
 	case "prune":
 		op.run = func() error { return errorOf(h.manager.Prune(ctx)) }
+		op.change = func(m model) { maps.DeleteFunc(m, func(name string, _ contents) bool { return isRemoved(name) }) }
 	}
 	return op
 }
@@ -123,6 +155,11 @@ func (h *fakeHost) observe() (model, map[string]api.State) {
 	if running != len(h.guests) {
 		h.t.Fatalf("%d guests run, and %d workspaces", len(h.guests), running)
 	}
+	removed, err := h.manager.Removed()
+	h.must(err)
+	for _, w := range removed {
+		found.keep(w.Name+"~", contents{files: h.read(h.home.RemovedWorkspace(w.ID).Machine()).files})
+	}
 	snapshots, err := h.manager.Snapshots().List()
 	h.must(err)
 	for _, s := range snapshots {
@@ -161,6 +198,15 @@ func (h *fakeHost) try(before model, line, what string, step int) (now model, st
 	if state, restores := after[keptByRestore]; restores {
 		kept[keptByRestore] = state
 	}
+	// A prune that is cut short has deleted only some of the removed workspaces.
+	if strings.HasPrefix(line, "prune") {
+		kept = maps.Clone(after)
+		for name, held := range now {
+			if isRemoved(name) && slices.Contains(slices.Collect(maps.Values(before)), held) {
+				kept[name] = held
+			}
+		}
+	}
 	if !fits(after) && (err == nil || !fits(before) && !fits(kept)) {
 		h.t.Fatalf("%s, with %q at step %d, gave the error %v\nbefore %v\n   now %v\n after %v", line, struck, step, err, before, now, after)
 	}
@@ -183,7 +229,9 @@ func TestEveryStepOfTheLifecycleCanFailOrBeKilled(t *testing.T) {
 		{"prune", "create b"}, {"", "create b"}, {"", "create-from b s"},
 		{"", "fork a b"}, {"pause a", "fork a b"}, {"", "snapshot a t"}, {"pause a", "snapshot a t"},
 		{"", "pause a"}, {"pause a", "start a"}, {"stop a", "start a"}, {"", "stop a"}, {"pause a", "stop a"},
-		{"", "restore a s"}, {"", "import s t"}, {"snapshot a t", "forget t"}, {"create b", "rm b"}, {"create b", "prune"},
+		{"", "restore a s"}, {"", "import s t"}, {"snapshot a t", "forget t"}, {"create b", "rm-force b"}, {"create-from b s; rm b", "prune"},
+		{"create-from b s", "rm b"}, {"create-from b s; pause b", "rm b"}, {"create b; rm b; create-from b s", "rm b"},
+		{"create-from b s; rm b", "undelete b"}, {"create b; rm b; create-from b s; rm b; create b", "undelete b c"},
 	} {
 		t.Run(strings.TrimPrefix(c.before+", "+c.line, ", "), func(t *testing.T) {
 			h := newFakeHost(t)
@@ -194,8 +242,8 @@ func TestEveryStepOfTheLifecycleCanFailOrBeKilled(t *testing.T) {
 			for _, what := range faults {
 				for step, struck := 0, what; struck != ""; step++ {
 					h.write("a", "new ")
-					if c.before != "" {
-						h.must(h.operation(c.before).run())
+					for line := range strings.FieldsFuncSeq(c.before, func(r rune) bool { return r == ';' }) {
+						h.must(h.operation(line).run())
 					}
 					now, _ := h.observe()
 					now, struck = h.try(now, c.line, what, step)
@@ -203,10 +251,11 @@ func TestEveryStepOfTheLifecycleCanFailOrBeKilled(t *testing.T) {
 					for name := range now {
 						if snapshot, is := strings.CutPrefix(name, "@"); is && snapshot != "s" {
 							h.must(h.operation("forget " + snapshot).run())
-						} else if !is && name != "a" {
-							h.must(h.operation("rm " + name).run())
+						} else if !is && name != "a" && !isRemoved(name) {
+							h.must(h.operation("rm-force " + name).run())
 						}
 					}
+					h.must(h.manager.purgeRemoved(t.Context(), "", func(removedWorkspace) bool { return true }))
 				}
 			}
 			if t.Log(injected); injected[failure] == 0 || injected[killDaemon] == 0 || injected[killAll] == 0 {
@@ -229,19 +278,21 @@ func TestSeededOperationsAmidKills(t *testing.T) {
 	operations, kills := setting(t, "SBX_TEST_OPERATIONS", 500), setting(t, "SBX_TEST_KILLS", 100)
 	random := rand.New(rand.NewPCG(uint64(setting(t, "SBX_TEST_SEED", 1)), 0))
 	h, now, ran, struck := newFakeHost(t), model{}, map[string]int{}, map[string]int{}
-	verbs := strings.Fields("create create-from fork pause start stop rm snapshot restore import forget prune write")
+	verbs := strings.Fields("create create-from fork pause start stop rm rm-force undelete snapshot restore import forget prune write")
 	done, killed := 0, 0
 	for done < operations || killed < kills {
-		var workspaces, snapshots []string
+		var workspaces, snapshots, removed []string
 		for _, name := range slices.Sorted(maps.Keys(now)) {
 			if snapshot, is := strings.CutPrefix(name, "@"); is {
 				snapshots = append(snapshots, snapshot)
+			} else if isRemoved(name) {
+				removed = append(removed, strings.TrimRight(name, "~"))
 			} else {
 				workspaces = append(workspaces, name)
 			}
 		}
 		verb, fresh := verbs[random.IntN(len(verbs))], fmt.Sprint("n", done)
-		args, possible := chooseArguments(random, verb, fresh, workspaces, snapshots)
+		args, possible := chooseArguments(random, verb, fresh, workspaces, snapshots, removed)
 		switch {
 		case !possible:
 			continue
@@ -268,7 +319,7 @@ func TestSeededOperationsAmidKills(t *testing.T) {
 }
 
 // chooseArguments keeps to a few workspaces and snapshots, so that operations meet the same ones.
-func chooseArguments(random *rand.Rand, verb, fresh string, workspaces, snapshots []string) (args string, possible bool) {
+func chooseArguments(random *rand.Rand, verb, fresh string, workspaces, snapshots, removed []string) (args string, possible bool) {
 	possible = true
 	pick := func(from []string) string {
 		if len(from) == 0 {
@@ -283,7 +334,15 @@ func chooseArguments(random *rand.Rand, verb, fresh string, workspaces, snapshot
 	}
 	switch verb {
 	case "create":
-		args = add(workspaces)
+		// The name of a removed one, where that is free, so that some are removed twice.
+		if args = add(workspaces); len(removed) > 0 && !slices.Contains(workspaces, removed[0]) {
+			args = removed[0]
+		}
+	case "undelete":
+		if args = pick(removed); slices.Contains(workspaces, args) {
+			args += " " + fresh
+		}
+		add(workspaces)
 	case "create-from":
 		args = add(workspaces) + " " + pick(snapshots)
 	case "fork":

@@ -11,7 +11,7 @@ import (
 
 // recoverState prepares the state directory and undoes whatever the last daemon left half done.
 func (h *housekeeping) recoverState() error {
-	for _, dir := range []string{h.home.Workspaces(), h.home.Snapshots(), h.home.Pending(), h.home.Scratch(), h.home.Bases(), h.home.Setups(), h.home.Volumes(), h.home.Pool()} {
+	for _, dir := range []string{h.home.Workspaces(), h.home.Snapshots(), h.home.Pending(), h.home.Scratch(), h.home.Bases(), h.home.Setups(), h.home.Volumes(), h.home.Pool(), h.home.Removed()} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return err
 		}
@@ -21,7 +21,7 @@ func (h *housekeeping) recoverState() error {
 	}
 	h.pool.Recover()
 	// What cannot be cleaned up must not keep the healthy workspaces from being served.
-	if err := errors.Join(h.undoPending(), h.machines.Sweep()); err != nil {
+	if err := errors.Join(h.undoPending(), h.finishRemovals(), h.machines.Sweep()); err != nil {
 		h.log.Error("recovery is incomplete", "error", err)
 	}
 	return nil

@@ -3,6 +3,8 @@ package workspace
 import (
 	"context"
 	"errors"
+	"os"
+	"syscall"
 	"time"
 
 	"sbx/internal/base/problem"
@@ -19,10 +21,12 @@ type removal struct {
 	power       *power
 	containment *containment
 	leases      leases
+	// kept wakes [Manager.ExpireRemoved].
+	kept chan struct{}
 }
 
-// Remove deletes a workspace in any state, ending what is being done to it.
-// Unless it is forced, it refuses one that may hold uncommitted or unpushed work.
+// Remove takes away a workspace in any state, ending what is being done to it. Unless it is
+// forced, it refuses one that may hold unsaved work, and keeps the disk for [Manager.Undelete].
 func (r *removal) Remove(ctx context.Context, name string, req api.RemoveRequest) error {
 	w, err := r.observe(name)
 	if err != nil {
@@ -36,6 +40,10 @@ func (r *removal) Remove(ctx context.Context, name string, req api.RemoveRequest
 		if err := r.refuseUnsaved(ctx, w); err != nil {
 			return err
 		}
+		// The look takes time, and the operations of a successor are not to be interrupted.
+		if now, err := r.observeAgain(w); now == nil {
+			return err
+		}
 	}
 	r.locks.interrupt(name)
 	_, release, err := r.locks.lock(ctx, name)
@@ -44,16 +52,60 @@ func (r *removal) Remove(ctx context.Context, name string, req api.RemoveRequest
 	}
 	// The name is not free until its supervisor, which knows it by path, is dead.
 	defer release()
-	if !r.exists(name) {
-		return nil // an interrupted create has removed it
+	if w, err = r.observeAgain(w); w == nil {
+		return err
 	}
-	return r.discard(ctx, w, "")
+	if _, noDisk := os.Stat(string(w.dir.Machine())); req.Force || w.record.Lease != "" || w.state == api.Creating || noDisk != nil {
+		return r.discard(ctx, w, "")
+	}
+	return r.keepDisk(ctx, w)
 }
 
-// flushLimit is how long a removal waits for a guest to put its volumes in order.
+// observeAgain is for after a wait. It gives nil and no error if the workspace
+// has gone meanwhile, as when an interrupted create has removed it.
+func (r *removal) observeAgain(before *workspace) (*workspace, error) {
+	now, err := r.observe(before.name)
+	switch {
+	case err != nil:
+		return nil, nil
+	case now.record.ID != before.record.ID:
+		return nil, problem.New(problem.Conflict, "another workspace has taken the name %s meanwhile, and was left alone", before.name).
+			Next("look at it with `sbx info %s`", before.name)
+	}
+	return now, nil
+}
+
+// keepDisk removes a workspace whose lock the caller has, so that it can be undeleted if there is room.
+func (r *removal) keepDisk(ctx context.Context, w *workspace) error {
+	if w.state == api.Broken {
+		// Nobody has looked into this one, so the kept disk is all that protects its work.
+		if r.makeRoom(ctx, 0); r.diskIsLow(r.home, 0) {
+			return problem.New(problem.Conflict, "%s is broken, so sbx cannot tell whether it has unsaved work, and the host's disk is too full to keep it for `sbx undelete`", w.name).
+				Next("free some space, or delete it for good with `sbx rm --force %s`", w.name)
+		}
+	}
+	k, err := r.setAside(ctx, w)
+	if errors.Is(err, syscall.ENOSPC) && r.exists(w.name) {
+		// Even a directory's new entry can need a block.
+		err = r.discard(ctx, w, "")
+	} else {
+		r.makeRoom(ctx, 0)
+		r.auditRemoval(w, "")
+	}
+	select {
+	case r.kept <- struct{}{}:
+	default:
+	}
+	if _, gone := os.Lstat(string(r.home.RemovedWorkspace(k.id()))); err == nil && gone != nil {
+		progress.Notice(ctx, "the host's disk is low, so %s was deleted for good", w.name)
+	}
+	return err
+}
+
+// flushLimit is how long a removal waits for a guest to put its disks in order.
 const flushLimit = 30 * time.Second
 
-// discard deletes a workspace whose lock the caller has. What it has written to a volume is to last, so that is flushed first.
+// discard deletes for good a workspace whose lock the caller has. What it has written to a volume is to last, so that is flushed first.
 func (r *removal) discard(ctx context.Context, w *workspace, why string) error {
 	if len(w.record.Volumes) > 0 {
 		limited, cancel := timeouts.Within(context.WithoutCancel(ctx), flushLimit)

@@ -138,6 +138,14 @@ func (c *containment) secretsInUse() (map[string]bool, error) {
 			}
 			note(r.Containment)
 		}
+		removed, err := c.removedWorkspaces()
+		if err != nil {
+			return nil, err
+		}
+		for _, k := range removed {
+			// A damaged one must not keep every unused value on the disk for days.
+			note(c.readRemoved(k).record.Containment)
+		}
 	}
 	snapshots, err := os.ReadDir(c.home.Snapshots())
 	if err != nil {

@@ -78,9 +78,10 @@ func (h *housekeeping) Usage() (api.Usage, error) {
 	usage := api.Usage{Items: []api.UsageItem{}}
 	for _, kind := range []struct{ name, dir string }{
 		{"workspace", h.home.Workspaces()}, {"snapshot", h.home.Snapshots()}, {"volume", h.home.Volumes()}, {"base", h.home.Bases()}, {"setup", h.home.Setups()},
+		{"removed", h.home.Removed()},
 	} {
 		entries, err := os.ReadDir(kind.dir)
-		if err != nil {
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return usage, err
 		}
 		for _, e := range entries {
@@ -96,14 +97,16 @@ func (h *housekeeping) Usage() (api.Usage, error) {
 	return usage, err
 }
 
-// Prune deletes what can be made again and what crashes left behind. It never
-// deletes a workspace or a snapshot.
+// Prune deletes what can be made again, what crashes left behind, and the disks
+// of removed workspaces. It never deletes a listed workspace or a snapshot.
 func (h *housekeeping) Prune(ctx context.Context) (api.Pruned, error) {
 	used := func() int64 { return tally{}.add(string(h.home)).add(string(h.cache)).total() }
 	before := used()
 	h.pool.Drain()
+	purgeErr := h.purgeRemoved(ctx, "a prune", func(removedWorkspace) bool { return true })
+	h.containment.sweepSecrets()
 	_, err := templates.Prune(h.cache)
-	err = errors.Join(err, os.RemoveAll(h.cache.Features()), gitsync.Prune(h.cache.Mirrors()), fault.At("pruning"), h.warm.Prune(), h.drivers.Prune(ctx), h.tidyCrashed(ctx), h.machines.Sweep())
+	err = errors.Join(purgeErr, err, os.RemoveAll(h.cache.Features()), gitsync.Prune(h.cache.Mirrors()), fault.At("pruning"), h.warm.Prune(), h.drivers.Prune(ctx), h.tidyCrashed(ctx), h.machines.Sweep())
 	return api.Pruned{FreedBytes: max(before-used(), 0)}, err
 }
 

@@ -34,10 +34,14 @@ type stateDir struct {
 	locks          nameLocks
 	logins         logins
 	expiryFailures sync.Map // by workspace ID, why its expiry last failed
+
+	// purging keeps two callers from both deleting a removed workspace where one would do.
+	purging   sync.Mutex
+	diskIsLow func(home layout.Home, need int64) bool
 }
 
 func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set drivers.Set, supervisors supervisorapi.Client) *stateDir {
-	s := &stateDir{home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, volumes: volumes.NewStore(home)}
+	s := &stateDir{home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, volumes: volumes.NewStore(home), diskIsLow: diskIsLow}
 	s.machines = machine.NewStore(home, set.Lookup, func(dir string) error {
 		if err := supervisors.Kill(context.Background(), layout.Workspace(dir)); err != nil {
 			return err

@@ -51,7 +51,7 @@ func (s *stateDir) observe(name string) (*workspace, error) {
 	running, lockErr := supervisorapi.Running(w.dir)
 	switch damage := cmp.Or(recordErr, machineErr, lockErr); {
 	case damage != nil && !s.exists(name):
-		return nil, notFound(name)
+		return nil, s.missing(name)
 	case pending:
 		w.state = api.Creating
 	case damage != nil:
@@ -77,7 +77,7 @@ func (s *stateDir) pending(r record) bool {
 func (w *workspace) usable() error {
 	switch w.state {
 	case api.Broken:
-		next := cmp.Or(problem.From(w.damage).Hint, "mend that file, or remove the workspace with `sbx rm "+w.name+"`")
+		next := cmp.Or(problem.From(w.damage).Hint, "mend that file, get the workspace's files out with `sbx create --rescue "+w.name+"`, or remove it with `sbx rm "+w.name+"`")
 		return problem.New(problem.Conflict, "%s is broken: %v", w.name, w.damage).Next("%s", next)
 	case api.Creating:
 		return problem.New(problem.Conflict, "the creation of %s was not finished", w.name).Next("remove it with `sbx rm %s`", w.name)

@@ -63,6 +63,8 @@ func (a *app) candidates(ctx context.Context, word, typed string) (names []strin
 	switch word {
 	case "NAME", "A", "B":
 		names = namesOf(ctx, c.List, func(w api.Workspace) string { return w.Name + "\t" + string(w.State) })
+	case "REMOVED":
+		names = namesOf(ctx, c.Removed, func(w api.RemovedWorkspace) string { return w.Name })
 	case "SNAPSHOT":
 		names = namesOf(ctx, c.Snapshots, func(s api.Snapshot) string { return s.Name })
 	case "TEMPLATE":

@@ -16,7 +16,8 @@ func (a *app) df() *cobra.Command {
 		Use:   "df",
 		Short: "Show what takes up the host's disk",
 		Long: `Show what takes up the host's disk. OWN is what removing an item would free. SHARED is what it
-needs that something else needs too. A base is a booted template, which create restores.`,
+needs that something else needs too. A base is a booted template, which create restores.
+A removed workspace is kept for undelete, and prune deletes it.`,
 		Example: "  sbx df",
 		Args:    needs(0),
 		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {

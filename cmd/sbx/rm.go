@@ -20,7 +20,9 @@ func (a *app) rm() *cobra.Command {
 		Short:   "Delete workspaces, in any state; their forks and snapshots stay",
 		Long: `Delete workspaces, in any state. Their forks and snapshots stay.
 
-One whose repositories have uncommitted changes, stashes or unpushed commits is refused, as is one for which sbx cannot tell.`,
+One whose repositories have uncommitted changes, stashes or unpushed commits is refused, as is one for which sbx cannot tell.
+
+The disk is kept for 7 days, or until the host's disk runs low, and "sbx undelete" brings the workspace back.`,
 		Example: "  sbx rm try-1 try-2\n  sbx rm --label job=42",
 		Args:    labels.namesOrLabels,
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
@@ -38,7 +40,7 @@ One whose repositories have uncommitted changes, stashes or unpushed commits is 
 			})
 		}),
 	}
-	cmd.Flags().BoolVarP(&req.Force, "force", "f", false, "delete it even with uncommitted or unpushed work, or if a newer sbx stored it")
+	cmd.Flags().BoolVarP(&req.Force, "force", "f", false, "delete it for good, even with uncommitted or unpushed work, or if a newer sbx stored it")
 	cmd.Flags().BoolVar(&ignoreMissing, "ignore-missing", false, "succeed if there is no such workspace")
 	labels.register(cmd)
 	return cmd

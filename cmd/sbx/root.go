@@ -47,7 +47,7 @@ func (a *app) root() *cobra.Command {
 		commands []*cobra.Command
 	}{
 		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.logs(), a.exec(), a.ssh(), a.runCommand()}},
-		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.rm(), a.fork(), a.snapshot(), a.volume(), a.template()}},
+		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.rm(), a.undelete(), a.fork(), a.snapshot(), a.volume(), a.template()}},
 		{"Git:", []*cobra.Command{a.git(), a.diff()}},
 		{"Containment:", a.containmentCommands()},
 		{"Access:", []*cobra.Command{a.sshConfig(), a.sshProxy(), a.open(), a.cp(), a.forward(), a.ports(), a.url(), a.key(), a.token(), a.mcp()}},

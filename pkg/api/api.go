@@ -109,7 +109,8 @@ type ForkRequest struct {
 
 // RemoveRequest says how to remove a workspace. It goes in the query.
 type RemoveRequest struct {
-	// Force removes it even if that may lose work that sbx cannot vouch for.
+	// Force removes it even if that may lose work that sbx cannot vouch for,
+	// and frees its space at once, so that it cannot be undeleted.
 	Force bool `json:"force,omitempty"`
 }
 
@@ -167,7 +168,7 @@ type Usage struct {
 	FreeBytes  int64 `json:"free_bytes"`
 }
 
-// UsageItem is the disk space of one workspace, snapshot or base.
+// UsageItem is the disk space of one workspace, removed workspace, snapshot, volume, base or set-up.
 type UsageItem struct {
 	Kind string `json:"kind"`
 	Name string `json:"name"`

@@ -27,6 +27,9 @@ const (
 	AuditPush     AuditKind = "push"     // Target is the remote, Detail the refs
 )
 
+// AuditUndeleted is the return of a removed workspace. Target is the ID that it was kept as.
+const AuditUndeleted AuditKind = "undeleted"
+
 // What a guest does by itself.
 const (
 	AuditAllowed AuditKind = "allowed" // Protocol, Target, Address

@@ -139,7 +139,7 @@ func (c *Client) Stop(ctx context.Context, name string) (api.Workspace, error) {
 	return call[api.Workspace](ctx, c, http.MethodPost, workspacePath(name, "/stop"), nil)
 }
 
-// Remove deletes a workspace. Its forks and snapshots stay.
+// Remove deletes a workspace. Its forks and snapshots stay. Unless it is forced, [Client.Undelete] can undo it.
 func (c *Client) Remove(ctx context.Context, name string, req api.RemoveRequest) error {
 	_, err := call[struct{}](ctx, c, http.MethodDelete, workspacePath(name, "?force="+strconv.FormatBool(req.Force)), nil)
 	return err

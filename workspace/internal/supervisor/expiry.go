@@ -106,6 +106,9 @@ func (s *supervisor) summonDaemon() error {
 
 // howToWake is the next step for a session that a pause or a stop has ended.
 func (s *supervisor) howToWake() string {
+	if _, err := os.Lstat(string(s.Dir)); err != nil {
+		return fmt.Sprintf("it has been removed; `sbx undelete %s` brings it back", s.Name)
+	}
 	switch settings, _ := timers.Read(s.Dir); {
 	case settings.Due(time.Now()) && settings.OnExpire == api.ExpireDelete:
 		return fmt.Sprintf("it has expired; `sbx snapshot ls %s` shows the snapshot that is kept of it", s.Name)

@@ -29,7 +29,9 @@ func (d *daemon) lifecycleRoutes() []handler {
 			as("GET"+workspacePath, "getWorkspace", "Describe a workspace"),
 		exchange(d, func(c *call, _ none) (none, error) {
 			return none{}, m.Remove(c.ctx, c.name, api.RemoveRequest{Force: c.flag("force")})
-		}).taking(flag("force", "Delete it even with uncommitted or unpushed work.")).as("DELETE"+workspacePath, "removeWorkspace", "Delete a workspace"),
+		}).taking(flag("force", "Delete it for good, even with uncommitted or unpushed work.")).as("DELETE"+workspacePath, "removeWorkspace", "Delete a workspace"),
+		listing(d, m.Removed).as("GET /v1/removed", "listRemoved", "List the removed workspaces that can be undeleted, oldest first"),
+		operation(d, m.Undelete).as("POST /v1/removed/{name}/undelete", "undeleteWorkspace", "Bring a removed workspace back, by its ID or its name", creates),
 		named(d, m.Start).as("POST"+workspacePath+"/start", "startWorkspace", "Resume or boot a workspace"),
 		named(d, m.Pause).as("POST"+workspacePath+"/pause", "pauseWorkspace", "Save a workspace's memory and end its host processes"),
 		named(d, m.Hold).as("POST"+workspacePath+"/hold", "holdWorkspace", "Pause a workspace so that no connection wakes it"),
@@ -71,7 +73,7 @@ func (d *daemon) storageRoutes() []handler {
 			taking(openapi.Parameter{Name: "base", Type: "string", About: "What to call the top of the archive."}).
 			as("POST /v1/uploads/{name}", "holdUpload", "Put the files of a tar archive on the host until the connection ends", ownerOnly),
 		get(d, m.Usage).as("GET /v1/usage", "getUsage", "Say what takes up the host's disk"),
-		named(d, func(ctx context.Context, _ string) (api.Pruned, error) { return m.Prune(ctx) }).as("POST /v1/prune", "prune", "Delete what can be made again"),
+		named(d, func(ctx context.Context, _ string) (api.Pruned, error) { return m.Prune(ctx) }).as("POST /v1/prune", "prune", "Delete what can be made again, and the disks of removed workspaces"),
 	}
 }
 
