@@ -164,11 +164,19 @@ func TestAFullHostDisk(t *testing.T) {
 		expectNoLeftovers(h)
 	}
 	h.Sbx("daemon", "stop")
-	h.Sbx("rm", "b")
+	if r := h.Try("rm", "b"); r.Code != 0 || !strings.Contains(r.Stderr, "deleted for good") {
+		t.Fatal(r)
+	}
 
 	rig.Must(t, os.Remove(filler))
 	expectCount(h, "a", 1)
 	h.Sbx("fork", "a", "c")
 	h.Expect("c", "cksum </dev/shm/big", sum)
 	rig.Equal(t, "state", h.Info("a").State, api.Running)
+
+	h.Sbx("rm", "c")
+	kept := func() int { return len(rig.JSON[[]api.RemovedWorkspace](h, "undelete", "--list")) }
+	rig.Equal(t, "removed workspaces while there is room", kept(), 1)
+	leave(40 << 20)
+	h.Eventually("the removed workspace makes way", func() bool { return kept() == 0 })
 }

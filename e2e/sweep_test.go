@@ -111,10 +111,15 @@ func survivesFault(h *rig.Host, command, after string, step int, action string) 
 	} else if text != "new" || r.Code == 0 && strings.Contains(command, "restore") {
 		h.T.Fatalf("a has %q, and the restore kept %q", text, kept)
 	}
+	// A removal that happened has kept the disk, however it ended.
+	if command == "rm b" && now == after {
+		h.Sbx("undelete", "b")
+		h.Expect("b", "cat file", "new")
+	}
 	for name := range strings.FieldsSeq(h.Sbx("ls", "-q")) {
 		if name != "a" {
 			h.Expect(name, "hostname", name)
-			h.Sbx("rm", name)
+			h.Sbx("rm", "--force", name)
 		}
 	}
 	if strings.HasSuffix(now, " t") {

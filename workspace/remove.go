@@ -77,27 +77,39 @@ func (r *removal) observeAgain(before *workspace) (*workspace, error) {
 
 // keepDisk removes a workspace whose lock the caller has, so that it can be undeleted if there is room.
 func (r *removal) keepDisk(ctx context.Context, w *workspace) error {
-	if w.state == api.Broken {
+	r.makeRoom(ctx, 0)
+	low := r.diskIsLow(r.home, 0)
+	if low && w.state == api.Broken {
 		// Nobody has looked into this one, so the kept disk is all that protects its work.
-		if r.makeRoom(ctx, 0); r.diskIsLow(r.home, 0) {
-			return problem.New(problem.Conflict, "%s is broken, so sbx cannot tell whether it has unsaved work, and the host's disk is too full to keep it for `sbx undelete`", w.name).
-				Next("free some space, or delete it for good with `sbx rm --force %s`", w.name)
-		}
+		return problem.New(problem.Conflict, "%s is broken, so sbx cannot tell whether it has unsaved work, and the host's disk is too full to keep it for `sbx undelete`", w.name).
+			Next("free some space, or delete it for good with `sbx rm --force %s`", w.name)
+	}
+	// A guest can stall in a shutdown on a full disk. A paused one's memory may be all the room that is needed.
+	if low && w.state != api.Paused {
+		return r.discardForRoom(ctx, w)
 	}
 	k, err := r.setAside(ctx, w)
 	if errors.Is(err, syscall.ENOSPC) && r.exists(w.name) {
-		// Even a directory's new entry can need a block.
-		err = r.discard(ctx, w, "")
-	} else {
-		r.makeRoom(ctx, 0)
-		r.auditRemoval(w, "")
+		return r.discardForRoom(ctx, w) // even a directory's new entry can need a block
 	}
+	r.makeRoom(ctx, 0)
+	r.auditRemoval(w, "")
 	select {
 	case r.kept <- struct{}{}:
 	default:
 	}
 	if _, gone := os.Lstat(string(r.home.RemovedWorkspace(k.id()))); err == nil && gone != nil {
-		progress.Notice(ctx, "the host's disk is low, so %s was deleted for good", w.name)
+		progress.Notice(ctx, notKeptNotice, w.name)
+	}
+	return err
+}
+
+const notKeptNotice = "the host's disk is low, so %s was deleted for good"
+
+func (r *removal) discardForRoom(ctx context.Context, w *workspace) error {
+	err := r.discard(ctx, w, "")
+	if err == nil {
+		progress.Notice(ctx, notKeptNotice, w.name)
 	}
 	return err
 }

@@ -128,7 +128,7 @@ func TestTheOldestRemovedGoFirst(t *testing.T) {
 		t.Errorf("got %v", usage.Items)
 	}
 	roomFor(0)
-	h.do("create last", "rm last")
+	h.do("create last", "rm last", "create last", "pause last", "rm last")
 	h.expectKept("")
 }
 

@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -10,84 +11,145 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/base/timeouts"
+	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/supervisorapi"
 )
 
-// inspectLimit allows for a boot.
-const inspectLimit = 45 * time.Second
+const (
+	// searchLimit is only for a git that hangs. A supervisor gives up much sooner on a guest that does.
+	searchLimit = 15 * time.Minute
+	// maxWorkShown is how many repositories a refusal names.
+	maxWorkShown = 20
+)
 
 // refuseUnsaved fails unless a workspace's checkouts are known to hold no work that exists nowhere else.
 func (r *removal) refuseUnsaved(ctx context.Context, w *workspace) error {
 	if w.usable() != nil || len(w.machine.Git.Repos) == 0 {
 		return nil
 	}
-	limited, cancel := timeouts.Within(ctx, inspectLimit)
+	progress.Step(ctx, "Looking for unsaved work in %s", w.name)
+	limited, cancel := timeouts.Within(ctx, searchLimit)
 	defer cancel()
-	err := r.supervisors.RefreshGitState(limited, w.dir)
+	work, err := r.searchRunning(limited, w)
+	if errors.Is(err, supervisorapi.ErrGone) {
+		work, err = r.searchAsleep(limited, w)
+	}
 	switch {
-	case !errors.Is(err, supervisorapi.ErrGone):
-	case w.gitState().Final && !machine.Crashed(w.dir) && unsavedWork(w, nil) != nil:
-		// The last look is enough to refuse, but never to delete: the guest ran
-		// on after it, and programs save their files when they are told to end.
-		err = nil
-	default:
-		err = r.withLock(limited, w.name, func(limited context.Context, w *workspace) error { return r.wakeToInspect(ctx, limited, w) })
-		if !errors.Is(err, context.DeadlineExceeded) {
-			return err
-		}
-	}
-	if ctx.Err() != nil {
+	case ctx.Err() != nil:
 		return context.Cause(ctx)
-	}
-	return unsavedWork(w, err)
-}
-
-// wakeToInspect looks into a workspace that is not running. If that is to stay, it goes back to sleep.
-func (r *removal) wakeToInspect(ctx, limited context.Context, w *workspace) error {
-	if w.state == api.Running {
-		return unsavedWork(w, r.supervisors.RefreshGitState(limited, w.dir))
-	}
-	progress.Step(ctx, "Waking %s to look for unsaved work", w.name)
-	err := r.power.startSupervisor(limited, w, false)
-	if err == nil {
-		err = r.supervisors.RefreshGitState(limited, w.dir)
-	}
-	refusal := unsavedWork(w, err)
-	if refusal == nil {
+	case len(work) > 0:
+		return refusal(w.name, work)
+	case err == nil:
 		return nil
 	}
-	sleep := r.supervisors.Pause
-	if w.state == api.Stopped {
-		sleep = r.supervisors.Stop
+	// It is for the removal to say what became of one that went meanwhile.
+	now, replaced := r.observeAgain(w)
+	if now == nil {
+		return replaced
 	}
-	if err := sleep(ctx, w.dir); err != nil && !errors.Is(err, supervisorapi.ErrGone) {
-		progress.Notice(ctx, "%s was woken, and is still running: %v", w.name, err)
+	if limited.Err() != nil {
+		err = problem.New(problem.Timeout, "its git did not finish within %s", timeouts.Scale(searchLimit))
 	}
-	return refusal
+	next := problem.From(err).Hint
+	if now.state == api.Running && problem.Is(err, problem.Timeout) {
+		next = "run `sbx stop " + w.name + "` and try again, so that sbx looks at its disk alone"
+	}
+	if next != "" {
+		next += "; or, "
+	}
+	return problem.New(problem.Conflict, "cannot tell whether %s has uncommitted or unpushed work: %v", w.name, err).
+		Next("%sif there is none to keep, run `sbx rm --force %s`", next, w.name)
 }
 
-// unsavedWork goes by the last look, which failed if err is set.
-func unsavedWork(w *workspace, err error) error {
-	var work, unknown []string
-	if err != nil {
-		unknown = append(unknown, err.Error())
+func refusal(name string, work []string) error {
+	if len(work) > maxWorkShown {
+		work = append(work[:maxWorkShown], "and more")
 	}
+	return problem.New(problem.Conflict, "%s has work that exists nowhere else:\n  %s", name, strings.Join(work, "\n  ")).
+		Next("commit it to a branch, and push that or take it with `sbx git pull %s`; `sbx rm --force %[1]s` deletes it for good", name)
+}
+
+// searchRunning fails with [supervisorapi.ErrGone] if the workspace does not run.
+func (r *removal) searchRunning(ctx context.Context, w *workspace) ([]string, error) {
+	work, searched, err := r.supervisors.FindWork(ctx, w.dir)
+	if err != nil || searched {
+		return work, err
+	}
+	// The supervisor of an older sbx has only the quick look.
+	if err := r.supervisors.RefreshGitState(ctx, w.dir); err != nil {
+		return nil, err
+	}
+	return lastSeenWork(w)
+}
+
+// lastSeenWork fails if the last look at some checkout did.
+func lastSeenWork(w *workspace) (work []string, err error) {
 	for _, s := range w.gitState().Checkouts {
 		if s.Problem != "" {
-			unknown = append(unknown, s.Problem)
-		} else if unsaved := gitsync.Unsaved(s); unsaved != "" && err == nil {
-			work = append(work, "\n  "+s.Dir+": "+unsaved)
+			err = cmp.Or(err, errors.New(s.Problem))
+		} else if unsaved := gitsync.Unsaved(s); unsaved != "" {
+			work = append(work, s.Dir+": "+unsaved)
 		}
 	}
-	switch {
-	case work != nil:
-		return problem.New(problem.Conflict, "%s has work that exists nowhere else:%s", w.name, strings.Join(work, "")).
-			Next("commit it and push, or take it with `sbx git pull %s`; `sbx rm --force %[1]s` deletes it", w.name)
-	case unknown != nil:
-		return problem.New(problem.Conflict, "cannot tell whether %s has uncommitted or unpushed work: %s", w.name, unknown[0]).
-			Next("if there is none to keep, run `sbx rm --force %s`", w.name)
+	return work, err
+}
+
+func (r *removal) searchAsleep(ctx context.Context, before *workspace) (work []string, _ error) {
+	// The last look is enough to refuse, but never to delete: the guest ran
+	// on after it, and programs save their files when they are told to end.
+	if work, _ := lastSeenWork(before); work != nil && before.gitState().Final && !machine.Crashed(before.dir) {
+		return work, nil
 	}
-	return nil
+	err := r.withLock(ctx, before.name, func(ctx context.Context, w *workspace) (err error) {
+		if w.record.ID != before.record.ID {
+			return notFound(w.name)
+		}
+		if work, err = r.searchRunning(ctx, w); errors.Is(err, supervisorapi.ErrGone) {
+			work, err = r.searchCopy(ctx, w)
+		}
+		return err
+	})
+	return work, err
+}
+
+// searchCopy boots a copy of the disk, so the workspace stays exactly as it is, and may be held for
+// good reason. The copy has none of its processes and start commands, and no network, secret or grant.
+func (r *removal) searchCopy(ctx context.Context, w *workspace) ([]string, error) {
+	choice, err := r.drivers.Choose(ctx, w.machine.Driver)
+	if err != nil {
+		return nil, err
+	}
+	if err := checkMemoryFree(w.machine.Shape); err != nil {
+		return nil, err
+	}
+	r.makeRoom(ctx, 0)
+	scratch, release, err := r.machines.Stage()
+	if err != nil {
+		return nil, err
+	}
+	defer release()
+	dir := layout.Workspace(scratch)
+	if err := r.power.attachVolumes(ctx, w); err != nil {
+		return nil, err
+	}
+	if err := r.machines.Clone(ctx, w.dir.Machine(), dir.Machine()); err != nil {
+		return nil, err
+	}
+	contents := w.machine
+	contents.OnStart = nil
+	if err := errors.Join(machine.DropMemory(dir), contents.Write(dir.Machine())); err != nil {
+		return nil, err
+	}
+	cfg := r.power.supervisorConfig(w, choice.Runtime, true)
+	cfg.Dir, cfg.Containment = dir, supervisorapi.Containment{Egress: api.Egress{Mode: api.EgressNone}}
+	if err := r.supervisors.Launch(ctx, cfg); err != nil {
+		return nil, err
+	}
+	work, searched, err := r.supervisors.FindWork(ctx, dir)
+	if errors.Is(err, supervisorapi.ErrGone) || err == nil && !searched {
+		err = errors.New("the copy of it that was to be searched crashed")
+	}
+	return work, err
 }

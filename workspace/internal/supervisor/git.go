@@ -103,7 +103,7 @@ func (s *supervisor) startGit() error {
 }
 
 // runInGuest is a [gitsync.Guest]. Its commands are no session, and are not audited.
-func (s *supervisor) runInGuest(ctx context.Context, argv []string, _ io.Reader, stdout, stderr io.Writer) (int, error) {
+func (s *supervisor) runInGuest(ctx context.Context, argv []string, stdin io.Reader, stdout, stderr io.Writer) (int, error) {
 	client, err := s.agent.connect(ctx, answerLimit)
 	if err != nil {
 		return 0, err
@@ -114,6 +114,12 @@ func (s *supervisor) runInGuest(ctx context.Context, argv []string, _ io.Reader,
 	}
 	// Nothing here may wait for a guest that has stopped answering, closing included.
 	defer func() { go process.Close() }()
+	if stdin != nil {
+		go func() {
+			_, _ = io.Copy(process.Stdin, stdin) // the command's end tells
+			_ = process.Stdin.Close()
+		}()
+	}
 	type result struct {
 		code           int
 		stdout, stderr []byte

@@ -41,6 +41,10 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 	defer s.noteCaller(req)()
 	switch req.Op {
 	case supervisorapi.OpGit:
+		if req.Git.FindWork {
+			s.serveFindWork(c.WhileOpen(ctx), c)
+			return
+		}
 		c.Finish(s.serveGit(c.WhileOpen(ctx), req.Git))
 	case supervisorapi.OpTimers, supervisorapi.OpWatch:
 		s.usage.nudged(req.Op)

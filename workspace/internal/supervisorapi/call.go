@@ -31,6 +31,11 @@ func (Processes) Do(ctx context.Context, dir layout.Workspace, req Request) erro
 	case OpPause, OpStop:
 		c.Close()
 		return awaitExit(ctx, dir)
+	case OpGit:
+		if req.Git.Found != nil {
+			defer context.AfterFunc(ctx, func() { c.Close() })()
+			_ = c.Receive(req.Git.Found) // an older supervisor sends nothing
+		}
 	case OpUnpack:
 		return c.sendArchive(ctx, req.Archive)
 	}

@@ -69,6 +69,13 @@ func (c Client) RefreshGitState(ctx context.Context, dir layout.Workspace) error
 	return c.Do(ctx, dir, Request{Op: OpGit})
 }
 
+// FindWork gives a line for each repository in the guest's checkouts that has unsaved work.
+// searched is false if the supervisor is too old for that.
+func (c Client) FindWork(ctx context.Context, dir layout.Workspace) (work []string, searched bool, _ error) {
+	err := c.Do(ctx, dir, Request{Op: OpGit, Git: GitRequest{FindWork: true, Found: &work}})
+	return work, work != nil, err
+}
+
 // FetchGit runs git fetch in one of the guest's checkouts.
 func (c Client) FetchGit(ctx context.Context, dir layout.Workspace, checkout string) error {
 	return c.Do(ctx, dir, Request{Op: OpGit, Git: GitRequest{Fetch: checkout}})

@@ -107,10 +107,13 @@ type Request struct {
 	Archive func(io.Writer) error `json:"-"`
 }
 
-// A GitRequest with neither field set asks for the present state.
+// A GitRequest with no field set asks for the present state.
 type GitRequest struct {
 	Fetch  string `json:"fetch,omitempty"`
 	Branch string `json:"branch,omitempty"`
+	// FindWork asks for a search, whose lines follow the reply and go to Found.
+	FindWork bool      `json:"find_work,omitempty"`
+	Found    *[]string `json:"-"`
 }
 
 // A HookRequest has one of its fields set.
