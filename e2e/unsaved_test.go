@@ -31,7 +31,7 @@ func TestRemovalCanBeUndone(t *testing.T) {
 	h.Refused(1, "uncommitted changes to private/ (unreadable); unpushed commits on main (1)", "rm", "a")
 
 	// The start command would undo the edit, if the search let it run.
-	h.Sh("a", `sudo rm -r private; git push -q origin main; git update-index --skip-worktree file; echo edit >>file`)
+	h.Sh("a", `sudo rm -r private; git push -q origin main:side; git update-index --skip-worktree file; echo edit >>file`)
 	startCounter(h, "a")
 	h.Sbx("pause", "--hold", "a")
 	events := len(auditOf(h, "a"))
