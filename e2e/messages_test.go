@@ -14,7 +14,9 @@ func TestPassingOverADriverIsSaidOnce(t *testing.T) {
 	const note = "passing over firecracker"
 	h := rig.New(t, "SBX_DRIVER=auto", "SBX_FIRECRACKER="+filepath.Join(t.TempDir(), "absent"))
 	// The driver is chosen before the template is looked for, so no guest is needed.
-	said := h.Try("create", "--template", "absent").Stderr
+	said := h.Try("create", "-q", "--template", "absent").Stderr + h.Try("run", "-q", "--template", "absent", "--", "true").Stderr
+	rig.Equal(t, "notes in "+said, strings.Count(said, note), 0)
+	said = h.Try("create", "--template", "absent").Stderr
 	rig.Equal(t, "notes in "+said, strings.Count(said, note), 1)
 	h.Sbx("daemon", "stop")
 	said = h.Try("create", "--template", "absent").Stderr + h.Try("run", "--template", "absent", "--", "true").Stderr + h.Try("template", "ls").Stderr

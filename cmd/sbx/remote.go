@@ -58,7 +58,9 @@ func (a *app) connect() (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	a.host, options.Progress = options.Host, a.progress.show
+	if a.host = options.Host; !a.progress.quiet {
+		options.Progress = a.progress.show
+	}
 	return client.New(options)
 }
 

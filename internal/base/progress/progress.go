@@ -43,6 +43,16 @@ func WithLog(ctx context.Context, path string) context.Context {
 	})
 }
 
+type unseenKey struct{}
+
+// WithUnseen returns a context whose events nobody will read, as under --quiet.
+func WithUnseen(ctx context.Context) context.Context {
+	return context.WithValue(ctx, unseenKey{}, true)
+}
+
+// Unseen reports whether a notice that is given only once should be kept for another time.
+func Unseen(ctx context.Context) bool { return ctx.Value(unseenKey{}) != nil }
+
 // Report passes e to the context's listener, if it has one.
 func Report(ctx context.Context, e Event) {
 	if listen, ok := ctx.Value(key{}).(func(Event)); ok {

@@ -33,5 +33,8 @@ const MaxPage = 10_000
 // be told about the wake before it.
 const NoticeHeader = "Sbx-Notice"
 
+// QuietHeader is set by a client that will show its user no notices.
+const QuietHeader = "Sbx-Quiet"
+
 // Upgrade is the protocol that a connection changes to for a session.
 const Upgrade = "sbx-session"

@@ -23,6 +23,9 @@ type Drawback struct {
 
 // TellOnce reports the drawbacks that the user of a state directory has not been told of.
 func (c Choice) TellOnce(ctx context.Context, home layout.Home) {
+	if progress.Unseen(ctx) {
+		return
+	}
 	for _, d := range c.Drawbacks {
 		p := problem.From(d.Cause)
 		// The remedy stands for the cause, whose words may differ from one attempt to the next.

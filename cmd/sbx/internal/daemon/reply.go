@@ -42,6 +42,9 @@ func answer[Result any](d *daemon, w http.ResponseWriter, r *http.Request, do fu
 	} else {
 		c.ctx = noticesInHeader(c.ctx, notices, &mu)
 	}
+	if r.Header.Get(sessionproto.QuietHeader) != "" {
+		c.ctx = progress.WithUnseen(c.ctx)
+	}
 	result, err := do(c)
 	if r.Method != http.MethodGet {
 		d.log.Info(r.Method, "path", r.URL.Path, "token", principalOf(c.ctx).token, "took", time.Since(began).Round(time.Millisecond), "error", err)
