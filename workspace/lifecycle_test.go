@@ -179,6 +179,17 @@ func (h *fakeHost) observe() (model, map[string]api.State) {
 func (h *fakeHost) try(before model, line, what string, step int) (now model, struck string) {
 	op, after := h.operation(line), maps.Clone(before)
 	op.change(after)
+	// A snapshot keeps its processes whatever is killed, and so does a sleeping workspace that the operation leaves alone.
+	involved, running := map[string]bool{}, map[string]bool{}
+	for name := range op.ends {
+		involved[name] = true
+	}
+	for name := range before {
+		if !strings.HasPrefix(name, "@") {
+			involved[name] = involved[name] || slices.Contains(strings.Fields(line), name)
+			running[name] = h.guestIn(h.home.Workspace(name)) != nil
+		}
+	}
 	struck, err := h.run(op.run, what, step)
 	if struck == "" && err != nil {
 		h.t.Fatalf("%s: %v", line, err)
@@ -189,9 +200,13 @@ func (h *fakeHost) try(before model, line, what string, step int) (now model, st
 	}
 	now, states := h.observe()
 	fits := func(want model) bool {
-		return maps.EqualFunc(now, want, func(got, want contents) bool {
-			return got == want || (struck == killSupervisor || struck == killAll) && got == contents{files: want.files}
-		})
+		for name, want := range want {
+			killed := struck == killSupervisor && involved[name] || struck == killAll && (involved[name] || running[name])
+			if got, exists := now[name]; !exists || got != want && (!killed || got != contents{files: want.files}) {
+				return false
+			}
+		}
+		return len(now) == len(want)
 	}
 	// A restore that is cut short may have kept the old state and not yet replaced it.
 	kept := maps.Clone(before)
@@ -315,6 +330,11 @@ func TestSeededOperationsAmidKills(t *testing.T) {
 	t.Logf("%d operations and %d kills: %v %v", done, killed, ran, struck)
 	if len(ran) != len(verbs) {
 		t.Errorf("only these ran: %v", ran)
+	}
+	for _, what := range faults {
+		if kills > 0 && struck[what] == 0 {
+			t.Errorf("%s never happened", what)
+		}
 	}
 }
 
