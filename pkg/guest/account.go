@@ -37,8 +37,10 @@ func findAccount(spec, passwd, group string) (*account, error) {
 	u := &account{name: userName, home: "/"}
 	if entry := findEntry(passwd, userName, 7); entry != nil {
 		gid, ok := parseID(entry[3])
-		if !ok {
-			return nil, problem.New(problem.Invalid, "user %q has the group %q in /etc/passwd", userName, entry[3]).Next("correct it, with --user 0:0")
+		// With a group given, the way in to mend root's own line stays open.
+		if !ok && groupName == "" {
+			return nil, problem.New(problem.Invalid, "the workspace's /etc/passwd gives user %q the group %q, which is not a number", userName, entry[3]).
+				Next("correct that line as root, with `sbx exec NAME --user 0:0`")
 		}
 		u.name, u.gid, u.home, u.shell = entry[0], gid, cmp.Or(entry[5], "/"), entry[6]
 		u.uid, _ = parseID(entry[2])
@@ -47,7 +49,7 @@ func findAccount(spec, passwd, group string) (*account, error) {
 	} else if uid, ok := parseID(userName); ok {
 		u.uid = uid
 	} else {
-		return nil, problem.New(problem.NotFound, "the workspace has no user %q", userName).Next("name one from its /etc/passwd, or a number")
+		return nil, problem.New(problem.NotFound, "the workspace has no user %q", userName).Next("give --user a name from the workspace's /etc/passwd, or a number")
 	}
 	// Images often run as a service account, and people still need a shell.
 	if base := path.Base(u.shell); u.shell == "" || base == "nologin" || base == "false" {
@@ -60,7 +62,7 @@ func findAccount(spec, passwd, group string) (*account, error) {
 		}
 		gid, ok := parseID(groupName)
 		if !ok {
-			return nil, problem.New(problem.NotFound, "the workspace has no group %q", groupName).Next("name one from its /etc/group, or a number")
+			return nil, problem.New(problem.NotFound, "the workspace has no group %q", groupName).Next("after the colon of --user, write a name from the workspace's /etc/group, or a number")
 		}
 		u.gid = gid
 	}

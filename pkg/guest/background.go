@@ -88,7 +88,8 @@ func (b *background) start(a *agent, asked agentproto.Command, call agentproto.P
 	if len(b.jobs) == maxBackground {
 		oldest := slices.IndexFunc(b.jobs, func(j *job) bool { return !j.running() })
 		if oldest < 0 {
-			return nil, problem.New(problem.Conflict, "the workspace runs %d background commands already", maxBackground).Next("end one of them")
+			return nil, problem.New(problem.Conflict, "the workspace runs %d background commands already", maxBackground).
+				Next("end one with POST /v1/workspaces/NAME/processes/ID/signal")
 		}
 		b.jobs = slices.Delete(b.jobs, oldest, oldest+1)
 	}
@@ -143,7 +144,8 @@ func (b *background) find(id int) (*job, error) {
 	if at := slices.IndexFunc(b.jobs, func(j *job) bool { return j.about.ID == id }); at >= 0 {
 		return b.jobs[at], nil
 	}
-	return nil, problem.New(problem.NotFound, "the workspace has no background command %d", id).Next("list them; a stop or a crash ends them all")
+	return nil, problem.New(problem.NotFound, "the workspace has no background command %d", id).
+		Next("GET /v1/workspaces/NAME/processes lists them; a stop or a crash ends them all")
 }
 
 func (j *job) describe() api.Process {

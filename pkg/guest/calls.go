@@ -71,7 +71,7 @@ func refuse(request ssh.NewChannel, err error) {
 func describe(err error) *problem.Error {
 	described := problem.From(err)
 	if described.Code == problem.NoRoom {
-		described.Hint = "delete files in the workspace, or give it a larger --disk"
+		described.Hint = "delete files in the workspace, or give it a larger --disk with `sbx create` or `sbx resize`"
 	}
 	return described
 }

@@ -47,7 +47,7 @@ func (a *agent) newCommand(user, workdir string, env []string) (*command, error)
 			workdir = c.dir + "/" + workdir
 		}
 		if !isDirectory(workdir) {
-			return nil, problem.New(problem.NotFound, "the workspace has no directory %q", workdir).Next("make it first, or name another")
+			return nil, problem.New(problem.NotFound, "the workspace has no directory %q", workdir).Next("make the directory first, or choose another --workdir")
 		}
 		c.dir = workdir
 	}
@@ -117,7 +117,7 @@ func (c *command) fork(children *reaper, stdio [3]int) (*child, error) {
 	}
 	// The child reports a failed chdir just as it does a failed exec.
 	if err := c.user.do(func() error { return unix.Stat(c.dir+"/.", new(unix.Stat_t)) }); errors.Is(err, syscall.EACCES) {
-		return nil, problem.New(problem.Invalid, "user %s may not enter %q", c.user.name, c.dir).Next("name another directory or another user")
+		return nil, problem.New(problem.Invalid, "user %s may not enter %q", c.user.name, c.dir).Next("choose another --workdir or --user")
 	}
 	return nil, failure
 }

@@ -21,11 +21,11 @@ type defaults struct {
 
 func (a *agent) currentDefaults() (*defaults, error) {
 	if a.stopping.Load() {
-		return nil, problem.New(problem.Conflict, "the workspace is shutting down").Next("start it again")
+		return nil, problem.New(problem.Conflict, "the workspace is shutting down").Next("try again once `sbx ls` shows it as stopped")
 	}
 	d := a.defaults.Load()
 	if d == nil {
-		return nil, problem.New(problem.Conflict, "the workspace has not had its hello yet").Next("wait until it has started")
+		return nil, problem.New(problem.Conflict, "the workspace is still starting").Next("try again in a moment")
 	}
 	return d, nil
 }

@@ -15,7 +15,7 @@ import (
 )
 
 func TestFindAccount(t *testing.T) {
-	const passwd = "# old:x:7:7:::\r\ndevil:x:666:666:::\r\ndev:x:1000:100:A B:/home/dev:/bin/bash\r\nbroken\nwww:x:33:33::/var/www:/usr/sbin/nologin"
+	const passwd = "# old:x:7:7:::\r\ndevil:x:666:666:::\r\ndev:x:1000:100:A B:/home/dev:/bin/bash\r\nbroken\nodd:x:5:five:::\nwww:x:33:33::/var/www:/usr/sbin/nologin"
 	const group = "users:x:100:dev\nhell:x:666:devil\nsudo:x:27:root,dev\r\n"
 	for spec, want := range map[string]*account{
 		"":           {"root", "/", "/bin/sh", 0, 0, []uint32{0, 27}},
@@ -23,6 +23,8 @@ func TestFindAccount(t *testing.T) {
 		"1000:hell":  {"dev", "/home/dev", "/bin/bash", 1000, 666, []uint32{666, 100, 27}},
 		"www":        {"www", "/var/www", "/bin/sh", 33, 33, []uint32{33}},
 		"7:8":        {"7", "/", "/bin/sh", 7, 8, []uint32{8}},
+		"5:0":        {"odd", "/", "/bin/sh", 5, 0, []uint32{0}},
+		"odd":        nil,
 		"broken":     nil,
 		"dev:absent": nil,
 		"4294967295": nil, // which would leave the command running as root

@@ -39,7 +39,8 @@ func (c *command) start(children *reaper) (*process, error) {
 	if err != nil {
 		p.closeStreams()
 		if !problem.Is(err, problem.Invalid) {
-			err = problem.New(problem.Unavailable, "start a process in the workspace: %v", err).Next("end some of its processes, or stop it and start it again")
+			err = problem.New(problem.Unavailable, "cannot start a process in the workspace: %v", err).
+				Next("it may be out of memory, processes or terminals; end some processes, or run `sbx stop NAME` and `sbx start NAME`")
 		}
 		return nil, err
 	}

@@ -16,9 +16,9 @@ import (
 	"sbx/internal/sys/streams"
 )
 
-// exitPatience is how long the end of the output waits for the exit status.
+// exitStatusTimeout is how long the end of the output waits for the exit status.
 // Some clients miss a status that follows it.
-const exitPatience = 250 * time.Millisecond
+const exitStatusTimeout = 250 * time.Millisecond
 
 // A session joins a channel to a process.
 type session struct {
@@ -144,7 +144,7 @@ func (s *session) attend() {
 	sendEOF := sync.OnceFunc(func() { _ = s.channel.CloseWrite() })
 	select {
 	case <-p.exited:
-	case <-time.After(exitPatience):
+	case <-time.After(exitStatusTimeout):
 		sendEOF()
 		<-p.exited
 	}

@@ -45,6 +45,9 @@ func (c *connection) serveSession(request ssh.NewChannel) {
 		// A refusal has no room for the reason.
 		go ssh.DiscardRequests(requests)
 		fmt.Fprintf(channel.Stderr(), "sbx: %v\r\n", err)
+		if hint := describe(err).Hint; hint != "" {
+			fmt.Fprintf(channel.Stderr(), "  next: %s\r\n", hint)
+		}
 		s.sendStatus(255 << 8)
 		channel.Close()
 		return

@@ -20,7 +20,7 @@ func (a *agent) mountVolumes(mounts []agentproto.Mount, user string) (err error)
 			continue
 		}
 		if failure := a.mountVolume(i, m, user); failure != nil {
-			err = errors.Join(err, fmt.Errorf("the volume for %s is not mounted, so what is written there is not in it: %w", m.Path, failure))
+			err = errors.Join(err, fmt.Errorf("cannot mount the volume at %s, so files written there go to the workspace's own disk: %w", m.Path, failure))
 		} else {
 			a.mounted[i] = true
 		}

@@ -41,7 +41,7 @@ func TestDialGuestRepeatsOneSYN(t *testing.T) {
 	go func() { _, _ = s.DialGuest(t.Context(), link.AgentPort) }()
 
 	// Netstack alone sends seven in two minutes, each with a new timestamp.
-	check(t, far.SetReadDeadline(time.Now().Add(patience)))
+	check(t, far.SetReadDeadline(time.Now().Add(testTimeout)))
 	copies, frame := map[string]int{}, make([]byte, link.MaxFrame)
 	for most := 0; most < 10; {
 		n, err := far.Read(frame)

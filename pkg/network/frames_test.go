@@ -67,7 +67,7 @@ func whoHas(addr string) []byte {
 func replies(t testing.TB, guest *os.File, frame []byte) (frames [][]byte) {
 	t.Helper()
 	const marker = "are you still there?"
-	check(t, guest.SetDeadline(time.Now().Add(patience)))
+	check(t, guest.SetDeadline(time.Now().Add(testTimeout)))
 	for _, f := range [][]byte{frame, ping(guestIP, gatewayIP, marker)} {
 		_, err := guest.Write(f)
 		check(t, err)

@@ -26,8 +26,8 @@ import (
 	"sbx/pkg/network/internal/ethernet"
 )
 
-// patience is only ever used up by a test that fails.
-const patience = 30 * time.Second
+// testTimeout is only ever used up by a test that fails.
+const testTimeout = 30 * time.Second
 
 // hostAddr is an address that the pretended host owns.
 const hostAddr = "192.0.2.77"
@@ -215,7 +215,7 @@ func (w *world) mustDial(network, address string) net.Conn {
 	conn, err := w.dial(bounded(w), network, address)
 	check(w, err)
 	w.Cleanup(func() { conn.Close() })
-	check(w, conn.SetDeadline(time.Now().Add(patience)))
+	check(w, conn.SetDeadline(time.Now().Add(testTimeout)))
 	return conn
 }
 
@@ -249,7 +249,7 @@ func socketPair(t testing.TB) (a, b *os.File) {
 }
 
 func bounded(t testing.TB) context.Context {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
 	t.Cleanup(cancel)
 	return ctx
 }
@@ -263,7 +263,7 @@ func check(t testing.TB, err error) {
 
 func eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(testTimeout); !holds(); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting until %s", what)
 		}
@@ -275,7 +275,7 @@ func echo(conn net.Conn) { _, _ = io.Copy(conn, conn) }
 // roundTrip checks that conn leads to an echo server.
 func roundTrip(t testing.TB, conn net.Conn, text string) {
 	t.Helper()
-	check(t, conn.SetDeadline(time.Now().Add(patience)))
+	check(t, conn.SetDeadline(time.Now().Add(testTimeout)))
 	_, err := io.WriteString(conn, text)
 	check(t, err)
 	got := make([]byte, len(text))

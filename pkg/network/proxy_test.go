@@ -130,10 +130,17 @@ func TestProxyIsNoWayToTheHost(t *testing.T) {
 	}
 }
 
+func TestADenialNamesTheNextStep(t *testing.T) {
+	w := newWorld(t, nil)
+	w.expect(gatewayProxy, "GET", "http://localhost:81/", "",
+		"403 sbx: a workspace may not reach \"localhost:81\": it is the host itself\n  next: on the host, `sbx egress NAME --host-port PORT`")
+	w.expect(gatewayProxy, "GET", "http://absent.test/", "", "502 sbx: the host cannot resolve \"absent.test\"\n  next: check the name")
+}
+
 func TestBrokenHostProxyIsExplained(t *testing.T) {
 	for setting, want := range map[string]string{
 		"http://me:s3cr3t@127.0.0.1:8080": "502 sbx: the host's proxy did not accept the credentials",
-		"http://me:s3cr3t@127.0.0.1:9":    "502 sbx: ",
+		"http://me:s3cr3t@127.0.0.1:9":    "502 sbx: cannot reach the host's proxy",
 		"gopher://me:s3cr3t@127.0.0.1":    "502 sbx: the host's http",
 	} {
 		w := newWorld(t, map[string]string{"all_proxy": setting})

@@ -101,7 +101,7 @@ func TestCloseEndsEverything(t *testing.T) {
 	}
 	select {
 	case <-ended:
-	case <-time.After(patience):
+	case <-time.After(testTimeout):
 		t.Error("the server's connection is still open")
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"sbx/internal/base/problem"
 	"sbx/internal/state/netpolicy"
 	"sbx/pkg/api"
 )
@@ -57,6 +58,22 @@ type DeniedError struct {
 
 func (e *DeniedError) Error() string {
 	return fmt.Sprintf("a workspace may not reach %q: it is %s", e.Target, e.Reason)
+}
+
+// Unwrap gives the denial its next step, which only the user of the host can take.
+func (e *DeniedError) Unwrap() error {
+	next := "`sbx egress NAME` shows the policy"
+	switch e.Reason {
+	case notAllowed, noEgress:
+		next = "`sbx egress NAME --allow HOST:PORT` allows it"
+	case denied:
+		next = "`sbx egress NAME --remove ENTRY` takes an entry off the list"
+	case OverLimit:
+		next = "`sbx egress NAME --max-connections N` raises the limit"
+	case theHost, closedPort:
+		next = "`sbx egress NAME --host-port PORT` opens a port as " + netpolicy.HostName
+	}
+	return problem.New(problem.Forbidden, "%s", e.Reason).Next("on the host, %s", next)
 }
 
 func (*DeniedError) HTTPStatus() int { return http.StatusForbidden }
@@ -155,7 +172,7 @@ func (g *Gate) admit(ctx context.Context, t Target, proxied bool) (*Flow, error)
 	addrs, _ := lookup(ctx, t.Host)
 	if len(addrs) == 0 && !proxied {
 		v.End()
-		return nil, fmt.Errorf("the host cannot resolve %q", t.Host)
+		return nil, problem.New(problem.Unavailable, "the host cannot resolve %q", t.Host).Next("check the name, and that it resolves on the host")
 	}
 	return v, v.review(ctx, func(f *facts) { f.addrs, f.unresolved = addrs, len(addrs) == 0 })
 }

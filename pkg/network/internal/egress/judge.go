@@ -19,6 +19,8 @@ const (
 	noEgress   = "outside, and egress is none"
 	notAllowed = "not on the allowlist"
 	denied     = "on the deny list"
+	theHost    = "the host itself"
+	closedPort = "a port of the host that --host-port has not opened"
 )
 
 // HostAddr is the address of [netpolicy.HostName].
@@ -169,7 +171,7 @@ func (r *rules) forbidden(addr netip.Addr) string {
 	case err != nil:
 		return fmt.Sprintf("not known to be outside the host (%v)", err)
 	case own:
-		return "the host itself"
+		return theHost
 	}
 	return ""
 }
@@ -179,7 +181,7 @@ func (r *rules) judgeHostPort(t Target) string {
 	case r.Deny.HasName(netpolicy.HostName, t.Port):
 		return denied
 	case t.Network != "tcp" || !slices.Contains(r.HostPorts, t.Port):
-		return "a port of the host that --host-port has not opened"
+		return closedPort
 	}
 	return ""
 }

@@ -63,7 +63,7 @@ func (r *rules) namesAt(ctx context.Context, list netpolicy.Rules, f *facts) (na
 		}
 	}
 	r.mu.Unlock()
-	ctx, cancel := context.WithTimeout(ctx, 2*lookupPatience)
+	ctx, cancel := context.WithTimeout(ctx, 2*briefLookupTimeout)
 	defer cancel()
 	for _, done := range waits {
 		select {
@@ -103,7 +103,7 @@ func (r *rules) refresh(name string) *resolution {
 }
 
 func (r *rules) lookup(ctx context.Context, name string) []netip.Addr {
-	ctx, cancel := context.WithTimeout(ctx, lookupPatience)
+	ctx, cancel := context.WithTimeout(ctx, briefLookupTimeout)
 	defer cancel()
 	addrs, _ := r.host.Lookup(ctx, name)
 	return addrs

@@ -14,9 +14,9 @@ import (
 const (
 	// Behind a proxy the resolver may never answer for outside names. It gets
 	// this long, and is then not asked for the same name for a while.
-	lookupPatience = 2 * time.Second
-	silenceMemory  = 5 * time.Minute
-	maxSilentNames = 256
+	briefLookupTimeout = 2 * time.Second
+	silenceMemory      = 5 * time.Minute
+	maxSilentNames     = 256
 )
 
 // Entrust judges a target that the host's proxy, at the named host, is to reach.
@@ -89,7 +89,7 @@ func (g *Gate) lookupBriefly(ctx context.Context, name string) ([]netip.Addr, er
 	if g.silent.has(name) {
 		return nil, context.DeadlineExceeded
 	}
-	brief, cancel := context.WithTimeout(ctx, lookupPatience)
+	brief, cancel := context.WithTimeout(ctx, briefLookupTimeout)
 	defer cancel()
 	addrs, err := g.host.Lookup(brief, name)
 	if err != nil && brief.Err() != nil && ctx.Err() == nil {

@@ -17,7 +17,7 @@ func forbiddenAddr(addr netip.Addr) string {
 	case !addr.IsValid() || addr.Zone() != "":
 		return "not a routable address"
 	case addr.IsLoopback() || in(addr, "0.0.0.0/8", "::/96"):
-		return "the host itself"
+		return theHost
 	case addr.IsLinkLocalUnicast():
 		return "a link-local address"
 	case addr.IsMulticast() || in(addr, "255.255.255.255/32"):
@@ -66,7 +66,7 @@ func forbiddenName(name string) string {
 		return "an address in an ambiguous form"
 	case last == "localhost" || last == "localdomain" || strings.EqualFold(name, self),
 		slices.Contains([]string{"ip6-localhost", "ip6-loopback", "localhost4", "localhost6", "_outbound", "host.docker.internal", "host.containers.internal"}, name):
-		return "the host itself"
+		return theHost
 	case slices.Contains([]string{"metadata", "metadata.google.internal", "metadata.goog", "instance-data", "instance-data.ec2.internal"}, name):
 		return "a cloud metadata address"
 	}

@@ -89,7 +89,7 @@ func (j *Joiner) forward(w http.ResponseWriter, r *http.Request, t egress.Target
 	if netpolicy.Fold((&url.URL{Host: r.Host}).Hostname()) != t.Host {
 		reason := fmt.Sprintf("asked for %.300q on a connection for a secret's host", r.Host)
 		j.audit(api.AuditEvent{Kind: api.AuditDenied, Protocol: t.Network, Target: t.String(), Detail: reason})
-		http.Error(w, "sbx: "+reason, http.StatusMisdirectedRequest)
+		http.Error(w, "sbx: the request "+reason+"\n  next: send a Host header that names the server of the TLS connection", http.StatusMisdirectedRequest)
 		return
 	}
 	if method := strings.ToUpper(r.Method); method == http.MethodTrace || method == "TRACK" || method == http.MethodConnect {

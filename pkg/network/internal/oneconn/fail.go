@@ -2,6 +2,7 @@ package oneconn
 
 import (
 	"errors"
+	"net"
 	"net/http"
 
 	"sbx/internal/base/problem"
@@ -15,9 +16,13 @@ func Fail(w http.ResponseWriter, err error) {
 	if errors.As(err, &coded) {
 		status = coded.HTTPStatus()
 	}
+	// net/http would put "proxyconnect tcp" before a cause that names the proxy already.
+	if wrapped, ok := errors.AsType[*net.OpError](err); ok && wrapped.Op == "proxyconnect" {
+		err = wrapped.Err
+	}
 	text := "sbx: " + err.Error()
 	if p, ok := errors.AsType[*problem.Error](err); ok && p.Hint != "" {
-		text += "\n" + p.Hint
+		text += "\n  next: " + p.Hint
 	}
 	http.Error(w, text, status)
 }

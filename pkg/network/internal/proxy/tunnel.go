@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/tls"
 	"encoding/base64"
-	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -14,6 +13,7 @@ import (
 
 	socks "golang.org/x/net/proxy"
 
+	"sbx/internal/base/problem"
 	"sbx/pkg/network/internal/egress"
 	"sbx/pkg/network/internal/oneconn"
 	"sbx/pkg/network/internal/splice"
@@ -86,11 +86,16 @@ func (s *Server) chain(ctx context.Context, way plan) (splice.NetConn, error) {
 	return tunnel, err
 }
 
+func proxyFailure(verb string, err error) error {
+	return problem.New(problem.Unavailable, "cannot %s the host's proxy: %w", verb, err).
+		Next("check the proxy that the host's http_proxy and https_proxy name; after a change, run `sbx daemon stop`, and pause and resume the workspace")
+}
+
 // dialProxy takes the flow that the connection is to serve alone, if there is one.
 func (s *Server) dialProxy(ctx context.Context, via *url.URL, flow *egress.Flow) (splice.NetConn, error) {
 	conn, err := s.gate.DialProxy(ctx, via.Host)
 	if err != nil {
-		return nil, fmt.Errorf("reach the host's proxy: %w", err)
+		return nil, proxyFailure("reach", err)
 	}
 	if flow != nil {
 		flow.Adopt(conn)
@@ -105,7 +110,7 @@ func (s *Server) dialProxy(ctx context.Context, via *url.URL, flow *egress.Flow)
 	defer cancel()
 	if err := secure.HandshakeContext(ctx); err != nil {
 		conn.Close()
-		return nil, fmt.Errorf("reach the host's proxy: %w", err)
+		return nil, proxyFailure("reach", err)
 	}
 	return tlsConn{secure, conn}, nil
 }
@@ -117,12 +122,12 @@ func connectHTTP(conn splice.NetConn, via *url.URL, t egress.Target) (splice.Net
 		request.Header.Set("Proxy-Authorization", "Basic "+base64.StdEncoding.EncodeToString([]byte(via.User.Username()+":"+password)))
 	}
 	if err := request.Write(conn); err != nil {
-		return nil, fmt.Errorf("write to the host's proxy: %w", err)
+		return nil, proxyFailure("write to", err)
 	}
 	reader := bufio.NewReader(io.LimitReader(conn, oneconn.MaxHeaderBytes))
 	response, err := http.ReadResponse(reader, request) //nolint:bodyclose // closing it would read from the tunnel
 	if err != nil {
-		return nil, fmt.Errorf("read from the host's proxy: %w", err)
+		return nil, proxyFailure("read from", err)
 	}
 	if response.StatusCode/100 != 2 {
 		return nil, refusal(response.StatusCode)
