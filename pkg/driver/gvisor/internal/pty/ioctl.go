@@ -59,12 +59,12 @@ func (f *file) ioctl(r request, at end) error {
 		return f.setTermios(r, form, flush)
 	}
 	if form := gettingForm(r.command); form != nil {
-		_, err := r.task.CopyOutBytes(r.value.Pointer(), form.encode(look(f.terminal, f.line.Termios)))
+		_, err := r.task.CopyOutBytes(r.value.Pointer(), form.encode(withLock(f.terminal, f.line.Termios)))
 		return err
 	}
 	switch r.command {
 	case linux.TIOCGWINSZ:
-		size := look(f.terminal, func() linux.Winsize { return f.size })
+		size := withLock(f.terminal, func() linux.Winsize { return f.size })
 		_, err := size.CopyOut(r.task, r.value.Pointer())
 		return err
 	case linux.TIOCSWINSZ:
@@ -81,7 +81,7 @@ func (f *file) ioctl(r request, at end) error {
 		f.change(func() { f.exclusive[at] = r.command == linux.TIOCEXCL })
 		return nil
 	case linux.TIOCGEXCL:
-		return r.answerBool(look(f.terminal, func() bool { return f.exclusive[at] }))
+		return r.answerBool(withLock(f.terminal, func() bool { return f.exclusive[at] }))
 	case unix.TIOCGLCKTRMIOS: // No setting is ever locked.
 		_, err := r.task.CopyOutBytes(r.value.Pointer(), make([]byte, termios.size))
 		return err
@@ -98,7 +98,7 @@ func (f *file) ioctl(r request, at end) error {
 	case linux.TCSBRK, linux.TCSBRKP, linux.TIOCSBRK, linux.TIOCCBRK: // There is nothing to drain, and no wire to break.
 		return nil
 	case unix.TIOCGSOFTCAR:
-		return r.answerBool(look(f.terminal, f.line.Termios).ControlFlags&linux.CLOCAL != 0)
+		return r.answerBool(withLock(f.terminal, f.line.Termios).ControlFlags&linux.CLOCAL != 0)
 	case unix.TIOCSSOFTCAR:
 		return r.take(f.setLocal)
 	}

@@ -53,7 +53,7 @@ func (t *terminal) IncRef() {}
 // DecRef is how a terminal hears that a process has let go of it, as at its
 // exit. If that was the leader, the session loses the terminal, and the foreground and the stopped jobs are hung up.
 func (t *terminal) DecRef(ctx context.Context) {
-	leader := look(t, func() *kernel.ThreadGroup { return t.leader })
+	leader := withLock(t, func() *kernel.ThreadGroup { return t.leader })
 	if leader == nil || t.tty.ThreadGroup() != nil {
 		return
 	}
@@ -117,7 +117,7 @@ func (t *terminal) checkForeground(ctx context.Context, signal linux.Signal) err
 		return nil
 	}
 	group := task.ThreadGroup().ProcessGroup()
-	if look(t, func() bool { return t.foreground == nil || t.foreground == group }) {
+	if withLock(t, func() bool { return t.foreground == nil || t.foreground == group }) {
 		return nil
 	}
 	ignored, _ := task.ThreadGroup().IgnoredAndCaughtSignals()
@@ -145,7 +145,7 @@ func (t *terminal) hangUp() {
 }
 
 func (t *terminal) signalForeground(signal linux.Signal) {
-	switch group := look(t, func() *kernel.ProcessGroup { return t.foreground }); {
+	switch group := withLock(t, func() *kernel.ProcessGroup { return t.foreground }); {
 	case group == nil:
 	case signal == linux.SIGTSTP && isOrphan(group, nil):
 		// Linux lets an orphan handle the signal, but not stop for ever.
@@ -164,7 +164,7 @@ func (t *terminal) answerOwner(r request, at end) error {
 	if at == replicaEnd && r.task.ThreadGroup().TTY() != t.tty {
 		return linuxerr.ENOTTY
 	}
-	switch group := look(t, func() *kernel.ProcessGroup { return t.foreground }); {
+	switch group := withLock(t, func() *kernel.ProcessGroup { return t.foreground }); {
 	case r.command == linux.TIOCGPGRP:
 		return r.answer(int32(r.task.PIDNamespace().IDOfProcessGroup(group)))
 	case group == nil:

@@ -21,13 +21,13 @@ type master struct{ file }
 func (m *master) Release(context.Context) {
 	m.masterClosed.Store(true)
 	m.hangUp()
-	if look(m.terminal, func() bool { return m.replicas == 0 }) {
+	if withLock(m.terminal, func() bool { return m.replicas == 0 }) {
 		m.node.dir.remove(m.terminal)
 	}
 }
 
 func (m *master) Readiness(mask waiter.EventMask) waiter.EventMask {
-	return look(m.terminal, m.masterEvents) & (mask | waiter.EventHUp)
+	return withLock(m.terminal, m.masterEvents) & (mask | waiter.EventHUp)
 }
 
 func (m *master) EventRegister(e *waiter.Entry) error {
@@ -80,11 +80,11 @@ func (m *master) Ioctl(ctx context.Context, _ usermem.IO, _ uintptr, args arch.S
 	case linux.TIOCSPTLCK:
 		return 0, r.take(func(lock int32) { m.change(func() { m.locked = lock != 0 }) })
 	case unix.TIOCGPTLCK:
-		return 0, r.answerBool(look(m.terminal, func() bool { return m.locked }))
+		return 0, r.answerBool(withLock(m.terminal, func() bool { return m.locked }))
 	case linux.TIOCPKT:
 		return 0, r.take(m.setPacketMode)
 	case linux.TIOCGPKT:
-		return 0, r.answerBool(look(m.terminal, func() bool { return m.packetMode }))
+		return 0, r.answerBool(withLock(m.terminal, func() bool { return m.packetMode }))
 	case linux.TIOCGPTPEER:
 		return m.openReplica(r.task, r.value.Uint())
 	case unix.TIOCSIG:
@@ -95,7 +95,7 @@ func (m *master) Ioctl(ctx context.Context, _ usermem.IO, _ uintptr, args arch.S
 		m.signalForeground(signal)
 		return 0, nil
 	case linux.FIONREAD:
-		return 0, r.answer(int32(look(m.terminal, m.line.Printed)))
+		return 0, r.answer(int32(withLock(m.terminal, m.line.Printed)))
 	case linux.TCFLSH:
 		return 0, m.flush(r, func() { m.line.TakeOutput(m.line.Printed()) }, m.line.DiscardTyped)
 	case unix.TCXONC:

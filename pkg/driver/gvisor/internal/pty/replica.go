@@ -81,7 +81,7 @@ func (r *replica) blocks() bool { return r.vfsfd.StatusFlags()&linux.O_NONBLOCK 
 func (r *replica) dead() bool { return r.hangUps != r.hangUpsAtOpen }
 
 func (r *replica) Readiness(mask waiter.EventMask) waiter.EventMask {
-	return look(r.terminal, func() waiter.EventMask {
+	return withLock(r.terminal, func() waiter.EventMask {
 		if r.dead() {
 			return deadEvents & (mask | waiter.EventErr | waiter.EventHUp)
 		}
@@ -107,7 +107,7 @@ func (t *terminal) readLimits() (least int, timeout time.Duration) {
 
 // Read takes nothing until it can return, so that a read which is interrupted can start again.
 func (r *replica) Read(ctx context.Context, dst usermem.IOSequence, _ vfs.ReadOptions) (int64, error) {
-	if look(r.terminal, r.dead) {
+	if withLock(r.terminal, r.dead) {
 		return 0, nil
 	}
 	if err := r.checkForeground(ctx, linux.SIGTTIN); err != nil || dst.NumBytes() == 0 {
@@ -155,7 +155,7 @@ func (r *replica) awaitMore(task *kernel.Task, have int, timeout time.Duration) 
 	r.replicaWaiters.EventRegister(&entry)
 	defer r.replicaWaiters.EventUnregister(&entry)
 	id, deadline := task.Kernel().RootPIDNamespace().IDOfTask(task), task.Kernel().MonotonicClock().Now().Add(timeout)
-	if look(r.terminal, func() bool {
+	if withLock(r.terminal, func() bool {
 		if r.interrupted == id {
 			r.interrupted, deadline = 0, r.deadline
 		}
@@ -172,13 +172,13 @@ func (r *replica) awaitMore(task *kernel.Task, have int, timeout time.Duration) 
 
 func (r *replica) Write(ctx context.Context, src usermem.IOSequence, _ vfs.WriteOptions) (int64, error) {
 	halfWay := r.halfWay.Swap(false)
-	if look(r.terminal, r.dead) {
+	if withLock(r.terminal, r.dead) {
 		if halfWay { // The kernel drops the error of a write that has done a part, and logs a stack trace if that is EIO.
 			return 0, linuxerr.EPIPE
 		}
 		return 0, linuxerr.EIO
 	}
-	if settings := look(r.terminal, r.line.Termios); settings.LEnabled(linux.TOSTOP) {
+	if settings := withLock(r.terminal, r.line.Termios); settings.LEnabled(linux.TOSTOP) {
 		if err := r.checkForeground(ctx, linux.SIGTTOU); err != nil {
 			return 0, err
 		}
@@ -190,7 +190,7 @@ func (r *replica) Write(ctx context.Context, src usermem.IOSequence, _ vfs.Write
 
 func (r *replica) Ioctl(ctx context.Context, _ usermem.IO, _ uintptr, args arch.SyscallArguments) (uintptr, error) {
 	request := newRequest(ctx, args)
-	if look(r.terminal, r.dead) {
+	if withLock(r.terminal, r.dead) {
 		if request.command == linux.TIOCSPGRP {
 			return 0, linuxerr.ENOTTY
 		}
@@ -203,7 +203,7 @@ func (r *replica) Ioctl(ctx context.Context, _ usermem.IO, _ uintptr, args arch.
 	}
 	switch request.command {
 	case linux.FIONREAD:
-		return 0, request.answer(int32(look(r.terminal, r.line.Pending)))
+		return 0, request.answer(int32(withLock(r.terminal, r.line.Pending)))
 	case linux.TCFLSH:
 		return 0, r.flush(request, r.line.DiscardInput, r.line.DiscardOutput)
 	case unix.TCXONC:

@@ -57,8 +57,8 @@ func newTerminal(number uint32) *terminal {
 	return t
 }
 
-// look runs read under the lock.
-func look[T any](t *terminal, read func() T) T {
+// withLock runs read under the lock.
+func withLock[T any](t *terminal, read func() T) T {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return read()
@@ -156,7 +156,7 @@ func (f *file) Stat(ctx context.Context, opts vfs.StatOptions) (linux.Statx, err
 func (f *file) write(ctx context.Context, src usermem.IOSequence, room func() int, take func([]byte) int) (total int64, err error) {
 	for src.NumBytes() > 0 {
 		// The guest's memory is read outside the lock, since that may wait for a file system.
-		piece := make([]byte, min(src.NumBytes(), int64(look(f.terminal, room))))
+		piece := make([]byte, min(src.NumBytes(), int64(withLock(f.terminal, room))))
 		if len(piece) == 0 {
 			return total, linuxerr.ErrWouldBlock
 		}

@@ -18,8 +18,8 @@ import (
 const (
 	// fastestGrowth, in bytes a millisecond, says how soon a guest could reach its limit.
 	fastestGrowth = 1 << 20
-	// killPatience is how long the memory of a killed process may take to be freed.
-	killPatience = 3 * time.Second
+	// killTimeout is how long the memory of a killed process may take to be freed.
+	killTimeout = 3 * time.Second
 	// processBytes is charged for what each guest process takes of the host's kernel.
 	processBytes = 512 << 10
 )
@@ -45,7 +45,7 @@ func (s *sandbox) limitMemory() {
 		switch {
 		case room >= 0:
 			killed = time.Time{}
-		case time.Since(killed) < killPatience && -room < limit/4:
+		case time.Since(killed) < killTimeout && -room < limit/4:
 		case s.killLargest(limit):
 			killed = time.Now()
 			time.Sleep(100 * time.Millisecond)
