@@ -30,7 +30,7 @@ func (a *app) create() *cobra.Command {
 		Short: "Make a running workspace",
 		Long: `Make a running workspace and print its name. Without NAME it is named after the repository.
 
-The first create builds the template and boots it, which takes a few minutes. Later ones restore that.`,
+The first create builds the template and boots it, which is slow. Later ones restore that.`,
 		Example: `  sbx create api --repo . --ref main
   sbx create big --cpus 4 --memory 8G --env-file .env
   sbx create --from ready`,

@@ -22,7 +22,7 @@ func (a *app) mcp() *cobra.Command {
 
 The flags of create describe each workspace that it makes, except that --push is none unless you give it. The agent
 sees only those, and cannot name the host's paths, ports or secrets, or loosen the egress policy.`,
-		Example: "  sbx mcp\n  sbx mcp --repo . --push 'agent/*' --allow proxy.golang.org --scope api",
+		Example: "  sbx mcp\n  sbx mcp --repo . --push 'agent/*' --allow example.com:443 --scope api",
 		Args:    needs(0),
 		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) (err error) {
 			if options.MaxWorkspaces, err = parseCount(most); err != nil {
