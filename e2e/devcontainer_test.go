@@ -43,7 +43,8 @@ func TestDevcontainer(t *testing.T) {
 			}`, tool), "\n", "\r\n"),
 			".devcontainer/Dockerfile":                      "FROM " + img + " AS dev\r\nARG WHO\r\nENV WHO=$WHO\r\nCOPY web/index /installed\r\nFROM dev\r\nRUN false\r\n",
 			".devcontainer/local/devcontainer-feature.json": fmt.Sprintf(`{"id": "local", "options": {"word": {}}, "installsAfter": [%q]}`, strings.TrimSuffix(tool, ":1")),
-			".devcontainer/local/install.sh":                "#!/bin/sh\necho \"local $WORD $WHO\" >>/installed\n",
+			".devcontainer/local/install.sh":                "#!/bin/sh\n./lib/helper\n",
+			".devcontainer/local/lib/helper":                "#!/bin/sh\necho \"local $WORD $WHO\" >>/installed\n",
 			"web/index":                                     "copied\n",
 		})
 		h.Refused(2, "the host itself", "create", "w", "--repo", repo)

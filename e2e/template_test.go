@@ -53,6 +53,7 @@ set -e
 if pidof sleep || [ -e /bin/vi ] || [ -e /var/cache/x/left ]; then exit 1; fi
 rmdir /out/old
 touch /var/cache/x/left
+if touch /m/new; then exit 1; fi
 echo $WORD $(cat /input /m/file) >/out/text
 SCRIPT
 
@@ -64,6 +65,9 @@ COPY --from=tools /bin /bin
 COPY --from=tools /etc/passwd /etc/group /etc/
 COPY --from=tools /out /out
 RUN ["sh", "-c", "echo ran:third"]
+RUN cat << END >/tmp/spaced && grep -q text /tmp/spaced
+text
+END
 USER app
 WORKDIR /work
 ENV MADE=here
@@ -151,6 +155,9 @@ func TestBuildsReachWhatTheirWorkspaceMay(t *testing.T) {
 		if r.URL.Path == "/missing" {
 			w.WriteHeader(http.StatusNotFound)
 		}
+		if strings.HasSuffix(r.URL.Path, ".tar") {
+			_, _ = w.Write(ti.Tar(ti.File("inside", 0o644, "")))
+		}
 		fmt.Fprint(w, "downloaded")
 	}))
 	defer proxy.Close()
@@ -158,6 +165,9 @@ func TestBuildsReachWhatTheirWorkspaceMay(t *testing.T) {
 	start := fmt.Sprintf("FROM %s\nADD ", busyboxImage(h))
 	h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + "http://files.test/missing /"})
 	h.Refused(1, "Dockerfile:2: the download failed: the server answers 404", "template", "build", name)
+	forgetLater(h, name)
+	h.WriteFiles(h.Dir, map[string]string{"Dockerfile": fmt.Sprintf("%s--unpack http://files.test/%s.tar /a\nADD http://files.test/%[2]s.tar /b\nRUN [ -f /a/inside ] && [ -f /b ]", start, name)})
+	h.Sbx("template", "build", name)
 	h.WriteFiles(h.Dir, map[string]string{"Dockerfile": start + "--checksum=sha256:00 http://files.test/file /"})
 	h.Refused(1, "Dockerfile:2: the download has the checksum", "template", "build", name)
 

@@ -26,7 +26,8 @@ type project struct {
 	cache layout.Cache
 	Dockerfile
 	// steps are those that the last build did not find in the cache.
-	steps []string
+	steps   []string
+	notices string
 }
 
 func newProject(t *testing.T, files map[string]string) *project {
@@ -51,8 +52,9 @@ func (p *project) write(name, text string) {
 }
 
 func (p *project) build(text string) (*image.Image, error) {
-	p.Text, p.steps = []byte(text), nil
+	p.Text, p.steps, p.notices = []byte(text), nil, ""
 	return Builder{Cache: p.cache}.Build(progress.With(p.t.Context(), func(e progress.Event) {
+		p.notices += e.Notice
 		if line, ok := strings.CutPrefix(e.Step, "Dockerfile:"); ok {
 			p.steps = append(p.steps, line[:strings.Index(line, ":")])
 		}
@@ -105,6 +107,14 @@ func TestCopy(t *testing.T) {
 		"USER app\nWORKDIR /w\nWORKDIR v\nCOPY a.txt .":  {"w/v/a.txt": a, "w/v/": "755 7:8"},
 		"ARG V=1\nCOPY <<A <<'B' /x/\n\"$V\"\nA\n$V\nB":  {"x/A": `644 0:0 "1"`, "x/B": "644 0:0 $V"},
 		"ADD t.tgz a.txt /x/":                            {"x/in/side": "600 5:6 packed", "x/a.txt": a, "x/t.tgz": ""},
+		"COPY --chmod=+x a.txt /x":                       {"x": "755 0:0 a"},
+		"COPY --chmod=u=rwX,go= dir /x":                  {"x/sub/": "700 0:0", "x/sub/c": "600 0:0 c"},
+		"COPY --chmod=g+s,o-r --from=system /owned /x":   {"x": "6751 3:4 x"},
+		"ARG M=1640\nCOPY --chmod=$M dir /x":             {"x/sub/": "1640 0:0", "x/sub/c": "1640 0:0 c"},
+		"COPY --parents=false dir/sub/c /x/":             {"x/c": c},
+		"ADD --unpack=false t.tgz /x/":                   {"x/in/side": "", "x/t.tgz": "644 0:0 " + archive.String()},
+		"ADD --unpack --chown=1:2 --chmod=644 t.tgz /x":  {"x/in/side": "600 1:2 packed"},
+		"ARG F=a.txt.in\nCOPY ${F%.in} /${TO-x}":         {"x": a},
 		"ONBUILD COPY a.txt /x":                          {"x": ""},
 		"ONBUILD COPY a.txt /x\nFROM first":              {"x": a},
 		"COPY a.txt /x\nFROM scratch\nCOPY --from=0 x y": {"y": a, "owned": ""},
@@ -121,15 +131,15 @@ FROM unreachable.test/unused
 FROM --platform=$BUILDPLATFORM ${BASE} AS parent
 ENV A=1 PATH=/opt:$PATH
 FROM parent AS wanted
-ARG GLOBAL GIVEN=default A=arg
-ENV A=2 OLD=$A ALL="$GLOBAL $GIVEN ${HIDDEN:-unseen}"
+ARG GLOBAL GIVEN=default A=arg TARGETSTAGE
+ENV A=2 OLD=$A ALL="$GLOBAL $GIVEN $TARGETSTAGE ${HIDDEN:-unseen}"
 ENV SPACED a  b
 LABEL "a.b"='$A' c=$A
 USER ${A}:3
 CMD ["ignored"]
 FROM unreachable.test/later
 `))
-	want := []string{"PATH=/opt:/bin", "A=2", "OLD=1", "ALL=global given unseen", "SPACED=a  b"}
+	want := []string{"PATH=/opt:/bin", "A=2", "OLD=arg", "ALL=global given wanted unseen", "SPACED=a  b"}
 	if !slices.Equal(img.Config.Env, want) || img.Config.User != "2:3" || !maps.Equal(img.Labels, map[string]string{"a.b": "$A", "c": "2"}) {
 		t.Errorf("got %+v and %q", img.Config, img.Labels)
 	}
@@ -171,18 +181,23 @@ func TestBuildStaysInItsContext(t *testing.T) {
 func TestBadInstructions(t *testing.T) {
 	p := newProject(t, map[string]string{"a": "a", "dir/b": "", "escape.tar": string(ti.Tar(ti.File("../x", 0o644, "")))})
 	for steps, want := range map[string]string{
-		"COPY missing /":                          `Dockerfile:2: the build context has no "missing"`,
-		"COPY --chown=nobody a /":                 `Dockerfile:2: the image has no user "nobody"`,
-		"COPY --chmod=rwx a /":                    "Dockerfile:2: --chmod=rwx is not a mode",
-		"COPY dir /owned":                         "Dockerfile:2: ",
-		"WORKDIR /owned/x":                        `Dockerfile:2: "/owned" is not a directory`,
-		"COPY --from=self a /":                    "this stage needs itself",
-		"COPY --from=7 a /":                       "there is no stage 7",
-		"ADD escape.tar /":                        `Dockerfile:2: unpack "escape.tar": the entry "../x" leaves the root`,
-		"ENV A=${B:?needed}":                      "B: needed",
-		"FROM $UNSET":                             "Dockerfile:2: $UNSET is empty",
-		"FROM --platform=linux/s390x system":      "not linux/s390x",
-		"RUN --mount=type=secret,id=a,required x": "a build has no secrets",
+		"COPY missing /":                              `Dockerfile:2: the build context has no "missing"`,
+		"COPY --chown=nobody a /":                     `Dockerfile:2: the image has no user "nobody"`,
+		"COPY --chmod=rwx a /":                        "Dockerfile:2: --chmod=rwx is not a mode",
+		"COPY --chmod=17777 a /":                      "Dockerfile:2: --chmod=17777 is not a mode",
+		"RUN --mount=type=cache,taget=/a x":           "Dockerfile:2: unexpected key 'taget'",
+		"RUN --device=vendor.test/gpu x":              "Dockerfile:2: a build has none of the host's devices",
+		"ADD --keep-git-dir git@example.test:a.git /": "Dockerfile:2: ADD downloads only single files",
+		"ENV $UNSET=a":                                `Dockerfile:2: "" cannot name`,
+		"COPY dir /owned":                             "Dockerfile:2: ",
+		"WORKDIR /owned/x":                            `Dockerfile:2: "/owned" is not a directory`,
+		"COPY --from=self a /":                        "this stage needs itself",
+		"COPY --from=7 a /":                           "there is no stage 7",
+		"ADD escape.tar /":                            `Dockerfile:2: unpack "escape.tar": the entry "../x" leaves the root`,
+		"ENV A=${B:?needed}":                          "B: needed",
+		"FROM $UNSET":                                 "Dockerfile:2: $UNSET is empty",
+		"FROM --platform=linux/s390x system":          "not linux/s390x",
+		"RUN --mount=type=secret,id=a,required x":     "a build has no secrets",
 		"ENV A=x" + strings.Repeat("\nENV A=$A$A$A$A$A$A$A$A$A$A", 30): "Dockerfile:7: a value is longer than the limit",
 	} {
 		_, err := p.build("FROM system AS self\n" + steps)
@@ -190,6 +205,24 @@ func TestBadInstructions(t *testing.T) {
 	}
 	if left, _ := filepath.Glob(filepath.Join(p.cache.Templates(), "step-*", "*")); len(left) > 0 {
 		t.Errorf("failed steps left %q", left)
+	}
+}
+
+func TestWhatHasNoEffectIsNamed(t *testing.T) {
+	p := newProject(t, map[string]string{"t.tar": string(ti.Tar(ti.File("a", 0o644, "")))})
+	for text, want := range map[string]string{
+		"# syntax=docker/dockerfile:1\nFROM system":               "",
+		"# syntax=example.test/other\nFROM system":                `asks for the syntax "example.test/other"`,
+		"FROM system\nCMD a\nVOLUME /b":                           "CMD at Dockerfile:2, VOLUME at Dockerfile:3",
+		"FROM system\nADD --chmod=600 t.tar /":                    "Dockerfile:2: --chmod and --exclude do not apply",
+		"FROM system\nRUN --network=none x":                       "Dockerfile:2: --network=none is not honoured",
+		"FROM system\nRUN --mount=type=ssh x":                     "Dockerfile:2: the step runs without its ssh mount",
+		"FROM system\nRUN --mount=type=tmpfs,target=/t,size=1m x": "Dockerfile:2: the size of a tmpfs",
+	} {
+		_, _ = p.build(text) // a RUN fails for want of a guest
+		if !strings.Contains(p.notices, want) || want == "" && p.notices != "" {
+			t.Errorf("%q: the notes are %q, want %q", text, p.notices, want)
+		}
 	}
 }
 

@@ -17,5 +17,8 @@ const (
 	Fetch = "fetch"
 )
 
+// ReadOnly comes before an argument of Prepare that is to be mounted so.
+const ReadOnly = "ro:"
+
 // MountsDir holds the files that are there for one RUN only.
 const MountsDir = "/.sbx-mounts"

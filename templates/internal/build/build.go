@@ -4,6 +4,7 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"io"
@@ -12,6 +13,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
@@ -73,7 +76,7 @@ func Run(ctx context.Context, spec Spec) (stored.Image, error) {
 	if err != nil {
 		return stored.Image{}, err
 	}
-	b := &builder{Spec: spec, file: file, stages: map[int]*stage{}, images: map[string]*stage{}, globals: platformArgs()}
+	b := &builder{Spec: spec, file: file, stages: map[int]*stage{}, images: map[string]*stage{}}
 	defer func() {
 		for _, undo := range b.cleanUp {
 			undo()
@@ -83,12 +86,13 @@ func Run(ctx context.Context, spec Spec) (stored.Image, error) {
 	if err != nil {
 		return stored.Image{}, err
 	}
+	b.globals = predefinedArgs(cmp.Or(file.Stages[target].Name, "default"))
 	for _, in := range file.Args {
 		if err := b.declare(in, b.globals, func() map[string]string { return b.globals }); err != nil {
 			return stored.Image{}, err
 		}
 	}
-	b.noticeUnusedArgs(ctx)
+	b.noticeUnused(ctx, target)
 	s, err := b.stage(ctx, target)
 	if err != nil {
 		return stored.Image{}, err
@@ -102,10 +106,10 @@ func Run(ctx context.Context, spec Spec) (stored.Image, error) {
 	})
 }
 
-func platformArgs() map[string]string {
-	args := map[string]string{}
-	for _, side := range []string{"BUILD", "TARGET"} {
-		args[side+"PLATFORM"], args[side+"OS"], args[side+"ARCH"], args[side+"VARIANT"] = "linux/"+runtime.GOARCH, "linux", runtime.GOARCH, ""
+func predefinedArgs(target string) map[string]string {
+	args := map[string]string{"TARGETSTAGE": target}
+	for name, value := range map[string]string{"PLATFORM": "linux/" + runtime.GOARCH, "OS": "linux", "OSVERSION": "", "ARCH": runtime.GOARCH, "VARIANT": ""} {
+		args["BUILD"+name], args["TARGET"+name] = value, value
 	}
 	return args
 }
@@ -128,17 +132,29 @@ func (b *builder) target() (int, error) {
 	return 0, refusal
 }
 
-// noticeUnusedArgs catches a misspelt name, which would otherwise build with the default.
-func (b *builder) noticeUnusedArgs(ctx context.Context) {
+// noticeUnused names what has no effect, such as a misspelt argument, which would otherwise build with the default.
+func (b *builder) noticeUnused(ctx context.Context, target int) {
+	if syntax := b.file.Syntax; syntax != "" && !strings.Contains(syntax, "docker/dockerfile") {
+		progress.Notice(ctx, "%s asks for the syntax %.100q, and is read as a plain Dockerfile", b.Name, syntax)
+	}
+	var idle []string
+	for _, in := range b.file.Stages[target].Steps {
+		if slices.Contains([]string{"CMD", "ENTRYPOINT", "EXPOSE", "HEALTHCHECK", "STOPSIGNAL", "VOLUME"}, in.Verb) {
+			idle = append(idle, in.Verb+" at "+in.Where)
+		}
+	}
+	if len(idle) > 0 {
+		progress.Notice(ctx, "a workspace makes no use of %.400s; --on-start starts a program", strings.Join(idle, ", "))
+	}
 	unused := maps.Clone(b.Args)
 	all := b.file.Args
 	for _, s := range b.file.Stages {
 		all = slices.Concat(all, s.Steps)
 	}
 	for _, in := range all {
-		for _, arg := range in.Args {
-			if name, _, _ := strings.Cut(arg, "="); in.Verb == "ARG" {
-				delete(unused, name)
+		if declared, ok := in.Command.(*instructions.ArgCommand); ok {
+			for _, arg := range declared.Args {
+				delete(unused, arg.Key)
 			}
 		}
 	}
@@ -174,7 +190,7 @@ func (b *builder) stage(ctx context.Context, i int) (*stage, error) {
 			return nil, context.Cause(ctx)
 		}
 		if err := s.carryOut(ctx, in); err != nil {
-			return nil, err
+			return nil, at(in, err)
 		}
 	}
 	b.stages[i] = s
@@ -184,15 +200,15 @@ func (b *builder) stage(ctx context.Context, i int) (*stage, error) {
 // parent gives what a stage's FROM names. Only an earlier stage counts, so
 // FROM node AS node means the image.
 func (b *builder) parent(ctx context.Context, i int) (*stage, error) {
-	from := b.file.Stages[i].From
-	name, err := from.Expand(from.Args[0], b.globals)
+	plan, from := b.file.Stages[i], b.file.Stages[i].From
+	name, err := from.Word(plan.BaseName, b.globals)
 	if err != nil {
 		return nil, err
 	}
 	if name == "" {
-		return nil, from.Fault("%s is empty", from.Args[0]).Next("give it a value with an ARG before the first FROM")
+		return nil, from.Fault("%s is empty", plan.BaseName).Next("give it a value with an ARG before the first FROM")
 	}
-	platform, err := from.Expand(from.Flag("platform"), b.globals)
+	platform, err := from.Word(plan.Platform, b.globals)
 	if err != nil {
 		return nil, err
 	}

@@ -7,9 +7,12 @@ import (
 	"io"
 	"os"
 	"path"
-	"strconv"
 	"strings"
 
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
+	mode "github.com/tonistiigi/dchapes-mode"
+
+	"sbx/internal/base/progress"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
@@ -18,13 +21,16 @@ import (
 // A copying is a COPY or an ADD with its variables expanded.
 type copying struct {
 	*stage
-	in      dockerfile.Instruction
-	flags   map[string]string
-	exclude []string
-	from    origin
-	dest    string
-	mode    *int64
-	filter  rootfs.Filter
+	*instructions.CopyCommand
+	in dockerfile.Instruction
+	// checksum and unpackFlag are those of an ADD. The second is nil unless it was given.
+	checksum   string
+	unpackFlag *bool
+
+	from   origin
+	dest   string
+	mode   *mode.Set
+	filter rootfs.Filter
 }
 
 // An item is one source of a copying.
@@ -37,74 +43,71 @@ type item struct {
 	parents string
 }
 
-func (s *stage) copy(ctx context.Context, in dockerfile.Instruction) error {
-	c := &copying{stage: s, in: in, flags: map[string]string{}}
+func (s *stage) copy(ctx context.Context, c *copying) error {
+	c.stage = s
 	if err := c.readOptions(ctx); err != nil {
 		return err
 	}
-	inputs := []string{c.dest, fmt.Sprintf("%q %q", c.flags, c.exclude)}
 	var items []item
-	for _, arg := range in.Args[:len(in.Args)-1] {
-		it, err := c.item(ctx, arg)
+	for _, source := range c.SourcePaths {
+		it, err := c.item(ctx, source)
 		if err != nil {
-			return at(in, err)
+			return err
 		}
-		items, inputs = append(items, it), append(inputs, it.key)
+		if c.unpackFlag != nil {
+			it.unpack = *c.unpackFlag
+		}
+		items = append(items, it)
 	}
-	return s.addLayer(ctx, in, inputs, func(job *store.Job, w io.Writer) error {
-		return s.place(ctx, in, w, func(p *placer) error { return c.fill(ctx, job, p, items) })
+	for _, doc := range c.SourceContents {
+		items = append(items, item{key: digest("text", doc.Path, doc.Data), picks: func(*store.Job) ([]pick, error) {
+			return []pick{{"/" + doc.Path, rootfs.NewText(0o644, []byte(doc.Data))}}, nil
+		}})
+	}
+	inputs := []string{c.dest, c.Chown, c.Chmod, c.checksum, fmt.Sprintf("%v %q", c.Parents, c.ExcludePatterns)}
+	for _, it := range items {
+		inputs = append(inputs, fmt.Sprint(it.key, it.unpack))
+	}
+	return s.addLayer(ctx, c.in, inputs, func(job *store.Job, w io.Writer) error {
+		return s.place(ctx, c.in, w, func(p *placer) error { return c.fill(ctx, job, p, items) })
 	})
 }
 
 func (c *copying) readOptions(ctx context.Context) (err error) {
 	in, vars := c.in, c.vars()
-	for name, values := range in.Flags {
-		for _, value := range values {
-			if c.flags[name], err = in.Expand(value, vars); err != nil {
-				return err
-			}
-			if name == "exclude" {
-				c.exclude = append(c.exclude, c.flags[name])
-			}
+	// BuildKit expands neither --exclude nor --from, and sbx has always done both.
+	for i, pattern := range c.ExcludePatterns {
+		if c.ExcludePatterns[i], err = in.Word(pattern, vars); err != nil {
+			return err
 		}
 	}
-	if c.filter, err = newFilter(c.exclude); err != nil {
-		return in.Fault("--exclude: %v", err)
-	}
-	if text := c.flags["chmod"]; text != "" {
-		mode, err := strconv.ParseUint(text, 8, 12)
-		if err != nil {
-			return in.Fault("--chmod=%s is not a mode in octal", text).Next("write it as in --chmod=755")
-		}
-		c.mode = new(int64(mode))
-	}
-	if c.dest, err = in.Expand(in.Args[len(in.Args)-1], vars); err != nil {
+	if c.From, err = in.Word(c.From, vars); err != nil {
 		return err
 	}
-	c.dest = c.absolute(c.dest)
-	c.from, err = c.origin(ctx, in, c.flags["from"])
+	if c.filter, err = newFilter(c.ExcludePatterns); err != nil {
+		return in.Fault("--exclude: %v", err)
+	}
+	if c.Chmod != "" {
+		set, err := mode.ParseWithUmask(c.Chmod, 0)
+		if err != nil {
+			return in.Fault("--chmod=%s is not a mode", c.Chmod).Next("write it as in --chmod=755 or --chmod=u+x")
+		}
+		c.mode = &set
+	}
+	c.dest = c.absolute(c.DestPath)
+	c.from, err = c.origin(ctx, in, c.From)
 	return err
 }
 
-func (c *copying) item(ctx context.Context, arg string) (item, error) {
-	if doc, ok := c.in.Heredoc(arg); ok {
-		text, err := c.in.ExpandHeredoc(doc, c.vars())
-		return item{key: digest("text", doc.Name, text), picks: func(*store.Job) ([]pick, error) {
-			return []pick{{"/" + doc.Name, rootfs.NewText(0o644, []byte(text))}}, nil
-		}}, err
-	}
-	source, err := c.in.Expand(arg, c.vars())
-	if err != nil {
-		return item{}, err
-	}
+func (c *copying) item(ctx context.Context, source string) (it item, err error) {
 	if strings.Contains(source, "://") || strings.HasPrefix(source, "git@") {
 		return c.download(ctx, source)
 	}
-	if c.flags["checksum"] != "" {
+	if c.checksum != "" {
 		return item{}, c.in.Fault("--checksum is for a URL")
 	}
-	it := item{unpack: c.in.Verb == "ADD", picks: func(*store.Job) ([]pick, error) { return c.from.pick(ctx, source) }}
-	if c.flags["parents"] == "true" {
+	it = item{unpack: c.in.Verb == "ADD", picks: func(*store.Job) ([]pick, error) { return c.from.pick(ctx, source) }}
+	if c.Parents {
 		it.parents = source
 	}
 	it.key, err = c.from.key(ctx, source, c.filter)
@@ -112,12 +115,11 @@ func (c *copying) item(ctx context.Context, arg string) (item, error) {
 }
 
 func (c *copying) fill(ctx context.Context, job *store.Job, p *placer, items []item) (err error) {
-	p.mode, p.filter = c.mode, c.filter
 	if p.budget, err = newBudget(job); err != nil {
 		return err
 	}
-	if spec := c.flags["chown"]; spec != "" {
-		if p.owner, err = findOwner(p.tree, spec); err != nil {
+	if c.Chown != "" {
+		if p.owner, err = findOwner(p.tree, c.Chown); err != nil {
 			return err
 		}
 	}
@@ -127,7 +129,13 @@ func (c *copying) fill(ctx context.Context, job *store.Job, p *placer, items []i
 			return err
 		}
 		for _, from := range picks {
+			p.mode, p.filter = c.mode, c.filter
 			if it.unpack && isArchive(from.node) {
+				// As in Docker, only --chown reaches into an archive.
+				p.mode, p.filter = nil, nil
+				if c.mode != nil || len(c.ExcludePatterns) > 0 {
+					progress.Notice(ctx, "%s: --chmod and --exclude do not apply to what an archive holds", c.in.Where)
+				}
 				if from, err = c.unpack(ctx, job, from); err != nil {
 					return err
 				}

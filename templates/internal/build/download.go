@@ -27,7 +27,7 @@ func (c *copying) download(ctx context.Context, source string) (item, error) {
 	case err != nil || address.Scheme != "http" && address.Scheme != "https" || strings.HasSuffix(address.Path, ".git"):
 		return item{}, c.in.Fault("ADD downloads only single files, by http or https").Next("use RUN git clone for a repository")
 	}
-	want := strings.ToLower(c.flags["checksum"])
+	want := strings.ToLower(c.checksum)
 	if want != "" && !strings.HasPrefix(want, "sha256:") {
 		return item{}, c.in.Fault("--checksum takes sha256:DIGEST")
 	}

@@ -46,7 +46,7 @@ func (s *stage) prepare(ctx context.Context, mounts []mount) (err error) {
 	}
 	args := []string{buildproto.Prepare}
 	for _, m := range mounts {
-		args = append(args, m.target)
+		args = append(args, m.argument())
 	}
 	s.inGuest, s.noted = len(s.archives), true
 	return pipe(

@@ -3,13 +3,14 @@ package build
 import (
 	"cmp"
 	"context"
-	"encoding/csv"
 	"fmt"
 	"io"
 	"path"
 	"strconv"
-	"strings"
 
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
+
+	"sbx/internal/base/progress"
 	"sbx/internal/proto/buildproto"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"
@@ -18,82 +19,62 @@ import (
 // A mount is a file or a directory that is there for one RUN, and in no layer.
 type mount struct {
 	target, key string
+	readOnly    bool
 	// fill puts its contents at a path.
 	fill func(p *placer, at string) error
 }
 
+// argument is how the helper is told of the mount.
+func (m mount) argument() string {
+	if m.readOnly {
+		return buildproto.ReadOnly + m.target
+	}
+	return m.target
+}
+
 // programMount holds a here-document that has to be run as a file.
 func programMount(script string) mount {
-	return mount{"/run/.sbx-script", digest(script), func(p *placer, at string) error {
+	return mount{target: "/dev/.sbx-script", key: digest(script), fill: func(p *placer, at string) error {
 		return p.put(context.Background(), pick{"/script", rootfs.NewText(0o755, []byte(script))}, at)
 	}}
 }
 
-func (s *stage) mounts(ctx context.Context, in dockerfile.Instruction) (mounts []mount, err error) {
-	for _, text := range in.Flags["mount"] {
-		options, err := mountOptions(in, text, s.vars())
-		if err != nil {
-			return nil, err
-		}
-		kind, target := cmp.Or(options["type"], "bind"), cmp.Or(options["target"], options["dst"], options["destination"])
-		if kind == "secret" || kind == "ssh" {
-			// Docker too runs the step without one that it was not given.
-			if options["required"] == "true" {
-				return nil, in.Fault("a build has no secrets and no ssh agent").Next("do that step in the workspace instead")
-			}
-			continue
-		}
+func (s *stage) mounts(ctx context.Context, in dockerfile.Instruction, wanted []*instructions.Mount) (mounts []mount, err error) {
+	for _, want := range wanted {
 		var m mount
-		switch {
-		case target == "" || path.Clean(s.absolute(target)) == "/":
+		target := path.Clean(s.absolute(want.Target))
+		switch kind := want.Type; {
+		case want.Required:
+			err = in.Fault("a build has no secrets and no ssh agent").Next("do that step in the workspace instead")
+		case kind == instructions.MountTypeSecret || kind == instructions.MountTypeSSH:
+			// Docker too runs the step without one that it was not given.
+			progress.Notice(ctx, "%s: the step runs without its %s mount, since a build has none", in.Where, kind)
+			continue
+		case want.Target == "" || target == "/":
 			err = in.Fault("--mount needs a target other than /")
-		case kind == "tmpfs":
-			m, err = emptyMount(in, map[string]string{"mode": "1777"})
-		case kind == "cache" && options["from"] == "":
+		case kind == instructions.MountTypeTmpfs:
+			if m = emptyMount(0o1777, 0, 0); want.SizeLimit > 0 {
+				progress.Notice(ctx, "%s: the size of a tmpfs mount is not honoured; it has the room of the disk", in.Where)
+			}
+		case kind == instructions.MountTypeCache && want.From == "":
 			// It starts empty each time: what one build left in it would reach the next.
-			m, err = emptyMount(in, options)
-		case kind == "bind" || kind == "cache":
-			m, err = s.bindMount(ctx, in, options["from"], cmp.Or(options["source"], options["src"], "."))
+			m = emptyMount(*cmp.Or(want.Mode, new(uint64(0o755))), *cmp.Or(want.UID, new(uint64)), *cmp.Or(want.GID, new(uint64)))
 		default:
-			err = in.Fault("there is no mount of the type %q", kind)
+			m, err = s.bindMount(ctx, in, want.From, cmp.Or(want.Source, "."))
 		}
 		if err != nil {
 			return nil, err
 		}
-		m.target = path.Clean(s.absolute(target))
+		m.target, m.readOnly = target, want.ReadOnly
 		mounts = append(mounts, m)
 	}
 	return mounts, nil
 }
 
-func mountOptions(in dockerfile.Instruction, text string, vars map[string]string) (map[string]string, error) {
-	fields, err := csv.NewReader(strings.NewReader(text)).Read()
-	if err != nil {
-		return nil, in.Fault("--mount=%s is not a list of KEY=VALUE", text)
-	}
-	options := map[string]string{}
-	for _, field := range fields {
-		key, value, ok := strings.Cut(field, "=")
-		if !ok {
-			value = "true"
-		}
-		if options[strings.ToLower(key)], err = in.Expand(value, vars); err != nil {
-			return nil, err
-		}
-	}
-	return options, nil
-}
-
-func emptyMount(in dockerfile.Instruction, options map[string]string) (mount, error) {
-	mode, modeErr := strconv.ParseUint(cmp.Or(options["mode"], "755"), 8, 12)
-	uid, uidErr := strconv.ParseUint(cmp.Or(options["uid"], "0"), 10, 31)
-	gid, gidErr := strconv.ParseUint(cmp.Or(options["gid"], "0"), 10, 31)
-	if cmp.Or(modeErr, uidErr, gidErr) != nil {
-		return mount{}, in.Fault("the mode, uid and gid of a mount are numbers")
-	}
+func emptyMount(mode, uid, gid uint64) mount {
 	h := rootfs.DirHeader()
-	h.Mode, h.Uid, h.Gid = int64(mode), int(uid), int(gid)
-	return mount{key: fmt.Sprint("empty ", mode, uid, gid), fill: func(p *placer, at string) error { return p.write(at, h) }}, nil
+	h.Mode, h.Uid, h.Gid = int64(mode&0o7777), int(uid), int(gid)
+	return mount{key: fmt.Sprint("empty ", mode, uid, gid), fill: func(p *placer, at string) error { return p.write(at, h) }}
 }
 
 func (s *stage) bindMount(ctx context.Context, in dockerfile.Instruction, from, source string) (mount, error) {

@@ -7,11 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"path"
 	"strconv"
 	"strings"
 	"syscall"
 	"time"
+
+	mode "github.com/tonistiigi/dchapes-mode"
 
 	"sbx/internal/base/problem"
 	"sbx/templates/internal/dockerfile"
@@ -22,9 +25,9 @@ import (
 type placer struct {
 	out  *tar.Writer
 	tree *rootfs.Tree
-	// owner and mode replace those of what is placed, unless they are nil.
+	// owner and mode change those of what is placed, unless they are nil.
 	owner  *owner
-	mode   *int64
+	mode   *mode.Set
 	filter rootfs.Filter
 	budget *rootfs.Budget
 
@@ -113,7 +116,7 @@ func (p *placer) put(ctx context.Context, from pick, dest string) error {
 		}
 		h := n.Header
 		if p.mode != nil && h.Typeflag != tar.TypeSymlink {
-			h.Mode = *p.mode
+			h.Mode = modeBits(p.mode.Apply(h.FileInfo().Mode()))
 		}
 		if h.Typeflag != tar.TypeReg {
 			return p.write(target, h)
@@ -127,6 +130,16 @@ func (p *placer) put(ctx context.Context, from pick, dest string) error {
 		}
 		return n.CopyTo(p.out)
 	})
+}
+
+func modeBits(m fs.FileMode) int64 {
+	bits := int64(m.Perm())
+	for i, special := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
+		if m&special != 0 {
+			bits |= 0o1000 << i
+		}
+	}
+	return bits
 }
 
 // findOwner reads USER or USER:GROUP, by name or number.

@@ -10,6 +10,9 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
+	"github.com/moby/buildkit/frontend/dockerfile/parser"
+
 	"sbx/internal/base/envvar"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
@@ -29,14 +32,21 @@ const (
 	maxOutput = 16 << 20
 )
 
-func (s *stage) run(ctx context.Context, in dockerfile.Instruction) error {
-	mounts, err := s.mounts(ctx, in)
-	if err != nil {
-		return at(in, err)
+func (s *stage) run(ctx context.Context, in dockerfile.Instruction, c *instructions.RunCommand) error {
+	// --security=insecure needs nothing: root in a guest has all that its driver allows.
+	if network := instructions.GetNetwork(c); network != instructions.NetworkDefault {
+		progress.Notice(ctx, "%s: --network=%s is not honoured; the step has the network of the rest of the build", in.Where, network)
 	}
-	command := api.ExecRequest{Argv: in.Args, User: cmp.Or(s.meta.Config.User, "root"), Workdir: cmp.Or(s.meta.Config.Workdir, "/"), Env: s.vars()}
-	if !in.JSON {
-		script, isProgram := in.Script()
+	if devices := instructions.GetDevices(c); len(devices) > 0 {
+		return in.Fault("a build has none of the host's devices, so not %q", devices[0].Name).Next("leave out --device")
+	}
+	mounts, err := s.mounts(ctx, in, instructions.GetMounts(c))
+	if err != nil {
+		return err
+	}
+	command := api.ExecRequest{Argv: c.CmdLine, User: cmp.Or(s.meta.Config.User, "root"), Workdir: cmp.Or(s.meta.Config.Workdir, "/"), Env: s.vars()}
+	if c.PrependShell {
+		script, isProgram := scriptOf(c)
 		if isProgram || len(script) > maxArgument {
 			m := programMount(script)
 			mounts, script = append(mounts, m), m.target
@@ -47,12 +57,12 @@ func (s *stage) run(ctx context.Context, in dockerfile.Instruction) error {
 		}
 	}
 	if err := envvar.Check(command.Env); err != nil {
-		return at(in, err)
+		return err
 	}
 	// JSON would make one key of two values that are not UTF-8.
 	inputs := []string{s.Network, fmt.Sprintf("%q %q %q %q", []string(command.Argv), command.User, command.Workdir, envvar.List(command.Env))}
 	for _, m := range mounts {
-		inputs = append(inputs, m.target, m.key)
+		inputs = append(inputs, m.argument(), m.key)
 	}
 	// The guest has these already, under the settings for the host's network, which must win.
 	for _, entry := range s.base.Config.Env {
@@ -71,10 +81,23 @@ func (s *stage) run(ctx context.Context, in dockerfile.Instruction) error {
 	return err
 }
 
-func (s *stage) execute(ctx context.Context, in dockerfile.Instruction, job *store.Job, command api.ExecRequest, mounts []mount, layer io.Writer) error {
-	if in.Flag("network") == "none" {
-		progress.Notice(ctx, "%s: --network=none is not honoured; the step has the network of the rest of the build", in.Where)
+// scriptOf gives what the shell is to read. If that is a program with an
+// interpreter of its own, it has to be run as a file instead.
+func scriptOf(c *instructions.RunCommand) (text string, isProgram bool) {
+	text = c.CmdLine[0]
+	if len(c.Files) > 0 && parser.MustParseHeredoc(text) != nil {
+		if text = c.Files[0].Data; c.Files[0].Chomp {
+			text = parser.ChompHeredocContent(text)
+		}
+		return text, strings.HasPrefix(text, "#!")
 	}
+	for _, doc := range c.Files {
+		text += "\n" + doc.Data + doc.Name
+	}
+	return text, false
+}
+
+func (s *stage) execute(ctx context.Context, in dockerfile.Instruction, job *store.Job, command api.ExecRequest, mounts []mount, layer io.Writer) error {
 	if err := s.prepare(ctx, mounts); err != nil {
 		return err
 	}

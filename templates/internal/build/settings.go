@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
+
 	"sbx/internal/base/envvar"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/store"
@@ -18,63 +20,64 @@ const (
 	maxLabels   = 1 << 20 // bytes
 )
 
-func (s *stage) carryOut(ctx context.Context, in dockerfile.Instruction) (err error) {
-	switch in.Verb {
-	case "RUN":
-		return s.run(ctx, in)
-	case "COPY", "ADD":
-		return s.copy(ctx, in)
-	case "WORKDIR":
-		return s.changeDir(ctx, in)
-	case "ARG":
-		return s.declare(in, s.args, s.vars)
-	case "ENV":
-		return s.setEnv(in)
-	case "LABEL":
-		return s.setLabels(in)
-	case "USER":
-		s.meta.Config.User, err = in.Expand(in.Args[0], s.vars())
-	case "SHELL":
-		s.meta.Shell = in.Args
-	case "ONBUILD":
-		trigger := strings.TrimSpace(in.Text[len(in.Verb):])
-		for _, doc := range in.Heredocs {
-			trigger += "\n" + doc.Content + doc.Name
-		}
-		s.meta.OnBuild = append(s.meta.OnBuild, trigger)
-	case "FROM":
-		return in.Fault("FROM cannot be a trigger")
+func (s *stage) carryOut(ctx context.Context, in dockerfile.Instruction) error {
+	if err := in.Expand(s.vars()); err != nil {
+		return err
 	}
 	// The others say how a container is started, and a workspace starts no program of the image's.
-	return err
+	switch c := in.Command.(type) {
+	case *instructions.RunCommand:
+		return s.run(ctx, in, c)
+	case *instructions.CopyCommand:
+		return s.copy(ctx, &copying{in: in, CopyCommand: c})
+	case *instructions.AddCommand:
+		common := &instructions.CopyCommand{SourcesAndDest: c.SourcesAndDest, Chown: c.Chown, Chmod: c.Chmod, ExcludePatterns: c.ExcludePatterns}
+		return s.copy(ctx, &copying{in: in, CopyCommand: common, checksum: c.Checksum, unpackFlag: c.Unpack})
+	case *instructions.WorkdirCommand:
+		return s.changeDir(ctx, in, path.Clean(s.absolute(c.Path)))
+	case *instructions.ArgCommand:
+		return s.declare(in, s.args, s.vars)
+	case *instructions.EnvCommand:
+		return s.setEnv(c.Env)
+	case *instructions.LabelCommand:
+		return s.setLabels(in, c.Labels)
+	case *instructions.UserCommand:
+		s.meta.Config.User = c.User
+	case *instructions.ShellCommand:
+		s.meta.Shell = c.Shell
+	case *instructions.OnbuildCommand:
+		s.meta.OnBuild = append(s.meta.OnBuild, c.Expression)
+	case *instructions.Stage:
+		return in.Fault("FROM cannot be a trigger")
+	}
+	return nil
 }
 
-// vars are what an instruction sees. ENV wins over ARG.
+// vars are what an instruction sees. Of an ENV and an ARG with one name, the later wins, as in BuildKit.
 func (s *stage) vars() map[string]string {
 	vars := map[string]string{"PATH": defaultPath}
-	maps.Copy(vars, s.args)
 	for _, entry := range s.meta.Config.Env {
 		name, value, _ := strings.Cut(entry, "=")
 		vars[name] = value
 	}
+	maps.Copy(vars, s.args)
 	return vars
 }
 
 // declare carries out an ARG.
 func (b *builder) declare(in dockerfile.Instruction, into map[string]string, vars func() map[string]string) (err error) {
-	for _, arg := range in.Args {
-		name, fallback, hasFallback := strings.Cut(arg, "=")
-		value, given := b.Args[name]
-		if !given && hasFallback {
-			if value, err = in.Expand(fallback, vars()); err != nil {
+	for _, arg := range in.Command.(*instructions.ArgCommand).Args {
+		value, given := b.Args[arg.Key]
+		if !given && arg.Value != nil {
+			if value, err = in.Word(*arg.Value, vars()); err != nil {
 				return err
 			}
 		} else if !given {
-			if value, given = b.globals[name]; !given {
+			if value, given = b.globals[arg.Key]; !given {
 				continue
 			}
 		}
-		into[name] = value
+		into[arg.Key] = value
 		if err := envvar.Check(into); err != nil {
 			return at(in, err)
 		}
@@ -82,52 +85,34 @@ func (b *builder) declare(in dockerfile.Instruction, into map[string]string, var
 	return nil
 }
 
-// eachPair expands all the pairs with the values from before the instruction, as Docker does.
-func (s *stage) eachPair(in dockerfile.Instruction, set func(name, value string) error) error {
-	vars := s.vars()
-	for pair := range slices.Chunk(in.Args, 2) {
-		name, err := in.Expand(pair[0], vars)
-		if err != nil {
+func (s *stage) setEnv(pairs instructions.KeyValuePairs) error {
+	all := s.vars()
+	for _, pair := range pairs {
+		all[pair.Key] = pair.Value
+		if err := envvar.Check(all); err != nil {
 			return err
 		}
-		if name == "" {
-			return in.Fault("%s has a value with no name", in.Verb)
-		}
-		value, err := in.Expand(pair[1], vars)
-		if err != nil {
-			return err
-		}
-		if err := set(name, value); err != nil {
-			return at(in, err)
-		}
+		delete(s.args, pair.Key)
+		env := slices.DeleteFunc(s.meta.Config.Env, func(entry string) bool { return strings.HasPrefix(entry, pair.Key+"=") })
+		s.meta.Config.Env = append(env, pair.String())
 	}
 	return nil
 }
 
-func (s *stage) setEnv(in dockerfile.Instruction) error {
-	all := s.vars()
-	return s.eachPair(in, func(name, value string) error {
-		env := slices.DeleteFunc(s.meta.Config.Env, func(entry string) bool { return strings.HasPrefix(entry, name+"=") })
-		s.meta.Config.Env, all[name] = append(env, name+"="+value), value
-		return envvar.Check(all)
-	})
-}
-
-func (s *stage) setLabels(in dockerfile.Instruction) error {
+func (s *stage) setLabels(in dockerfile.Instruction, pairs instructions.KeyValuePairs) error {
 	if s.meta.Labels == nil {
 		s.meta.Labels = map[string]string{}
 	}
+	for _, pair := range pairs {
+		s.meta.Labels[pair.Key] = pair.Value
+	}
 	size := 0
 	for name, value := range s.meta.Labels {
-		size += len(name) + len(value)
-	}
-	return s.eachPair(in, func(name, value string) error {
 		if size += len(name) + len(value); size > maxLabels {
 			return in.Fault("the labels take more than %d bytes", maxLabels)
 		}
-		s.meta.Labels[name] = value
-		return nil
-	})
+	}
+	return nil
 }
 
 // absolute keeps the dots of a path, which mean something else after a link.
@@ -139,12 +124,7 @@ func (s *stage) absolute(name string) string {
 }
 
 // changeDir makes a missing directory for the present user, as BuildKit does.
-func (s *stage) changeDir(ctx context.Context, in dockerfile.Instruction) error {
-	dir, err := in.Expand(in.Args[0], s.vars())
-	if err != nil {
-		return err
-	}
-	dir = path.Clean(s.absolute(dir))
+func (s *stage) changeDir(ctx context.Context, in dockerfile.Instruction, dir string) (err error) {
 	s.meta.Config.Workdir = dir
 	return s.addLayer(ctx, in, []string{dir, s.meta.Config.User}, func(_ *store.Job, w io.Writer) error {
 		return s.place(ctx, in, w, func(p *placer) error {

@@ -21,7 +21,7 @@ import (
 
 const (
 	// revision changes whenever the same step would give a different layer.
-	revision  = "1"
+	revision  = "2"
 	layerFile = "layer.tar"
 )
 

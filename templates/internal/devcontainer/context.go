@@ -7,7 +7,9 @@ import (
 	"path"
 	"strings"
 
-	"github.com/moby/buildkit/frontend/dockerfile/parser"
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
+
+	"sbx/templates/internal/dockerfile"
 )
 
 const ignoreFile = ".dockerignore"
@@ -15,14 +17,14 @@ const ignoreFile = ".dockerignore"
 // writeContext puts into dir as much of a build's context as its Dockerfile can
 // read. The context is often the whole repository for the sake of one file, and
 // writing all of it would cost more than a create that finds everything cached.
-func (b *build) writeContext(ctx context.Context, dir, dockerfile string) error {
+func (b *build) writeContext(ctx context.Context, dir, text string) error {
 	from := b.context
 	to, err := newDirectory(dir, maxTreeBytes)
 	if err != nil {
 		return err
 	}
 	defer to.Close()
-	want := namedSources(dockerfile)
+	want := namedSources(text)
 	if hasLinks(from, want) {
 		want = everything
 	}
@@ -37,25 +39,38 @@ func (b *build) writeContext(ctx context.Context, dir, dockerfile string) error 
 }
 
 // namedSources reports which entries at the top of a context a Dockerfile may read.
-func namedSources(dockerfile string) func(name string) bool {
-	parsed, err := parser.Parse(strings.NewReader(dockerfile))
+func namedSources(text string) func(name string) bool {
+	all, err := dockerfile.Instructions("", text)
 	if err != nil {
 		// The build tells of it.
 		return func(string) bool { return false }
 	}
 	patterns := []string{ignoreFile}
-	for _, instruction := range parsed.AST.Children {
-		flags := strings.Join(instruction.Flags, " ")
-		switch verb := strings.ToUpper(instruction.Value); {
-		case verb == "ONBUILD", verb == "RUN" && strings.Count(flags, "--mount") > strings.Count(flags, "type=cache")+strings.Count(flags, "type=tmpfs"):
+	for _, in := range all {
+		var sources []string
+		switch c := in.Command.(type) {
+		case *instructions.OnbuildCommand:
 			return everything
-		case verb != "COPY" && verb != "ADD", strings.Contains(flags, "--from="):
-			continue
+		case *instructions.AddCommand:
+			sources = c.SourcePaths
+		case *instructions.CopyCommand:
+			// A variable may turn out to be empty.
+			if c.From == "" || strings.Contains(c.From, "$") {
+				sources = c.SourcePaths
+			}
+		case *instructions.RunCommand:
+			if c.Expand(func(word string) (string, error) { return word, nil }) != nil {
+				return everything
+			}
+			for _, m := range instructions.GetMounts(c) {
+				if m.Type == instructions.MountTypeBind && m.From == "" {
+					sources = append(sources, m.Source)
+				}
+			}
 		}
-		// The last argument is the destination.
-		for arg := instruction.Next; arg != nil && arg.Next != nil; arg = arg.Next {
-			top, _, _ := strings.Cut(path.Clean("/" + arg.Value)[1:], "/")
-			if top == "" || strings.ContainsAny(arg.Value, `$"'\`) || strings.Contains(top, "**") {
+		for _, source := range sources {
+			top, _, _ := strings.Cut(path.Clean("/" + source)[1:], "/")
+			if top == "" || strings.ContainsAny(source, "$\"'\\`") || strings.Contains(top, "**") {
 				return everything
 			}
 			patterns = append(patterns, top)

@@ -23,7 +23,7 @@ import (
 func (b *bench) installed() string {
 	var names []string
 	for line := range strings.Lines(string(b.builds[0].Text)) {
-		if dir, ok := strings.CutPrefix(line, "COPY "); ok {
+		if dir, ok := strings.CutPrefix(line, "COPY --chmod=755 "); ok {
 			names = append(names, dir[:strings.IndexByte(dir, '-')])
 		}
 	}

@@ -45,7 +45,8 @@ func installation(features []*feature, context string, base *image.Image, s *set
 			}
 		}
 		text += envInstructions(f.metadata.get("containerEnv"))
-		text += fmt.Sprintf("COPY %[1]s/ %[2]s/%[1]s/\nRUN [\"/bin/sh\", \"%[2]s/%[1]s/sbx-install.sh\"]\n", f.dir, guestFeatures)
+		// Features count on the reference CLI, which makes all their files executable.
+		text += fmt.Sprintf("COPY --chmod=755 %[1]s/ %[2]s/%[1]s/\nRUN [\"/bin/sh\", \"%[2]s/%[1]s/sbx-install.sh\"]\n", f.dir, guestFeatures)
 		if f.metadata.doc.err != nil {
 			return Build{}, f.metadata.doc.err
 		}

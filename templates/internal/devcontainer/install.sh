@@ -20,7 +20,6 @@ set -a
 _REMOTE_USER_HOME=$(home_of "$_REMOTE_USER")
 _CONTAINER_USER_HOME=$(home_of "$_CONTAINER_USER")
 set +a
-chmod +x install.sh
 ./install.sh
 cd /
 rm -rf "${0%/*}"

@@ -135,7 +135,9 @@ func TestAContextHoldsWhatItsDockerfileCanRead(t *testing.T) {
 		"RUN --mount=type=cache,target=/a ls":  ".dockerignore",
 		"COPY . /":                             all,
 		"COPY $WHAT /":                         all,
-		"RUN --mount=source=src,target=/a sum": all,
+		"RUN --mount=source=src,target=/a sum": ".dockerignore src",
+		"RUN --mount=target=/a sum":            all,
+		"RUN --mount=type=$T,target=/a sum":    all,
 	} {
 		b.plan(t, repo(`{"build": {"dockerfile": "Dockerfile", "context": ".."}}`,
 			".devcontainer/Dockerfile", "FROM a\n"+instruction, ".dockerignore", "", "go.mod", "", "go.sum", "", "src/main.go", ""))

@@ -2,87 +2,92 @@ package dockerfile
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
-	"unicode"
 
-	"github.com/moby/buildkit/frontend/dockerfile/parser"
+	"github.com/moby/buildkit/frontend/dockerfile/instructions"
 	"github.com/moby/buildkit/frontend/dockerfile/shell"
 
+	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
 )
 
-// maxWord keeps a few lines of ENV A=$A$A from filling the memory.
-const maxWord = 64 * units.KiB
+const (
+	// maxWord keeps a few lines of ENV A=$A$A from filling the memory.
+	maxWord = 64 * units.KiB
+	// maxWorstCase bounds all the words of an instruction, and the most that one could come to while it is expanded.
+	maxWorstCase = 64 * units.MiB
+)
 
-// variables is a map in the form that BuildKit's lexer reads.
-type variables map[string]string
-
-func (v variables) Get(name string) (string, bool) {
-	value, ok := v[name]
-	return value, ok
+// Expand replaces the variables in the parts of the command where Docker does. It is for one use.
+func (in Instruction) Expand(vars map[string]string) (err error) {
+	total := 0
+	expander := func(lex *shell.Lex) instructions.SingleWordExpander {
+		return func(word string) (string, error) {
+			word, err := in.expand(lex, word, vars)
+			if total += len(word); int64(total) > maxWorstCase {
+				return "", in.Fault("the values are longer than the limit of %s", units.FormatSize(maxWorstCase))
+			}
+			return word, err
+		}
+	}
+	// An ARG's default counts only if it is given no value.
+	if c, ok := in.Command.(instructions.SupportsSingleWordExpansion); ok && in.Verb != "ARG" {
+		err = c.Expand(expander(shell.NewLex(in.escape)))
+	}
+	if c, ok := in.Command.(instructions.SupportsSingleWordExpansionRaw); ok && err == nil {
+		lex := shell.NewLex('\\')
+		lex.SkipProcessQuotes = true
+		err = c.ExpandRaw(expander(lex)) // its here-documents
+	}
+	if problem.Is(err, problem.Internal) {
+		return in.Fault("%v", err)
+	}
+	return err
 }
 
-func (v variables) Keys() []string { return slices.Collect(maps.Keys(v)) }
-
-// Expand replaces the variables in a word, and takes away its quotes.
-func (in Instruction) Expand(word string, vars map[string]string) (string, error) {
+// Word replaces the variables in a word, and takes away its quotes.
+func (in Instruction) Word(word string, vars map[string]string) (string, error) {
 	return in.expand(shell.NewLex(in.escape), word, vars)
 }
 
 func (in Instruction) expand(lex *shell.Lex, word string, vars map[string]string) (string, error) {
-	size := len(word)
-	for _, rest := range strings.Split(word, "$")[1:] {
-		name := strings.TrimPrefix(rest, "{")
-		if end := strings.IndexFunc(name, func(r rune) bool { return r != '_' && !unicode.IsLetter(r) && !unicode.IsDigit(r) }); end >= 0 {
-			name = name[:end]
-		}
-		size += len(vars[name])
+	env := &meteredVars{vars: vars, word: word, worstCase: int64(len(word))}
+	if strings.Contains(word, "//") {
+		env.nests = regexp.MustCompile("[$][{][^/]+//[^}]*[$\"'`\\\\]").MatchString(word)
 	}
-	if int64(size) > maxWord {
+	expanded, _, err := lex.ProcessWord(word, env)
+	if env.worstCase > maxWorstCase || int64(len(expanded)) > maxWord {
 		return "", in.Fault("a value is longer than the limit of %s", units.FormatSize(maxWord))
 	}
-	expanded, _, err := lex.ProcessWord(word, variables(vars))
 	if err != nil {
 		return "", in.Fault("%v", err)
 	}
 	return expanded, nil
 }
 
-// Heredoc gives the here-document that an argument such as <<EOF stands for.
-func (in Instruction) Heredoc(arg string) (parser.Heredoc, bool) {
-	if named := parser.MustParseHeredoc(arg); named != nil && !in.JSON {
-		for _, doc := range in.Heredocs {
-			if doc.Name == named.Name {
-				if doc.Chomp {
-					doc.Content = parser.ChompHeredocContent(doc.Content)
-				}
-				return doc, true
-			}
-		}
-	}
-	return parser.Heredoc{}, false
+// meteredVars gives the lexer no more values once the word could be too large, since the lexer has no limit.
+type meteredVars struct {
+	vars      map[string]string
+	word      string
+	worstCase int64
+	// nests says that the NEW of some ${NAME//OLD/NEW} may hold variables itself.
+	nests bool
 }
 
-// ExpandHeredoc gives the file that COPY makes of a here-document.
-func (in Instruction) ExpandHeredoc(doc parser.Heredoc, vars map[string]string) (string, error) {
-	if !doc.Expand {
-		return doc.Content, nil
-	}
-	lex := shell.NewLex('\\')
-	lex.SkipProcessQuotes = true
-	return in.expand(lex, doc.Content, vars)
-}
+func (m *meteredVars) Keys() []string { return slices.Collect(maps.Keys(m.vars)) }
 
-// Script gives what the shell of a RUN is to read. If that is a program with
-// an interpreter of its own, it has to be run as a file instead.
-func (in Instruction) Script() (text string, isProgram bool) {
-	text = in.Args[0]
-	if doc, ok := in.Heredoc(text); ok && len(strings.Fields(text)) == 1 {
-		return doc.Content, strings.HasPrefix(doc.Content, "#!")
+func (m *meteredVars) Get(name string) (string, bool) {
+	value, set := m.vars[name]
+	perByte := int64(1)
+	if replacesAll := strings.Contains(m.word, "${"+name+"//"); replacesAll && m.nests {
+		perByte = m.worstCase
+	} else if replacesAll {
+		perByte = int64(len(m.word))
 	}
-	for _, doc := range in.Heredocs {
-		text += "\n" + doc.Content + doc.Name
+	if m.worstCase = min(m.worstCase+perByte*int64(len(value)), maxWorstCase+1); m.worstCase > maxWorstCase {
+		return "", set
 	}
-	return text, false
+	return value, set
 }

@@ -72,6 +72,7 @@ func prepare(targets []string) error {
 }
 
 func (n *notes) mount(source, target string) error {
+	target, readOnly := strings.CutPrefix(target, buildproto.ReadOnly)
 	info, err := os.Stat(source)
 	if err != nil {
 		return err
@@ -91,7 +92,10 @@ func (n *notes) mount(source, target string) error {
 		return err
 	}
 	n.Mounted = append(n.Mounted, target)
-	return unix.Mount(source, target, "", unix.MS_BIND, "")
+	if err := unix.Mount(source, target, "", unix.MS_BIND, ""); err != nil || !readOnly {
+		return err
+	}
+	return unix.Mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")
 }
 
 func diff() error {
