@@ -24,10 +24,11 @@ type cursor struct {
 // Missing directories are made with mkdir, unless that is nil.
 func (c *cursor) enter(dir string, mkdir func(parent int, name string) error) (int, error) {
 	fd := c.root
-	if dir == "." {
-		return fd, nil
+	var steps []string
+	if dir != "." {
+		steps = strings.Split(dir, "/")
 	}
-	for depth, name := range strings.Split(dir, "/") {
+	for depth, name := range steps {
 		if depth < len(c.names) && c.names[depth] == name {
 			fd = c.fds[depth]
 			continue
@@ -45,6 +46,8 @@ func (c *cursor) enter(dir string, mkdir func(parent int, name string) error) (i
 		fd = next
 		c.names, c.fds = append(c.names, name), append(c.fds, fd)
 	}
+	// What lies deeper may be about to be replaced.
+	c.leave(len(steps))
 	return fd, nil
 }
 

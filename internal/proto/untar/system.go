@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"sbx/internal/proto/gitindex"
 )
 
 // A System is what extraction needs of a kernel. Each name is one step from an
@@ -29,16 +27,13 @@ type System interface {
 	// Chmod takes the name "." for an open directory, and an empty one for an open file.
 	Chmod(fd int, name string, mode uint32) error
 	SetTime(parent int, name string, when time.Time) error
-
-	// Restamp does what [gitindex.Restamp] does, for the directory that was unpacked into.
-	Restamp(root int) error
 }
 
-// calls is the System of a process, unpacking into dir.
-type calls struct{ dir string }
+// calls is the System of a process.
+type calls struct{}
 
 func (calls) OpenDirectory(parent int, name string) (int, error) {
-	fd, err := unix.Openat(parent, name, unix.O_PATH|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(parent, name, openForPaths|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return -1, err
 	}
@@ -89,8 +84,6 @@ func (calls) SetTime(parent int, name string, when time.Time) error {
 	t := unix.Timespec{Sec: when.Unix(), Nsec: int64(when.Nanosecond())}
 	return unix.UtimesNanoAt(parent, name, []unix.Timespec{t, t}, unix.AT_SYMLINK_NOFOLLOW)
 }
-
-func (c calls) Restamp(int) error { return gitindex.Restamp(c.dir) }
 
 // A descriptor saves the system calls with which os.File probes a new file.
 type descriptor struct {

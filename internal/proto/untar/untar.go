@@ -1,15 +1,13 @@
-// Package untar extracts an archive for one owner, with few system calls for
-// each file and never outside the target directory.
+// Package untar writes the entries of an archive into a directory, with few
+// system calls for each, never outside it, and never through a symbolic link.
 package untar
 
 import (
 	"archive/tar"
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -17,196 +15,159 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbx/internal/base/problem"
-	"sbx/internal/proto/gitindex"
 )
 
-type extractor struct {
-	cursor
-	uid, gid int
-	buffer   []byte
+// maxPath is Linux's limit. It also bounds the directories that are open at once.
+const maxPath = 4095
 
-	dirs []*tar.Header // their times are set last, as filling them changes those
-}
-
-// Extract unpacks files, directories and links into dir, replacing files of
-// the same name and following no symbolic link. The owner also gets dir if
-// that is new or empty.
-func Extract(dir string, archive io.Reader, uid, gid int) error {
-	if !path.IsAbs(dir) {
-		return problem.New(problem.Invalid, "cannot unpack into %q", dir).Next("give an absolute path")
-	}
-	x := &extractor{cursor: cursor{sys: calls{dir}}, uid: uid, gid: gid}
-	if err := x.openTarget(path.Clean(dir)); err != nil {
-		return fmt.Errorf("unpack into %s: %w", dir, err)
-	}
-	defer unix.Close(x.root)
-	return Into(x.sys, x.root, dir, archive, uid, gid)
-}
-
-// Into is [Extract] for the directory dir, which is open in sys as root.
-func Into(sys System, root int, dir string, archive io.Reader, uid, gid int) error {
-	x := &extractor{cursor: cursor{sys: sys, root: root}, uid: uid, gid: gid, buffer: make([]byte, 128<<10)}
-	defer x.leave(0)
-
-	// Each read of an SSH channel may send a packet, so make them large.
-	entries := tar.NewReader(bufio.NewReaderSize(archive, 256<<10))
-	isCheckout := false
-	for {
+// Each visits the entries of an archive, and reads nothing past its end.
+func Each(archive io.Reader, visit func(header *tar.Header, content io.Reader) error) error {
+	for entries := tar.NewReader(archive); ; {
 		header, err := entries.Next()
 		if errors.Is(err, io.EOF) {
-			break
+			return nil
 		}
 		if err != nil {
 			return problem.New(problem.Invalid, "read the archive: %w", err)
 		}
-		if err := x.extract(header, entries); err != nil {
-			return fmt.Errorf("unpack %q into %s: %w", header.Name, dir, err)
-		}
-		isCheckout = isCheckout || header.Name == gitindex.Path && header.Typeflag == tar.TypeReg
-	}
-	if isCheckout {
-		if err := sys.Restamp(root); err != nil {
-			return fmt.Errorf("finish the git index in %s: %w", dir, err)
+		if err := visit(header, entries); err != nil {
+			return err
 		}
 	}
-	for _, header := range slices.Backward(x.dirs) {
-		if err := x.finishDirectory(header); err != nil {
-			return fmt.Errorf("unpack %q into %s: %w", header.Name, dir, err)
+}
+
+// A Writer fills one directory.
+type Writer struct {
+	cursor
+	// unmasked are the bits of a new file's mode that the umask is known to leave alone.
+	unmasked uint32
+	buffer   []byte
+	dirs     []tar.Header
+}
+
+// Fill has fill put entries into dir, which must exist.
+func Fill(dir string, fill func(*Writer) error) error {
+	root, err := unix.Open(dir, openForPaths|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return &fs.PathError{Op: "open", Path: dir, Err: err}
+	}
+	defer unix.Close(root)
+	return (&Writer{cursor: cursor{sys: calls{}, root: root}}).run(fill)
+}
+
+func (w *Writer) run(fill func(*Writer) error) error {
+	defer w.leave(0)
+	w.buffer = make([]byte, 128<<10)
+	if err := fill(w); err != nil {
+		return err
+	}
+	// Filling a directory changes its time, and its mode may forbid that.
+	for _, h := range slices.Backward(w.dirs) {
+		fd, err := w.enter(h.Name, nil)
+		if errors.Is(err, unix.ENOTDIR) {
+			continue // a later entry has replaced it
+		}
+		if err == nil {
+			err = errors.Join(w.sys.SetTime(fd, ".", h.ModTime), w.sys.Chmod(fd, ".", uint32(h.Mode&0o7777)))
+		}
+		if err != nil {
+			return fmt.Errorf("unpack %.200q: %w", h.Name, err)
 		}
 	}
 	return nil
 }
 
-func (x *extractor) makeTarget(dir string) error {
-	if _, err := os.Stat(dir); !errors.Is(err, fs.ErrNotExist) {
-		return err
+// Put makes a file, a directory or a link with the header's mode, time and owner, where -1 leaves
+// the process's own. It replaces anything but a directory, for which it gives EISDIR and reads nothing.
+func (w *Writer) Put(h *tar.Header, content io.Reader) error {
+	if err := w.put(h, content); err != nil {
+		return fmt.Errorf("unpack %.200q: %w", h.Name, err)
 	}
-	if err := x.makeTarget(path.Dir(dir)); err != nil {
-		return err
-	}
-	if err := os.Mkdir(dir, 0o755); err != nil {
-		return err
-	}
-	return os.Lchown(dir, x.uid, x.gid)
+	return nil
 }
 
-func (x *extractor) openTarget(dir string) error {
-	if err := x.makeTarget(dir); err != nil {
-		return err
-	}
-	target, err := os.OpenFile(dir, os.O_RDONLY|unix.O_DIRECTORY, 0)
-	if err != nil {
-		return err
-	}
-	defer target.Close()
-	info, err := target.Stat()
-	if err != nil {
-		return err
-	}
-	// A shared directory such as /tmp keeps its owner.
-	if names, _ := target.Readdirnames(1); len(names) == 0 && info.Mode()&fs.ModeSticky == 0 {
-		if err := target.Chown(x.uid, x.gid); err != nil {
-			return err
-		}
-	}
-	x.root, err = unix.Openat(int(target.Fd()), ".", unix.O_PATH|unix.O_CLOEXEC, 0)
-	return err
-}
-
-func (x *extractor) extract(header *tar.Header, content io.Reader) error {
-	name := path.Clean(header.Name)
-	if name == "." || header.Typeflag == tar.TypeXGlobalHeader {
+func (w *Writer) put(h *tar.Header, content io.Reader) error {
+	name := path.Clean(h.Name)
+	switch {
+	case name == "." || h.Typeflag == tar.TypeXGlobalHeader:
 		return nil
-	}
-	if !filepath.IsLocal(name) || (header.Typeflag == tar.TypeLink && !filepath.IsLocal(header.Linkname)) {
+	case !filepath.IsLocal(name) || h.Typeflag == tar.TypeLink && !filepath.IsLocal(h.Linkname):
 		return problem.New(problem.Invalid, "the path leads out of the directory")
+	case len(name) > maxPath:
+		return unix.ENAMETOOLONG
 	}
-	parent, err := x.enter(path.Dir(name), x.makeDirectory)
+	mkdir := func(parent int, name string) error { return w.makeDirectory(parent, name, h) }
+	parent, err := w.enter(path.Dir(name), mkdir)
 	if err != nil {
 		return err
 	}
 	base := path.Base(name)
-	switch header.Typeflag {
+	switch h.Typeflag {
 	case tar.TypeDir:
-		x.dirs = append(x.dirs, header)
-		return x.makeDirectory(parent, base)
+		w.dirs = append(w.dirs, tar.Header{Name: name, Mode: h.Mode, ModTime: h.ModTime})
+		return mkdir(parent, base)
 	case tar.TypeLink:
-		return x.link(path.Clean(header.Linkname), parent, base)
+		return w.link(path.Clean(h.Linkname), parent, base)
 	case tar.TypeSymlink:
-		if err = x.replacing(parent, base, func() error { return x.sys.Symlink(header.Linkname, parent, base) }); err == nil {
-			err = x.sys.Chown(parent, base, x.uid, x.gid)
+		if err = w.replacing(parent, base, func() error { return w.sys.Symlink(h.Linkname, parent, base) }); err == nil {
+			err = w.sys.Chown(parent, base, h.Uid, h.Gid)
 		}
 	case tar.TypeReg, tar.TypeGNUSparse:
-		err = x.writeFile(parent, base, uint32(header.Mode&0o7777), content)
+		err = w.writeFile(parent, base, h, content)
 	default:
 		return problem.New(problem.Invalid, "only files, directories and links can be unpacked")
 	}
 	if err != nil {
 		return err
 	}
-	return x.sys.SetTime(parent, base, header.ModTime)
+	return w.sys.SetTime(parent, base, h.ModTime)
 }
 
-func (x *extractor) link(source string, parent int, name string) error {
-	from := cursor{sys: x.sys, root: x.root}
+func (w *Writer) link(source string, parent int, name string) error {
+	from := cursor{sys: w.sys, root: w.root}
 	defer from.leave(0)
 	dir, err := from.enter(path.Dir(source), nil)
 	if err != nil {
 		return err
 	}
-	return x.replacing(parent, name, func() error { return x.sys.Link(dir, path.Base(source), parent, name) })
+	return w.replacing(parent, name, func() error { return w.sys.Link(dir, path.Base(source), parent, name) })
 }
 
 // replacing runs create again after removing a file that is in its way.
-func (x *extractor) replacing(parent int, name string, create func() error) error {
+func (w *Writer) replacing(parent int, name string, create func() error) error {
 	if err := create(); !errors.Is(err, fs.ErrExist) {
 		return err
 	}
-	if err := x.sys.Unlink(parent, name); err != nil {
+	if err := w.sys.Unlink(parent, name); err != nil {
 		return err
 	}
 	return create()
 }
 
-func (x *extractor) makeDirectory(parent int, name string) error {
-	err := x.replacing(parent, name, func() error { return x.sys.Mkdir(parent, name, 0o755) })
-	if err != nil && !errors.Is(err, unix.EISDIR) {
+func (w *Writer) makeDirectory(parent int, name string, owner *tar.Header) error {
+	err := w.replacing(parent, name, func() error { return w.sys.Mkdir(parent, name, 0o755) })
+	if err != nil && !errors.Is(err, errUnlinkDirectory) {
 		return err
 	}
-	return x.sys.Chown(parent, name, x.uid, x.gid)
+	return w.sys.Chown(parent, name, owner.Uid, owner.Gid)
 }
 
-func (x *extractor) finishDirectory(header *tar.Header) error {
-	fd, err := x.enter(path.Clean(header.Name), nil)
-	if err != nil {
-		return err
-	}
-	if err := x.sys.Chmod(fd, ".", uint32(header.Mode&0o7777)); err != nil {
-		return err
-	}
-	return x.sys.SetTime(fd, ".", header.ModTime)
-}
-
-func (x *extractor) writeFile(parent int, name string, mode uint32, content io.Reader) error {
-	// The agent's umask leaves these bits alone.
-	const plain = 0o755
-	var fd int
-	err := x.replacing(parent, name, func() (err error) {
-		fd, err = x.sys.Create(parent, name, mode&plain)
+func (w *Writer) writeFile(parent int, name string, h *tar.Header, content io.Reader) error {
+	fd, mode := -1, uint32(h.Mode&0o7777)
+	err := w.replacing(parent, name, func() (err error) {
+		fd, err = w.sys.Create(parent, name, mode&w.unmasked)
 		return err
 	})
 	if err != nil {
 		return err
 	}
-	defer x.sys.Close(fd)
-	if _, err := io.CopyBuffer(descriptor{x.sys, fd}, content, x.buffer); err != nil {
+	defer w.sys.Close(fd)
+	if _, err := io.CopyBuffer(descriptor{w.sys, fd}, content, w.buffer); err != nil {
 		return err
 	}
-	if err := x.sys.Chown(fd, "", x.uid, x.gid); err != nil {
+	// A new owner takes away the setuid bit, so it comes first.
+	if err := w.sys.Chown(fd, "", h.Uid, h.Gid); err != nil || mode&^w.unmasked == 0 {
 		return err
 	}
-	if mode&^plain != 0 {
-		return x.sys.Chmod(fd, "", mode)
-	}
-	return nil
+	return w.sys.Chmod(fd, "", mode)
 }

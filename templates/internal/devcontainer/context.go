@@ -1,8 +1,8 @@
 package devcontainer
 
 import (
+	"archive/tar"
 	"context"
-	"errors"
 	"io/fs"
 	"path"
 	"strings"
@@ -19,23 +19,20 @@ const ignoreFile = ".dockerignore"
 // writing all of it would cost more than a create that finds everything cached.
 func (b *build) writeContext(ctx context.Context, dir, text string) error {
 	from := b.context
-	to, err := newDirectory(dir, maxTreeBytes)
-	if err != nil {
-		return err
-	}
-	defer to.Close()
 	want := namedSources(text)
 	if hasLinks(from, want) {
 		want = everything
 	}
-	if err := to.copyTree(ctx, from.tree, from.name, want); err != nil {
-		return err
-	}
-	// A Dockerfile's own list takes the place of the context's.
-	if own, err := readText(b.dockerfile.tree, b.dockerfile.name+ignoreFile, ignoreFile); err == nil {
-		return errors.Join(to.RemoveAll(ignoreFile), to.WriteFile(ignoreFile, []byte(own), 0o644))
-	}
-	return nil
+	return fillDirectory(dir, maxTreeBytes, func(to *directory) error {
+		if err := to.copyTree(ctx, from.tree, from.name, want); err != nil {
+			return err
+		}
+		// A Dockerfile's own list takes the place of the context's.
+		if own, err := readText(b.dockerfile.tree, b.dockerfile.name+ignoreFile, ignoreFile); err == nil {
+			return to.add(&tar.Header{Typeflag: tar.TypeReg, Name: ignoreFile, Size: int64(len(own))}, strings.NewReader(own))
+		}
+		return nil
+	})
 }
 
 // namedSources reports which entries at the top of a context a Dockerfile may read.

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path"
 	"path/filepath"
 	"slices"
@@ -190,22 +191,26 @@ func (g *gatherer) find(same func(*feature) bool, r request) *feature {
 
 // load puts a feature's files into the context, and reads its metadata.
 func (g *gatherer) load(ctx context.Context, f *feature) error {
-	dir, err := newDirectory(filepath.Join(g.context, f.dir), maxFeatureBytes)
+	name := filepath.Join(g.context, f.dir)
+	err := fillDirectory(name, maxFeatureBytes, func(to *directory) (err error) {
+		if f.local == nil {
+			f.content, err = g.fetcher.fetch(ctx, f.id, g.lock.get(f.id).get("integrity").text(), to)
+			return err
+		}
+		f.content, err = f.local.String(), to.copyTree(ctx, f.local.tree, f.local.name, everything)
+		if errors.Is(err, fs.ErrNotExist) {
+			return problem.New(problem.NotFound, "there is no %s", f.local).Next("check the path, which starts at %s, and that it is committed", path.Dir(g.config.path))
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	dir, err := os.OpenRoot(name)
 	if err != nil {
 		return err
 	}
 	defer dir.Close()
-	if f.local != nil {
-		f.content, err = f.local.String(), dir.copyTree(ctx, f.local.tree, f.local.name, everything)
-		if errors.Is(err, fs.ErrNotExist) {
-			return problem.New(problem.NotFound, "there is no %s", f.local).Next("check the path, which starts at %s, and that it is committed", path.Dir(g.config.path))
-		}
-	} else {
-		f.content, err = g.fetcher.fetch(ctx, f.id, g.lock.get(f.id).get("integrity").text(), dir)
-	}
-	if err != nil {
-		return err
-	}
 	for _, name := range []string{featureFile, "install.sh"} {
 		if info, err := dir.Stat(name); err != nil || info.IsDir() {
 			return problem.New(problem.Invalid, "it has no %s", name).Next("check that it is a dev container feature")

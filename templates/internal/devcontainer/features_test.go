@@ -136,7 +136,7 @@ func TestFeaturesFromARegistry(t *testing.T) {
 		"not a dev container feature": ti.New(t, v1.Config{}, featureArchive("")),
 		"has no " + featureFile:       ti.Feature(t, ti.Tar(ti.File("install.sh", 0o755, ""))),
 		"cannot be unpacked":          ti.Feature(t, gzipped(featureArchive(""))[:40]),
-		"leads out of it":             ti.Feature(t, featureArchive("", ti.File("../up", 0o644, ""))),
+		"leads out of the directory":  ti.Feature(t, featureArchive("", ti.File("../up", 0o644, ""))),
 		`"link/file"`:                 ti.Feature(t, featureArchive("", ti.Symlink("link", outside), ti.File("link/file", 0o644, ""))),
 		"over the limit":              ti.Feature(t, featureArchive("", huge)),
 	} {

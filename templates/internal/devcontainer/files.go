@@ -2,69 +2,53 @@ package devcontainer
 
 import (
 	"archive/tar"
-	"bufio"
 	"cmp"
-	"compress/gzip"
 	"context"
-	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
 	"path"
 	"path/filepath"
+	"time"
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
+	"sbx/internal/proto/untar"
+	"sbx/templates/internal/rootfs"
 )
 
 const maxFiles = 500_000
 
 // A directory takes untrusted files on the host: none outside it, and only so many.
 type directory struct {
-	*os.Root
+	to           *untar.Writer
 	limit        int64
 	bytes, files int64
 }
 
-func newDirectory(name string, limit int64) (*directory, error) {
+// fillDirectory makes a directory, and has fill add up to limit bytes to it.
+func fillDirectory(name string, limit int64, fill func(*directory) error) error {
 	if err := os.MkdirAll(name, 0o755); err != nil {
-		return nil, err
+		return err
 	}
-	root, err := os.OpenRoot(name)
-	return &directory{Root: root, limit: limit}, err
+	return untar.Fill(name, func(to *untar.Writer) error { return fill(&directory{to: to, limit: limit}) })
 }
 
-// add makes a directory, a link to target, or a file with content.
-func (d *directory) add(name string, info fs.FileInfo, target string, content io.Reader) error {
+// add passes over devices and pipes. Of a mode it keeps what git would.
+func (d *directory) add(h *tar.Header, content io.Reader) error {
 	d.files++
 	// Every entry takes a block, so empty ones count too.
-	if d.bytes += info.Size() + 4*units.KiB; d.bytes > d.limit || info.Size() > d.limit || d.files > maxFiles {
+	if d.bytes += max(h.Size, 0) + 4*units.KiB; d.bytes > d.limit || h.Size > d.limit || d.files > maxFiles {
 		return problem.New(problem.Invalid, "it is over the limit of %s or %d files", units.FormatSize(d.limit), maxFiles).Next("make it smaller")
 	}
-	if !filepath.IsLocal(name) {
-		return problem.New(problem.Invalid, "its path %.200q leads out of it", name).Next("tell its author")
+	if h.FileInfo().Mode()&(fs.ModeDevice|fs.ModeNamedPipe) != 0 {
+		return nil
 	}
-	if info.IsDir() {
-		return d.MkdirAll(name, 0o755)
+	plain := tar.Header{Typeflag: h.Typeflag, Name: h.Name, Linkname: h.Linkname, Mode: 0o644, Uid: -1, Gid: -1, ModTime: time.Now()}
+	if h.Mode&0o100 != 0 || h.Typeflag == tar.TypeDir {
+		plain.Mode = 0o755
 	}
-	if err := d.MkdirAll(path.Dir(name), 0o755); err != nil {
-		return err
-	}
-	if info.Mode().Type() == fs.ModeSymlink {
-		return d.Symlink(target, name)
-	}
-	// The daemon's umask must not decide what an image holds.
-	mode := fs.FileMode(0o644)
-	if info.Mode()&0o100 != 0 {
-		mode = 0o755
-	}
-	f, err := d.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
-	if err != nil {
-		return err
-	}
-	_, err = io.Copy(f, io.LimitReader(content, info.Size()))
-	return errors.Join(err, f.Chmod(mode), f.Close())
+	return d.to.Put(&plain, io.LimitReader(content, h.Size))
 }
 
 // copyTree copies what is under dir in tree, but for the entries at its top that want refuses.
@@ -83,73 +67,57 @@ func (d *directory) copyTree(ctx context.Context, tree fs.FS, dir string, want f
 			}
 			return nil
 		}
-		return d.copyEntry(tree, file, name, e)
-	})
-}
-
-func (d *directory) copyEntry(tree fs.FS, file, name string, e fs.DirEntry) error {
-	info, err := e.Info()
-	switch {
-	case err != nil:
-		return err
-	case e.IsDir():
-		if err := d.add(name, info, "", nil); err != nil {
-			return err
-		}
-		return d.Chmod(name, 0o755)
-	case e.Type() == fs.ModeSymlink:
-		target, err := fs.ReadLink(tree, file)
+		info, err := e.Info()
 		if err != nil {
 			return err
 		}
-		return d.add(name, info, target, nil)
-	case !e.Type().IsRegular():
-		return nil
-	}
-	f, err := tree.Open(file)
-	if err != nil {
-		return err
-	}
-	defer f.Close()
-	return d.add(name, info, "", f)
+		return asEntry(tree, file, name, info, d.add)
+	})
 }
+
+// asEntry gives add a file of tree as an archive would hold it, under name. It passes over sockets, pipes and devices.
+func asEntry(tree fs.FS, file, name string, info fs.FileInfo, add func(*tar.Header, io.Reader) error) (err error) {
+	h := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatGNU}
+	switch info.Mode().Type() {
+	case fs.ModeDir:
+		h.Typeflag = tar.TypeDir
+		return add(h, nil)
+	case fs.ModeSymlink:
+		h.Typeflag = tar.TypeSymlink
+		if h.Linkname, err = fs.ReadLink(tree, file); err != nil {
+			return err
+		}
+		return add(h, nil)
+	case 0:
+		f, err := tree.Open(file)
+		if err != nil {
+			return err
+		}
+		defer f.Close()
+		h.Typeflag, h.Size = tar.TypeReg, info.Size()
+		return add(h, f)
+	}
+	return nil
+}
+
+// hostFS takes the host's paths as they are, where os.DirFS refuses a name that is not UTF-8.
+type hostFS struct{}
+
+func (hostFS) Open(name string) (fs.File, error)      { return os.Open(name) }
+func (hostFS) ReadLink(name string) (string, error)   { return os.Readlink(name) }
+func (hostFS) Lstat(name string) (fs.FileInfo, error) { return os.Lstat(name) }
 
 func everything(string) bool { return true }
 
 // unpack takes a tar archive, compressed or not: registries hold both under one media type.
 func (d *directory) unpack(archive io.Reader) error {
-	buffered := bufio.NewReader(archive)
-	if magic, _ := buffered.Peek(2); string(magic) != "\x1f\x8b" {
-		archive = buffered
-	} else if unzipped, err := gzip.NewReader(buffered); err != nil {
-		return damaged(err)
-	} else {
-		archive = io.LimitReader(unzipped, 2*d.limit)
+	plain, _, err := rootfs.Decompress(archive)
+	if err == nil {
+		defer plain.Close()
+		err = untar.Each(io.LimitReader(plain, 2*d.limit), d.add)
 	}
-	entries := tar.NewReader(archive)
-	for {
-		header, err := entries.Next()
-		if err == io.EOF { //nolint:errorlint // Next gives it as it is
-			return nil
-		} else if err != nil {
-			return damaged(err)
-		}
-		switch name := path.Clean(header.Name); header.Typeflag {
-		case tar.TypeDir, tar.TypeReg, tar.TypeSymlink:
-			err = d.add(name, header.FileInfo(), header.Linkname, entries)
-		case tar.TypeLink:
-			if err = d.add(path.Dir(name), (&tar.Header{Typeflag: tar.TypeDir}).FileInfo(), "", nil); err == nil {
-				err = d.Link(header.Linkname, name)
-			}
-		}
-		if problem.Is(err, problem.Internal) {
-			return damaged(fmt.Errorf("%.200q: %w", header.Name, err))
-		} else if err != nil {
-			return err
-		}
+	if err != nil && problem.From(err).Hint == "" {
+		return problem.New(problem.Invalid, "its archive cannot be unpacked: %w", err).Next("try another version, or tell its author")
 	}
-}
-
-func damaged(err error) error {
-	return problem.New(problem.Invalid, "its archive cannot be unpacked: %w", err).Next("try another version, or tell its author")
+	return err
 }

@@ -36,12 +36,8 @@ func (c *Config) Initialize(ctx context.Context, scratch string) (ran bool, err 
 
 // inFolder gives the configuration of a copy of the repository in folder.
 func (c *Config) inFolder(ctx context.Context, folder string) (*Config, error) {
-	dir, err := newDirectory(folder, maxTreeBytes)
+	err := fillDirectory(folder, maxTreeBytes, func(d *directory) error { return d.copyTree(ctx, c.source.FS, ".", everything) })
 	if err != nil {
-		return nil, err
-	}
-	defer dir.Close()
-	if err := dir.copyTree(ctx, c.source.FS, ".", everything); err != nil {
 		return nil, err
 	}
 	source := c.source

@@ -169,41 +169,19 @@ func (c *Copy) fill(ctx context.Context, source, name, scratch string) error {
 		if room -= info.Size() + 512; room < 0 {
 			return problem.New(problem.Invalid, "%s holds more than %s", source, units.FormatSize(maxCopied))
 		}
-		return addEntry(archive, file, path.Join(name, strings.TrimPrefix(file, source)), info)
+		return asEntry(hostFS{}, file, path.Join(name, strings.TrimPrefix(file, source)), info, func(h *tar.Header, content io.Reader) error {
+			if err := archive.WriteHeader(h); err != nil || h.Size == 0 {
+				return err
+			}
+			if _, err := io.CopyN(archive, content, h.Size); err != nil {
+				return fmt.Errorf("read %s: %w", file, err)
+			}
+			return nil
+		})
 	})
 	if err == nil {
 		err = archive.Close()
 	}
 	c.archive, c.Digest = f.Name(), sum.Sum(nil)
 	return errors.Join(err, f.Close())
-}
-
-// addEntry passes over sockets, pipes and devices.
-func addEntry(archive *tar.Writer, file, name string, info fs.FileInfo) (err error) {
-	header := &tar.Header{Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime(), Format: tar.FormatGNU}
-	switch info.Mode().Type() {
-	case fs.ModeDir:
-		header.Typeflag = tar.TypeDir
-		return archive.WriteHeader(header)
-	case fs.ModeSymlink:
-		header.Typeflag = tar.TypeSymlink
-		if header.Linkname, err = os.Readlink(file); err != nil {
-			return err
-		}
-		return archive.WriteHeader(header)
-	case 0:
-		f, err := os.Open(file)
-		if err != nil {
-			return err
-		}
-		defer f.Close()
-		header.Size = info.Size()
-		if err := archive.WriteHeader(header); err != nil {
-			return err
-		}
-		if _, err := io.CopyN(archive, f, header.Size); err != nil {
-			return fmt.Errorf("read %s: %w", file, err)
-		}
-	}
-	return nil
 }

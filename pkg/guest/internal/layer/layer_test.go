@@ -45,7 +45,7 @@ func change(t *rapid.T, root string) {
 		return filepath.Join(root, filepath.Join(rapid.SliceOfN(rapid.SampledFrom([]string{"a", "b"}), 1, 2).Draw(t, "parts")...))
 	})
 	a, b := name.Draw(t, "a"), name.Draw(t, "b")
-	switch rapid.IntRange(0, 7).Draw(t, "what") {
+	switch rapid.IntRange(0, 8).Draw(t, "what") {
 	case 0, 1:
 		// Neither its size nor its time tells that it was written.
 		_ = os.WriteFile(a, []byte{rapid.Byte().Draw(t, "text")}, 0o644)
@@ -62,6 +62,8 @@ func change(t *rapid.T, root string) {
 		_ = os.Symlink("nowhere/at/all", a)
 	case 7:
 		_ = unix.Chmod(a, 0o4750)
+	case 8:
+		_ = unix.Mkfifo(a+"p", 0o640)
 	}
 }
 

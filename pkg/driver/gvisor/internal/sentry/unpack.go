@@ -45,7 +45,7 @@ func (s *sandbox) unpack(dir string, pipe []int) error {
 	}
 	// Files that start with the right owner need no change of it.
 	creds.FilesystemKUID, creds.FilesystemKGID = auth.KUID(stat.UID), auth.KGID(stat.GID)
-	if err := untar.Into(g, target, dir, archive, int(stat.UID), int(stat.GID)); err != nil {
+	if err := untar.Into(g, target, dir, archive, int(stat.UID), int(stat.GID), func() error { return g.restamp(target) }); err != nil {
 		return err
 	}
 	_, err = io.Copy(io.Discard, archive)
@@ -201,7 +201,7 @@ func (g *guestFiles) SetTime(parent int, name string, when time.Time) error {
 // maxIndex bounds what the kernel holds in memory. A larger index is left as it is, which git copes with.
 const maxIndex = 128 << 20
 
-func (g *guestFiles) Restamp(root int) error {
+func (g *guestFiles) restamp(root int) error {
 	gitDir, err := g.OpenDirectory(root, path.Dir(gitindex.Path))
 	if err != nil {
 		return err
