@@ -89,6 +89,14 @@ func TestDevcontainer(t *testing.T) {
 		h.Sbx("rm", "--force", "wary", "trusting")
 	})
 
+	t.Run("a folder of a monorepo", func(t *testing.T) {
+		h := h.In(t)
+		repo := h.Repo("mono", map[string]string{devcontainerFile: `{"postCreateCommand": "false"}`, "svc/" + devcontainerFile: `{"postCreateCommand": "pwd >/tmp/hook"}`})
+		h.Sbx("create", "svc", "--repo", filepath.Join(repo, "svc"))
+		h.Expect("svc", "cat /tmp/hook; pwd", "/workspaces/mono/svc\n/workspaces/mono/svc")
+		h.Sbx("rm", "svc")
+	})
+
 	t.Run("refusals", func(t *testing.T) {
 		h := h.In(t)
 		files := map[string]string{

@@ -21,7 +21,7 @@ type (
 )
 
 // FindDevContainers lists the devcontainer.json files of a repository, the one that is used first.
-func FindDevContainers(tree fs.FS) []string { return devcontainer.Find(tree) }
+func FindDevContainers(tree fs.FS) []string { return devcontainer.Source{FS: tree}.Find() }
 
 // ReadDevContainer gives a repository's configuration, or nil if it has none.
 func ReadDevContainer(source DevContainerSource) (*DevContainer, error) {

@@ -3,12 +3,12 @@ package workspace
 import (
 	"cmp"
 	"context"
-	"os"
-	"path/filepath"
 	"runtime"
 	"strconv"
+	"strings"
 
 	"sbx/gitsync"
+	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
@@ -30,7 +30,7 @@ func (c *creation) readDevContainer(ctx context.Context, req api.CreateRequest, 
 	case first == nil:
 		return nil, r, nil
 	case named != "":
-		if found := templates.FindDevContainers(first.FS()); len(found) > 0 {
+		if found := devContainerSource(req, first).Find(); len(found) > 0 {
 			progress.Notice(ctx, "%s is not used, because --template or --image asks for %s", found[0], named)
 		}
 		return nil, r, nil
@@ -52,10 +52,16 @@ func (c *creation) readDevContainer(ctx context.Context, req api.CreateRequest, 
 }
 
 func devContainerSource(req api.CreateRequest, first *gitsync.Checkout) templates.DevContainerSource {
-	return templates.DevContainerSource{
-		FS: first.FS(), Name: first.Name, Origin: first.Origin, Folder: workingTree(req.Repo),
-		Path: req.Devcontainer, Trust: req.Trust, Env: req.LocalEnv,
+	source := templates.DevContainerSource{FS: first.FS(), Name: first.Name, Origin: first.Origin, Path: req.Devcontainer, Trust: req.Trust, Env: req.LocalEnv}
+	if gitsync.IsLocal(req.Repo) {
+		source.Folder, source.Within = host.WorkingTree(req.Repo)
+	} else if address, err := gitaddr.Parse(req.Repo); err == nil {
+		// The address of a folder's web page ends in the ref and then the folder.
+		if within, ok := strings.CutPrefix(address.Readings()[0].Page, first.Ref+"/"); ok {
+			source.Within = within
+		}
 	}
+	return source
 }
 
 // prepareDevContainer pulls or builds the image of config, and gives base with that image and the size that config needs.
@@ -73,24 +79,6 @@ func (c *creation) prepareDevContainer(ctx context.Context, w *workspace, req ap
 	base.Template, base.Image = plan.ImageName, plan.Image
 	base.Shape, err = shapeForNeeds(ctx, w.name, req, base.Shape, plan.Needs)
 	return base, *plan, err
-}
-
-// workingTree gives the top of the host's checkout that repo is in, if there is one.
-func workingTree(repo string) string {
-	if !gitsync.IsLocal(repo) {
-		return ""
-	}
-	dir, err := filepath.EvalSymlinks(repo)
-	for ; err == nil; dir = filepath.Dir(dir) {
-		if _, err := os.Lstat(filepath.Join(dir, ".git")); err == nil {
-			return dir
-		}
-		// A bare repository has no checkout, whatever it lies in.
-		if _, err := os.Stat(filepath.Join(dir, "objects", "pack")); err == nil && filepath.Base(dir) != ".git" || dir == "/" {
-			break
-		}
-	}
-	return ""
 }
 
 // shapeForNeeds raises the sizes that the request leaves open to hostRequirements, as far as the host allows.

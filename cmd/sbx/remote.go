@@ -20,6 +20,7 @@ import (
 	"sbx/internal/base/progress"
 	"sbx/internal/proto/sshtunnel"
 	"sbx/internal/state/layout"
+	"sbx/internal/sys/host"
 	"sbx/internal/sys/unixsock"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
@@ -112,6 +113,11 @@ func carryRepo(ctx context.Context, c *client.Client, repo string) (path string,
 	copied, hasOrigin, err := gitsync.Duplicate(ctx, repo, scratch)
 	if err == nil {
 		path, err = stage(ctx, c, repo, copied)
+	}
+	// A folder of the repository may have a devcontainer.json of its own.
+	_, within := host.WorkingTree(repo)
+	if _, missing := os.Stat(filepath.Join(copied, within)); missing == nil {
+		path = filepath.Join(path, within)
 	}
 	return path, hasOrigin, err
 }

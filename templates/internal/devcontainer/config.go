@@ -24,8 +24,10 @@ const useTemplate = "pass --template base or --image REF to do without the file"
 type Config struct {
 	source Source
 	path   string
-	doc    *document
-	notes  notes
+	// project is the directory of the repository that the file describes.
+	project string
+	doc     *document
+	notes   notes
 	// told is how many of the warnings have been reported.
 	told     int
 	expanded int64
@@ -48,9 +50,9 @@ type build struct {
 
 // Read gives the source's configuration, or nil if it has none.
 func Read(source Source) (*Config, error) {
-	c := &Config{source: source, path: path.Clean(source.Path)}
+	c := &Config{source: source, path: path.Clean(source.Path), project: path.Clean(source.Within)}
 	if source.Path == "" {
-		found := Find(source.FS)
+		found := source.Find()
 		if len(found) == 0 {
 			return nil, nil
 		}
@@ -66,7 +68,10 @@ func Read(source Source) (*Config, error) {
 	}
 	// Other values may refer to the folders, so a first reading is for those alone.
 	c.checkout = path.Join(workspaces, source.Name)
-	c.workdir = c.checkout
+	if project, ok := projectOf(c.path); ok {
+		c.project = project
+	}
+	c.workdir = path.Join(c.checkout, c.project)
 	if c.doc, err = parse(c.path, text, &notes{}, c.expand); err != nil {
 		return nil, err
 	}
@@ -135,6 +140,8 @@ func (c *Config) readImage() {
 // readFolders settles where the repository goes and where commands start.
 func (c *Config) readFolders() {
 	root, mounted := c.doc.root, false
+	// part is the directory of the repository that the file expects to find where the whole of it goes.
+	part := "."
 	if n := root.get("workspaceMount"); !n.empty() {
 		m := readMount(n)
 		within, err := filepath.Rel(m.source, c.localFolder())
@@ -145,6 +152,8 @@ func (c *Config) readFolders() {
 			if within != "." {
 				n.warn("is honoured for the repository alone, at %s", c.checkout)
 			}
+		} else if inner, _ := filepath.Rel(c.localFolder(), m.source); holds(inner, c.project) {
+			c.checkout, mounted, part = m.target, true, inner
 		} else {
 			n.warn("is not honoured: its source is not the repository")
 		}
@@ -152,13 +161,18 @@ func (c *Config) readFolders() {
 	n := root.get("workspaceFolder")
 	switch folder := path.Clean(n.text()); {
 	case n.text() == "":
-		c.workdir = c.checkout
+		c.workdir = path.Join(c.checkout, c.project)
 	case !path.IsAbs(folder):
 		n.fail("must be an absolute path")
-	case mounted || holds(c.checkout, folder) || holds(folder, c.checkout):
+	case holds(c.checkout, folder):
+		c.workdir = path.Join(c.checkout, part, strings.TrimPrefix(folder, c.checkout))
+	case mounted || holds(folder, c.checkout):
 		c.workdir = folder
 	default:
-		c.checkout, c.workdir = folder, folder
+		c.checkout, c.workdir, part = folder, path.Join(folder, c.project), c.project
+	}
+	if part != "." {
+		cmp.Or(root.get("workspaceMount"), n).warn("gets the whole repository, so %.200s is at %.400s", part, path.Join(c.checkout, part))
 	}
 }
 

@@ -133,6 +133,44 @@ func TestFolders(t *testing.T) {
 	}
 }
 
+func TestAProjectInAFolderOfTheRepository(t *testing.T) {
+	const file = "svc/" + usualPath
+	for text, want := range map[string]string{
+		`"name": "${localWorkspaceFolder} ${localWorkspaceFolderBasename} ${containerWorkspaceFolder}"`:              "/workspaces/app /workspaces/app/svc /workspaces/app/svc svc /workspaces/app/svc",
+		`"workspaceFolder": "/workspaces/app"`:                                                                       "/workspaces/app /workspaces/app",
+		`"workspaceMount": "type=bind,source=${localWorkspaceFolder}/..,target=/all", "workspaceFolder": "/all/svc"`: "/all /all/svc",
+		`"workspaceMount": "type=bind,source=${localWorkspaceFolder},target=/src", "workspaceFolder": "/src/web"`:    "/src /src/svc/web warned",
+		`"workspaceFolder": "/code"`: "/code /code/svc warned",
+	} {
+		for _, how := range []Source{{Within: "svc"}, {Within: "svc/deeper"}, {Path: file}} {
+			s := repo(`{"image": "of the top"}`, file, `{"image": "a", `+text+"}")
+			s.Within, s.Path = how.Within, how.Path
+			c := mustRead(t, s)
+			got := c.checkout + " " + c.workdir + " " + c.doc.root.get("name").text()
+			if strings.Contains(warnings(c), "gets the whole repository") {
+				got += "warned"
+			}
+			equal(t, text, strings.TrimSpace(got), want)
+		}
+	}
+	s := repo(`{"image": "of the top"}`, "docs/index", "")
+	s.Within = "docs"
+	equal(t, "in a folder with no file of its own", mustRead(t, s).workdir, "/workspaces/app")
+
+	top, err := filepath.EvalSymlinks(t.TempDir())
+	must(t, err)
+	must(t, os.CopyFS(top, repo("", ".git/HEAD", "", "svc/.env", "A=b", "Dockerfile", "FROM a",
+		file, `{"dockerFile": "../../Dockerfile", "runArgs": ["--env-file", ".env"], "initializeCommand": "touch ran"}`).FS))
+	for _, name := range []string{"svc", "svc/" + usualDir, file} {
+		s, err := OnHost(filepath.Join(top, name))
+		must(t, err)
+		equal(t, "the environment from "+name, fmt.Sprint(newBench(t).plan(t, s).Config.Env), "[A=b]")
+		_, err = mustRead(t, trusted(s)).Initialize(t.Context(), t.TempDir())
+		must(t, err)
+		must(t, os.Remove(filepath.Join(top, "svc/ran")))
+	}
+}
+
 func TestWhatIsNotHonouredIsNamed(t *testing.T) {
 	for text, want := range map[string]string{
 		`"dockerComposeFile": ["a.yml"]`:                          "Docker Compose",

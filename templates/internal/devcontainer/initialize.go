@@ -25,7 +25,7 @@ func (c *Config) Initialize(ctx context.Context, scratch string) (ran bool, err 
 	progress.Step(ctx, "Running initializeCommand on the host")
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	err = c.initialize.Run(ctx, hook.OnHost(c.source.Folder, envvar.List(c.source.Env)), func(lines string) {
+	err = c.initialize.Run(ctx, hook.OnHost(filepath.Join(c.source.Folder, c.project), envvar.List(c.source.Env)), func(lines string) {
 		progress.Report(ctx, progress.Event{Output: lines})
 	})
 	if err != nil {

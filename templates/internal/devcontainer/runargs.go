@@ -68,11 +68,11 @@ type envFile struct {
 	place
 }
 
-// addEnvFile takes a path that is relative to the repository, where Docker would be run.
+// addEnvFile takes a path that is relative to the project, where Docker would be run.
 func (s *settings) addEnvFile(n *node, name string) {
 	source := s.config.source
 	if !filepath.IsAbs(name) {
-		name = filepath.Join(s.config.localFolder(), name)
+		name = filepath.Join(s.config.localFolder(), s.config.project, name)
 	}
 	inside, _ := filepath.Rel(s.config.localFolder(), name) // both are absolute
 	switch local := filepath.IsLocal(inside); {

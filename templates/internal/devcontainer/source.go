@@ -13,6 +13,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/textfile"
+	"sbx/internal/sys/host"
 )
 
 const (
@@ -30,6 +31,8 @@ type Source struct {
 	Origin string
 	// Folder is its working tree on the host. It is empty if there is none.
 	Folder string
+	// Within is the directory of FS that the user named. Empty means the top.
+	Within string
 	// Path chooses the file within FS. Empty means the first in the usual places.
 	Path string
 
@@ -54,23 +57,47 @@ func OnHost(name string) (Source, error) {
 	} else if _, err := os.Stat(filepath.Join(name, usualName)); err == nil {
 		file = filepath.Join(name, usualName)
 	}
-	if above := filepath.Dir(dir); file != "" && filepath.Base(dir) == usualDir {
-		dir = above
-	} else if file != "" && filepath.Base(above) == usualDir {
-		dir = filepath.Dir(above)
+	if project, ok := projectOf(file); ok {
+		dir = project
 	}
-	return Source{
-		FS: os.DirFS(dir), Name: filepath.Base(dir), Origin: dir, Folder: dir,
-		Path: strings.TrimPrefix(strings.TrimPrefix(file, dir), "/"),
-	}, nil
+	s := Source{}
+	// As a create would, it sees all of the repository that the directory is in.
+	if s.Folder, s.Within = host.WorkingTree(dir); s.Within == "" || s.Within == "." {
+		s.Folder, s.Within = dir, ""
+	}
+	if file != "" {
+		s.Path = path.Join(s.Within, strings.TrimPrefix(strings.TrimPrefix(file, dir), "/"))
+	}
+	s.FS, s.Name, s.Origin = os.DirFS(s.Folder), filepath.Base(s.Folder), s.Folder
+	return s, nil
 }
 
-// Find lists the files in the places that the specification names, in its order of precedence.
-func Find(tree fs.FS) (found []string) {
-	places := []string{usualDir + "/" + usualName, "." + usualName}
-	entries, _ := fs.ReadDir(tree, usualDir) // most repositories have none
+// projectOf gives the directory that a file describes, if the file is in one of its usual places.
+func projectOf(file string) (dir string, ok bool) {
+	switch dir = path.Dir(file); {
+	case path.Base(dir) == usualDir:
+		return path.Dir(dir), true
+	case path.Base(path.Dir(dir)) == usualDir:
+		return path.Dir(path.Dir(dir)), true
+	}
+	return dir, path.Base(file) == "."+usualName
+}
+
+// Find lists the files of the directory that the user named, or else of the nearest above it that has any.
+func (s Source) Find() []string {
+	for dir := path.Join("/", s.Within); ; dir = path.Dir(dir) {
+		if found := findIn(s.FS, dir[1:]); len(found) > 0 || dir == "/" {
+			return found
+		}
+	}
+}
+
+// findIn lists the files in the places that the specification names, in its order of precedence.
+func findIn(tree fs.FS, dir string) (found []string) {
+	places := []string{path.Join(dir, usualDir, usualName), path.Join(dir, "."+usualName)}
+	entries, _ := fs.ReadDir(tree, path.Join(dir, usualDir)) // most repositories have none
 	for _, e := range entries {
-		places = append(places, path.Join(usualDir, e.Name(), usualName))
+		places = append(places, path.Join(dir, usualDir, e.Name(), usualName))
 	}
 	for i, place := range places {
 		// A link that leads nowhere is found, so that reading it says what is wrong.
@@ -136,7 +163,7 @@ func (c *Config) locate(n *node, name string) place {
 	return place{tree: os.DirFS(filepath.Dir(host)), name: filepath.Base(host), host: host}
 }
 
-// localFolder is ${localWorkspaceFolder}. A remote repository has no folder on
+// localFolder is the top of the repository. A remote repository has no folder on
 // the host, so its usual one in the guest stands in.
 func (c *Config) localFolder() string {
 	if c.source.Folder != "" {

@@ -74,9 +74,9 @@ func (c *Config) variable(n *node, name, arguments string) (string, bool) {
 		}
 		return fromEnv(nil, arguments), arguments != ""
 	case "localWorkspaceFolder":
-		return c.localFolder(), true
+		return path.Join(c.localFolder(), c.project), true
 	case "localWorkspaceFolderBasename":
-		return c.source.Name, true
+		return path.Base(path.Join(c.source.Name, c.project)), true
 	case "containerWorkspaceFolder":
 		return c.workdir, true
 	case "containerWorkspaceFolderBasename":
