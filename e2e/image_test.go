@@ -55,6 +55,7 @@ func TestImageFromARegistry(t *testing.T) {
 				ti.Tar(ti.File("t/gone", 0o644, ""), ti.File("t/opaque/old", 0o644, ""), ti.File("t/a", 0o640, "one").OwnedBy(70000, 8), ti.Link("t/b", "t/a")),
 				ti.Tar(ti.File("t/.wh.gone", 0, ""), ti.File("t/opaque/new", 0o4755, "").OwnedBy(5, 6), ti.File("t/opaque/.wh..wh..opq", 0, ""),
 					ti.Symlink("etc/resolv.conf", "/run/systemd/resolv.conf"), ti.Symlink(".sbx", "/etc"), ti.File("proc", 0o644, ""),
+					ti.Dir("run/db", 0o700).OwnedBy(1234, 0), ti.Dir("run/lock/web", 0o700).OwnedBy(1234, 0),
 					ti.File("opt/bin/show", 0o755, "#!/bin/sh\necho \"<$(id -un) $PWD $PATH $GREETING>\"\n"))))
 			forgetLater(h, ref)
 			registry.RequireLogin("me", "a password")
@@ -69,6 +70,8 @@ func TestImageFromARegistry(t *testing.T) {
 			h.With("SBX_TEMPLATE=go").Sbx("create", "w", "--image", ref, "--on-start", "show >/tmp/hook")
 			rig.Equal(t, "template", h.Info("w").Template, ref)
 			h.Expect("w", "cd /t; stat -c '%n %a %u:%g %h' * opaque/*|grep -v '^opaque '; [ a -ef b ]", "a 640 70000:8 2\nb 640 70000:8 2\nopaque/new 4755 5:6 1")
+
+			h.Expect("w", "touch /run/db/socket /run/lock/web/lock; stat -c %a /run/lock", "1777")
 
 			const want = "<app /srv/app /opt/bin:/bin two words>"
 			h.WriteFiles(h.Dir, map[string]string{"ssh.conf": h.Sbx("ssh-config") + "\n"})

@@ -68,6 +68,7 @@ RUN ["sh", "-c", "echo ran:third"]
 RUN cat << END >/tmp/spaced && grep -q text /tmp/spaced
 text
 END
+RUN mkdir -pm 2775 /run/db && chown app /run/db && echo kept >/run/db/file
 USER app
 WORKDIR /work
 ENV MADE=here
@@ -108,8 +109,10 @@ func TestTemplateBuild(t *testing.T) {
 			h.Sbx("template", "rm", name)
 			rig.Equal(t, "listed after rm", listed(), false)
 			h.Refused(1, "there is no template", "create", "--template", name)
+			h.Sh("old", "touch /run/db/stale.pid")
 			h.Sbx("stop", "old")
 			h.Expect("old", "cat /out/text", "default onetwo")
+			h.Expect("old", "stat -c '%a %U' /run/db; ls /run/db; cat /run/db/file", "2775 app\nfile\nkept")
 		})
 	}
 }

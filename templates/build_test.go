@@ -209,10 +209,11 @@ func TestBadInstructions(t *testing.T) {
 }
 
 func TestWhatHasNoEffectIsNamed(t *testing.T) {
-	p := newProject(t, map[string]string{"t.tar": string(ti.Tar(ti.File("a", 0o644, "")))})
+	p := newProject(t, map[string]string{"t.tar": string(ti.Tar(ti.File("a", 0o644, ""))), "large": strings.Repeat("x", 17<<20)})
 	for text, want := range map[string]string{
 		"# syntax=docker/dockerfile:1\nFROM system":               "",
 		"# syntax=example.test/other\nFROM system":                `asks for the syntax "example.test/other"`,
+		"FROM system\nCOPY large /run/":                           "more than 16M in /run",
 		"FROM system\nCMD a\nVOLUME /b":                           "CMD at Dockerfile:2, VOLUME at Dockerfile:3",
 		"FROM system\nADD --chmod=600 t.tar /":                    "Dockerfile:2: --chmod and --exclude do not apply",
 		"FROM system\nRUN --network=none x":                       "Dockerfile:2: --network=none is not honoured",

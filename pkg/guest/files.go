@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"syscall"
+
+	"sbx/pkg/guest/internal/layer"
 )
 
 // maxSystemFile bounds what the agent reads of a file that the guest controls.
@@ -109,6 +111,7 @@ func furnish() {
 	if os.Mkdir("/tmp", 0o777) == nil {
 		err = os.Chmod("/tmp", 0o777|fs.ModeSticky)
 	}
+	err = errors.Join(err, layer.FillRun())
 	// gVisor gives the directory the mode that is meant for the terminals in it.
 	_ = os.Chmod("/dev/pts", 0o755)
 	if exists("/bin/sh") {

@@ -33,6 +33,9 @@ const (
 	libraryDir  = "lib"
 )
 
+// MaxRunBytes is how much a guest copies into memory of the files that its image has in /run.
+const MaxRunBytes = 16 << 20
+
 // VolumeDir is where the agent finds a volume, to mount it at its path.
 func VolumeDir(index int) string { return "/run/sbx-volume-" + strconv.Itoa(index) }
 

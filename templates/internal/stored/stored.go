@@ -8,7 +8,10 @@ import (
 
 	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/base/units"
 	"sbx/internal/sys/durable"
+	"sbx/internal/sys/payload"
 	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
 )
@@ -67,6 +70,7 @@ func Ensure(ctx context.Context, s store.Store, key, title string, meta Meta, fi
 		if err := tree.MakeBootable(meta.Config.Workdir); err != nil {
 			return problem.New(problem.Invalid, "the WORKDIR of %s cannot be made: %w", title, err).Next("build it with another")
 		}
+		noticeLargeRun(ctx, tree, title)
 		if err := tree.Write(ctx, job.Path(tarFile), "Packing "+title); err != nil {
 			return fmt.Errorf("pack %s: %w", title, err)
 		}
@@ -77,6 +81,16 @@ func Ensure(ctx context.Context, s store.Store, key, title string, meta Meta, fi
 		return Image{}, err
 	}
 	return read(key, b)
+}
+
+func noticeLargeRun(ctx context.Context, tree *rootfs.Tree, title string) {
+	var size int64
+	if _, run, _ := tree.Resolve("/run", true); run != nil {
+		_ = run.Walk("", func(_ string, n *rootfs.Node) error { size += n.Header.Size; return nil })
+	}
+	if size > payload.MaxRunBytes {
+		progress.Notice(ctx, "%s has more than %s in /run, so a workspace gets only the directories and links there", title, units.FormatSize(payload.MaxRunBytes))
+	}
 }
 
 func read(key string, b store.Build) (Image, error) {

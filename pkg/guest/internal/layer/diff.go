@@ -34,7 +34,8 @@ func (s status) is(kind uint32) bool { return s.Mode&unix.S_IFMT == kind }
 // An index has a tree's files by their paths from its root.
 type index map[string]status
 
-func scan(root string, skip map[string]bool) (index, error) {
+// scan lists what is under the directory top of root.
+func scan(root, top string, skip map[string]bool) (index, error) {
 	files := index{}
 	var visit func(dir string) error
 	visit = func(dir string) error {
@@ -72,7 +73,7 @@ func scan(root string, skip map[string]bool) (index, error) {
 		}
 		return nil
 	}
-	return files, visit("")
+	return files, visit(top)
 }
 
 // changes lists what a layer has to delete and to hold, each in order.

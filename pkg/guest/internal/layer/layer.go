@@ -24,7 +24,7 @@ import (
 
 const (
 	// notesFile is in memory, and so in no layer.
-	notesFile = "/run/.sbx-build"
+	notesFile = "/dev/.sbx-build"
 	// clockTick is the longest step of the clock that files take their times from.
 	clockTick = 10 * time.Millisecond
 )
@@ -55,6 +55,12 @@ func Main(args []string) error {
 }
 
 func prepare(targets []string) error {
+	// What a step writes in /run is part of the image.
+	if _, err := os.Stat(notesFile); err != nil {
+		if err := unix.Unmount("/run", unix.MNT_DETACH); err != nil {
+			return fmt.Errorf("unmount /run: %w", err)
+		}
+	}
 	if err := apply("/", os.Stdin); err != nil {
 		return err
 	}
@@ -153,7 +159,7 @@ func scanRoot() (index, error) {
 			skip[strings.TrimPrefix(unescape.Replace(fields[4]), "/")] = true
 		}
 	}
-	return scan("/", skip)
+	return scan("/", "", skip)
 }
 
 // isTheAgents says that a file describes the running workspace and its network, and not the image.

@@ -17,7 +17,7 @@ import (
 
 // describe lists all that a layer must carry.
 func describe(t *rapid.T, root string) string {
-	files, err := scan(root, nil)
+	files, err := scan(root, "", nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -77,7 +77,7 @@ func TestLayersReproduceTheTree(t *testing.T) {
 			for range rapid.IntRange(1, 8).Draw(r, "changes") {
 				change(r, root)
 			}
-			now, err := scan(root, nil)
+			now, err := scan(root, "", nil)
 			if err == nil {
 				err = pack(&layers, root, before, now)
 			}
