@@ -2,10 +2,8 @@ package templates
 
 import (
 	"context"
-	"crypto/sha256"
 	"embed"
 	"fmt"
-	"io/fs"
 	"slices"
 
 	"sbx/internal/base/progress"
@@ -38,10 +36,6 @@ func isBuiltIn(name string) bool {
 	return slices.ContainsFunc(builtIns(), func(t builtIn) bool { return t.name == name })
 }
 
-func stamp(inputs ...string) string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", inputs)))
-}
-
 func baseImage(root store.Build) stored.Image {
 	return stored.Image{ID: root.ID, Tar: root.Path(debian.TarFile), Meta: stored.Meta{Config: debian.Config()}}
 }
@@ -52,7 +46,7 @@ func findBase(s store.Store) (stored.Image, bool) {
 		return baseImage(root), true
 	}
 	e, img, ok := catalog{s}.find(kindBuiltIn, Default)
-	return img, ok && e.Stamp == stamp(debian.Stamp()...)
+	return img, ok && e.Stamp == store.Digest(debian.Stamp()...)
 }
 
 func (b Builder) base(ctx context.Context) (stored.Image, error) {
@@ -74,20 +68,13 @@ func (b Builder) base(ctx context.Context) (stored.Image, error) {
 	}
 	progress.Notice(ctx, "the base template is made from the image %s, because mmdebstrap cannot be used: %v", debian.Image(), lack)
 	files["Dockerfile"] = []byte(debian.Dockerfile())
-	return b.buildBuiltIn(ctx, Default, stamp(debian.Stamp()...), files)
+	return b.buildBuiltIn(ctx, Default, store.Digest(debian.Stamp()...), files)
 }
 
 // contextOf gives the files of a built-in template, and the stamp of its build on a base.
 func contextOf(name string, base stored.Image) (map[string][]byte, string) {
-	files, inputs := map[string][]byte{}, []string{base.ID}
-	// Reading what is embedded cannot fail.
-	dir, _ := fs.Sub(contexts, "builtin/"+name)
-	entries, _ := fs.ReadDir(dir, ".")
-	for _, e := range entries {
-		files[e.Name()], _ = fs.ReadFile(dir, e.Name())
-		inputs = append(inputs, e.Name(), string(files[e.Name()]))
-	}
-	return files, stamp(inputs...)
+	files, inputs := store.Embedded(contexts, "builtin/"+name)
+	return files, store.Digest(append([]string{base.ID}, inputs...)...)
 }
 
 func (b Builder) builtIn(ctx context.Context, name string) (stored.Image, error) {

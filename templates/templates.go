@@ -12,6 +12,7 @@ import (
 	"sbx/templates/internal/debian"
 	"sbx/templates/internal/ext4"
 	"sbx/templates/internal/kernel"
+	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
 	"sbx/templates/internal/stored"
 )
@@ -87,11 +88,12 @@ func diskRecipe(id, tar string) store.Recipe {
 				return err
 			}
 			defer f.Close()
-			archive, err := withProgress(ctx, "Making the root disk", f)
+			info, err := f.Stat()
 			if err != nil {
 				return err
 			}
-			return ext4.FromTar(archive, job.Path(diskFile), ext4.RoomFor(archive.event.Total))
+			meter := rootfs.Meter{Step: "Making the root disk", Total: info.Size()}
+			return ext4.FromTar(meter.Watch(ctx, f), job.Path(diskFile), ext4.RoomFor(info.Size()))
 		},
 	}
 }

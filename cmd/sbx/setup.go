@@ -3,10 +3,10 @@ package main
 import (
 	"os"
 	"strconv"
-	"strings"
 
 	"github.com/spf13/pflag"
 
+	"sbx/internal/base/envvar"
 	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 )
@@ -31,14 +31,7 @@ func (o *setupOptions) request() api.Setup {
 	return setup
 }
 
-func localEnv() map[string]string {
-	env := map[string]string{}
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
-	}
-	return env
-}
+func localEnv() map[string]string { return envvar.Map(os.Environ()) }
 
 // askedForwardings are those of a workspace's devcontainer.json.
 func askedForwardings(w api.Workspace) ([]forwarding, error) {

@@ -16,6 +16,9 @@ const (
 	maxTotal = 512 * units.KiB
 )
 
+// DefaultPath is the PATH of an image that sets none.
+const DefaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
 // Check refuses variables that no program could be started with. Values may
 // be secrets, so errors never quote them.
 func Check(env map[string]string) error {
@@ -34,6 +37,16 @@ func Check(env map[string]string) error {
 		}
 	}
 	return nil
+}
+
+// Map is the reverse of [List]. Of two entries with one name, the later wins.
+func Map(list []string) map[string]string {
+	env := map[string]string{}
+	for _, entry := range list {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = value
+	}
+	return env
 }
 
 // List gives NAME=VALUE entries, sorted by name.

@@ -101,7 +101,7 @@ func Run(ctx context.Context, spec Spec) (stored.Image, error) {
 	if err != nil {
 		return stored.Image{}, err
 	}
-	return stored.Ensure(ctx, b.Store, digest(s.id, string(meta)), b.Title, s.meta, func(ctx context.Context, _ *store.Job, tree *rootfs.Tree) error {
+	return stored.Ensure(ctx, b.Store, store.Digest(s.id, string(meta)), b.Title, s.meta, func(ctx context.Context, _ *store.Job, tree *rootfs.Tree) error {
 		return applyAll(ctx, tree, s.archives)
 	})
 }

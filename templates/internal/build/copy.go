@@ -60,7 +60,7 @@ func (s *stage) copy(ctx context.Context, c *copying) error {
 		items = append(items, it)
 	}
 	for _, doc := range c.SourceContents {
-		items = append(items, item{key: digest("text", doc.Path, doc.Data), picks: func(*store.Job) ([]pick, error) {
+		items = append(items, item{key: store.Digest("text", doc.Path, doc.Data), picks: func(*store.Job) ([]pick, error) {
 			return []pick{{"/" + doc.Path, rootfs.NewText(0o644, []byte(doc.Data))}}, nil
 		}})
 	}
@@ -115,7 +115,7 @@ func (c *copying) item(ctx context.Context, source string) (it item, err error) 
 }
 
 func (c *copying) fill(ctx context.Context, job *store.Job, p *placer, items []item) (err error) {
-	if p.budget, err = newBudget(job); err != nil {
+	if p.budget, err = rootfs.BudgetIn(job.Path("")); err != nil {
 		return err
 	}
 	if c.Chown != "" {
@@ -165,39 +165,43 @@ func keptPath(pattern, name string) string {
 	return path.Join(parts[min(strings.Count(dropped, "/"), len(parts)):]...)
 }
 
-func isArchive(n *rootfs.Node) bool {
-	if n.Header.Typeflag != tar.TypeReg {
-		return false
+// decompressed gives read the contents of a file, with any compression undone.
+func decompressed(n *rootfs.Node, read func(io.Reader) error) error {
+	return pipe(n.CopyTo, func(file io.Reader) error {
+		plain, _, err := rootfs.Decompress(file)
+		if err != nil {
+			return err
+		}
+		defer plain.Close()
+		return read(plain)
+	})
+}
+
+func isArchive(n *rootfs.Node) (is bool) {
+	if n.Header.Typeflag == tar.TypeReg {
+		// The copy will tell of a file that cannot be read.
+		_ = decompressed(n, func(plain io.Reader) error {
+			_, err := tar.NewReader(plain).Next()
+			is = err == nil
+			return err
+		})
 	}
-	file := n.Stream()
-	defer file.Close()
-	plain, _, err := rootfs.Decompress(file)
-	if err != nil {
-		return false
-	}
-	defer plain.Close()
-	_, err = tar.NewReader(plain).Next()
-	return err == nil
+	return is
 }
 
 // unpack gives an archive's tree as a directory.
 func (c *copying) unpack(ctx context.Context, job *store.Job, archive pick) (pick, error) {
-	budget, err := newBudget(job)
+	budget, err := rootfs.BudgetIn(job.Path(""))
 	if err != nil {
 		return pick{}, err
 	}
-	file := archive.node.Stream()
-	defer file.Close()
-	plain, _, err := rootfs.Decompress(file)
-	if err != nil {
-		return pick{}, err
-	}
-	defer plain.Close()
 	tree, cleaned := rootfs.New(), job.Temp("archive")
 	c.cleanUp = append(c.cleanUp, tree.Close)
 	// The tree keeps it open, and the next archive takes the name.
 	defer os.Remove(cleaned)
-	err = rootfs.Create(cleaned, func(w io.Writer) error { return rootfs.Clean(w, plain, budget.Expanding(archive.node.Header.Size)) })
+	err = decompressed(archive.node, func(plain io.Reader) error {
+		return rootfs.Create(cleaned, func(w io.Writer) error { return rootfs.Clean(w, plain, budget.Expanding(archive.node.Header.Size)) })
+	})
 	if err == nil {
 		err = tree.Apply(ctx, cleaned)
 	}

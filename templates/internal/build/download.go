@@ -32,8 +32,8 @@ func (c *copying) download(ctx context.Context, source string) (item, error) {
 		return item{}, c.in.Fault("--checksum takes sha256:DIGEST")
 	}
 	name := path.Join("/", cmp.Or(strings.Trim(path.Base(address.Path), "./"), "download"))
-	return item{key: digest("download", source, c.Network), picks: func(job *store.Job) ([]pick, error) {
-		file := job.Temp(digest(source))
+	return item{key: store.Digest("download", source, c.Network), picks: func(job *store.Job) ([]pick, error) {
+		file := job.Temp(store.Digest(source))
 		size, got, err := c.fetch(ctx, job, source, file)
 		if err != nil {
 			return nil, err
@@ -46,7 +46,7 @@ func (c *copying) download(ctx context.Context, source string) (item, error) {
 }
 
 func (c *copying) fetch(ctx context.Context, job *store.Job, source, file string) (size int64, checksum string, err error) {
-	budget, err := newBudget(job)
+	budget, err := rootfs.BudgetIn(job.Path(""))
 	if err != nil {
 		return 0, "", err
 	}

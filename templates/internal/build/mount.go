@@ -14,6 +14,7 @@ import (
 	"sbx/internal/proto/buildproto"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"
+	"sbx/templates/internal/store"
 )
 
 // A mount is a file or a directory that is there for one RUN, and in no layer.
@@ -34,7 +35,7 @@ func (m mount) argument() string {
 
 // programMount holds a here-document that has to be run as a file.
 func programMount(script string) mount {
-	return mount{target: "/dev/.sbx-script", key: digest(script), fill: func(p *placer, at string) error {
+	return mount{target: "/dev/.sbx-script", key: store.Digest(script), fill: func(p *placer, at string) error {
 		return p.put(context.Background(), pick{"/script", rootfs.NewText(0o755, []byte(script))}, at)
 	}}
 }

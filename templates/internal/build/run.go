@@ -105,7 +105,7 @@ func (s *stage) execute(ctx context.Context, in dockerfile.Instruction, job *sto
 	if err := s.runCommand(ctx, in, job, command); err != nil {
 		return err
 	}
-	budget, err := newBudget(job)
+	budget, err := rootfs.BudgetIn(job.Path(""))
 	if err != nil {
 		return err
 	}

@@ -15,10 +15,7 @@ import (
 	"sbx/templates/internal/store"
 )
 
-const (
-	defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-	maxLabels   = 1 << 20 // bytes
-)
+const maxLabels = 1 << 20 // bytes
 
 func (s *stage) carryOut(ctx context.Context, in dockerfile.Instruction) error {
 	if err := in.Expand(s.vars()); err != nil {
@@ -55,11 +52,7 @@ func (s *stage) carryOut(ctx context.Context, in dockerfile.Instruction) error {
 
 // vars are what an instruction sees. Of an ENV and an ARG with one name, the later wins, as in BuildKit.
 func (s *stage) vars() map[string]string {
-	vars := map[string]string{"PATH": defaultPath}
-	for _, entry := range s.meta.Config.Env {
-		name, value, _ := strings.Cut(entry, "=")
-		vars[name] = value
-	}
+	vars := envvar.Map(append([]string{"PATH=" + envvar.DefaultPath}, s.meta.Config.Env...))
 	maps.Copy(vars, s.args)
 	return vars
 }

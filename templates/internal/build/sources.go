@@ -10,6 +10,7 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"
+	"sbx/templates/internal/store"
 )
 
 // A pick is a file or directory that an instruction names, under the path that it was named by.
@@ -91,7 +92,7 @@ func glob(tree *rootfs.Tree, pattern string) ([]pick, error) {
 // key changes whenever what the pattern picks does.
 func (o origin) key(ctx context.Context, pattern string, filter rootfs.Filter) (string, error) {
 	if o.id != "" {
-		return digest(o.id, pattern), nil
+		return store.Digest(o.id, pattern), nil
 	}
 	picks, err := o.pick(ctx, pattern)
 	if err != nil {
@@ -108,7 +109,7 @@ func (o origin) key(ctx context.Context, pattern string, filter rootfs.Filter) (
 			return "", err
 		}
 	}
-	return digest(pattern, string(sum.Sum(nil))), nil
+	return store.Digest(pattern, string(sum.Sum(nil))), nil
 }
 
 // walk visits the pick as ".", and then what is below it. The filter may be nil.

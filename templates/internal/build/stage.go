@@ -2,7 +2,6 @@ package build
 
 import (
 	"context"
-	"crypto/sha256"
 	"fmt"
 	"io"
 	"maps"
@@ -12,7 +11,6 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/base/termtext"
-	"sbx/internal/sys/host"
 	"sbx/templates/internal/dockerfile"
 	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
@@ -51,10 +49,6 @@ func (s *stage) child() *stage {
 	args := map[string]string{}
 	maps.Copy(args, s.args)
 	return &stage{builder: s.builder, baseName: s.baseName, base: s.base, archives: slices.Clone(s.archives), id: s.id, meta: meta, args: args}
-}
-
-func digest(parts ...string) string {
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", parts)))
 }
 
 // files gives the stage's tree as it is now.
@@ -98,7 +92,7 @@ func (s *stage) addLayer(ctx context.Context, in dockerfile.Instruction, inputs 
 	}
 	// The key is part of it, so only builds that took the same steps ever share
 	// a layer, and what those steps left in a guest's memory goes nowhere else.
-	s.id = digest(append(recipe.Inputs, layer.ID)...)
+	s.id = store.Digest(append(recipe.Inputs, layer.ID)...)
 	s.archives = append(s.archives, layer.Path(layerFile))
 	return nil
 }
@@ -117,9 +111,4 @@ func at(in dockerfile.Instruction, err error) error {
 		return err
 	}
 	return fmt.Errorf("%s: %w", in.Where, err)
-}
-
-func newBudget(job *store.Job) (*rootfs.Budget, error) {
-	free, err := host.FreeDisk(job.Path(""))
-	return rootfs.NewBudget(free), err
 }

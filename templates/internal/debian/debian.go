@@ -39,13 +39,8 @@ func Config() image.Config {
 
 // Recipe describes the build. An edit to any embedded file makes it a new one.
 func Recipe() store.Recipe {
-	inputs := []string{apt.Release, runtime.GOARCH, packages}
-	// Reading what is embedded cannot fail.
-	entries, _ := recipe.ReadDir("recipe")
-	for _, e := range entries {
-		text, _ := recipe.ReadFile("recipe/" + e.Name())
-		inputs = append(inputs, e.Name(), string(text))
-	}
+	_, hooks := store.Embedded(recipe, "recipe")
+	inputs := append([]string{apt.Release, runtime.GOARCH, packages}, hooks...)
 	return store.Recipe{Kind: "base", Inputs: inputs, Title: "the base template", Build: build}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"sbx/templates/internal/apt"
 	"sbx/templates/internal/registry"
+	"sbx/templates/internal/store"
 )
 
 const imageVariable = "SBX_DEBIAN_IMAGE"
@@ -49,23 +50,16 @@ func KernelDockerfile(metapackage string) string {
 
 // Stamp changes when [Dockerfile] would make something else.
 func Stamp() []string {
-	return append(Recipe().Inputs, Dockerfile(), fmt.Sprintf("%q", embedded(scripts, "scripts")))
+	files, _ := store.Embedded(scripts, "scripts")
+	return append(Recipe().Inputs, Dockerfile(), fmt.Sprintf("%q", files))
 }
 
 // Files is the context of the Dockerfiles.
 func Files() (map[string][]byte, error) {
 	files, err := apt.GuestFiles()
-	maps.Copy(files, embedded(recipe, "recipe"))
-	maps.Copy(files, embedded(scripts, "scripts"))
+	hooks, _ := store.Embedded(recipe, "recipe")
+	own, _ := store.Embedded(scripts, "scripts")
+	maps.Copy(files, hooks)
+	maps.Copy(files, own)
 	return files, err
-}
-
-// embedded reads a directory, which cannot fail.
-func embedded(from embed.FS, dir string) map[string][]byte {
-	files := map[string][]byte{}
-	entries, _ := from.ReadDir(dir)
-	for _, e := range entries {
-		files[e.Name()], _ = from.ReadFile(dir + "/" + e.Name())
-	}
-	return files
 }

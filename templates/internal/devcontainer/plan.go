@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
-	"strings"
 
 	"sbx/internal/base/envvar"
 	"sbx/internal/base/image"
@@ -17,9 +16,6 @@ import (
 	"sbx/internal/sys/hostnet"
 	"sbx/pkg/driver"
 )
-
-// defaultPath is the PATH of an image that sets none.
-const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 // A Plan is how to make a workspace of a configuration. With the image's ID,
 // its JSON covers all that the configuration gives a set-up.
@@ -88,7 +84,7 @@ func (s *settings) complete(p *Plan, containerUser string, given map[string]stri
 	if err != nil {
 		return err
 	}
-	container := map[string]string{"PATH": defaultPath}
+	container := map[string]string{"PATH": envvar.DefaultPath}
 	maps.Copy(container, env)
 	maps.Copy(container, given)
 	for name, value := range s.remoteEnv {
@@ -117,15 +113,11 @@ func (s *settings) complete(p *Plan, containerUser string, given map[string]stri
 
 // environment lays the env files and then containerEnv over the image's.
 func (s *settings) environment(ofImage []string) (map[string]string, error) {
-	env := map[string]string{}
-	for _, entry := range ofImage {
-		name, value, _ := strings.Cut(entry, "=")
-		env[name] = value
-	}
+	env := envvar.Map(ofImage)
 	fromFiles, err := s.envFromFiles()
 	maps.Copy(env, fromFiles)
 	// The specification has ${containerEnv:PATH} for remoteEnv alone, but people write it here too.
-	before := map[string]string{"PATH": defaultPath}
+	before := map[string]string{"PATH": envvar.DefaultPath}
 	maps.Copy(before, env)
 	for name, value := range s.containerEnv {
 		env[name] = s.config.expandContainer(value, before)

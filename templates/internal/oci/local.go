@@ -23,7 +23,6 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
-	"sbx/internal/sys/host"
 	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
 	"sbx/templates/internal/stored"
@@ -101,8 +100,8 @@ func indexArchive(ctx context.Context, s store.Store, file string, tree *rootfs.
 	if err != nil {
 		return err
 	}
-	meter := &meter{step: "Unpacking " + filepath.Base(file), total: info.Size()}
-	archive, compressed, err := rootfs.Decompress(meter.watch(ctx, f))
+	meter := &rootfs.Meter{Step: "Unpacking " + filepath.Base(file), Total: info.Size()}
+	archive, compressed, err := rootfs.Decompress(meter.Watch(ctx, f))
 	if err != nil {
 		return err
 	}
@@ -114,7 +113,7 @@ func indexArchive(ctx context.Context, s store.Store, file string, tree *rootfs.
 	if err := os.MkdirAll(string(s), 0o700); err != nil {
 		return err
 	}
-	free, err := host.FreeDisk(string(s))
+	budget, err := rootfs.BudgetIn(string(s))
 	if err != nil {
 		return err
 	}
@@ -124,7 +123,7 @@ func indexArchive(ctx context.Context, s store.Store, file string, tree *rootfs.
 		return err
 	}
 	defer plain.Close()
-	if err := errors.Join(unix.Unlink(plain.Name()), rootfs.Clean(plain, archive, rootfs.NewBudget(free).Expanding(info.Size()))); err != nil {
+	if err := errors.Join(unix.Unlink(plain.Name()), rootfs.Clean(plain, archive, budget.Expanding(info.Size()))); err != nil {
 		return err
 	}
 	return tree.Apply(ctx, fmt.Sprintf("/proc/self/fd/%d", plain.Fd()))

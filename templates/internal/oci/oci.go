@@ -15,7 +15,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync/atomic"
 	"syscall"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -23,10 +22,8 @@ import (
 
 	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
-	"sbx/internal/base/progress"
 	"sbx/internal/base/termtext"
 	"sbx/internal/base/units"
-	"sbx/internal/sys/host"
 	"sbx/templates/internal/rootfs"
 	"sbx/templates/internal/store"
 	"sbx/templates/internal/stored"
@@ -96,15 +93,15 @@ func metaOf(c v1.Config) stored.Meta {
 }
 
 func (src source) fetchLayers(ctx context.Context, job *store.Job, digests []v1.Hash) error {
-	free, err := host.FreeDisk(job.Path(""))
+	budget, err := rootfs.BudgetIn(job.Path(""))
 	if err != nil {
 		return err
 	}
-	meter := &meter{step: src.verb + " " + src.title}
+	meter := &rootfs.Meter{Step: src.verb + " " + src.title}
 	for _, l := range src.layers {
-		meter.total += min(max(l.size, 0), rootfs.MaxBytes)
+		meter.Total += min(max(l.size, 0), rootfs.MaxBytes)
 	}
-	budget := rootfs.NewBudget(free).Expanding(meter.total)
+	budget = budget.Expanding(meter.Total)
 	group, ctx := errgroup.WithContext(ctx)
 	group.SetLimit(downloads)
 	for i, l := range src.layers {
@@ -112,7 +109,7 @@ func (src source) fetchLayers(ctx context.Context, job *store.Job, digests []v1.
 			in, err := l.open()
 			if err == nil {
 				defer in.Close()
-				err = cleanLayer(job.Temp(strconv.Itoa(i)), meter.watch(ctx, in), digests[i], budget)
+				err = cleanLayer(job.Temp(strconv.Itoa(i)), meter.Watch(ctx, in), digests[i], budget)
 			}
 			return src.blame(i, err)
 		})
@@ -149,26 +146,4 @@ func (src source) blame(i int, err error) error {
 	}
 	return problem.New(problem.Unavailable, "%s is corrupt or cut short: %.300s", where, termtext.Line(err.Error())).
 		Next("try again; if it fails the same way, push or save the image again")
-}
-
-// A meter reports several reads as one step.
-type meter struct {
-	step  string
-	total int64
-	done  atomic.Int64
-}
-
-type readFunc func([]byte) (int, error)
-
-func (f readFunc) Read(p []byte) (int, error) { return f(p) }
-
-func (m *meter) watch(ctx context.Context, r io.Reader) io.Reader {
-	return readFunc(func(p []byte) (int, error) {
-		if ctx.Err() != nil {
-			return 0, context.Cause(ctx)
-		}
-		n, err := r.Read(p)
-		progress.Report(ctx, progress.Event{Step: m.step, Done: min(m.done.Add(int64(n)), m.total), Total: m.total, Bytes: true})
-		return n, err
-	})
 }

@@ -13,6 +13,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
+	"sbx/internal/sys/host"
 )
 
 // The limits of one root file system.
@@ -53,6 +54,12 @@ func NewBudget(freeDisk int64) *Budget {
 	return &Budget{limit: MaxBytes, refusal: func() error {
 		return problem.New(problem.Invalid, "it unpacks to more than the limit of %s", units.FormatSize(MaxBytes)).Next("use a smaller image")
 	}}
+}
+
+// BudgetIn is [NewBudget] for the disk that dir is on.
+func BudgetIn(dir string) (*Budget, error) {
+	free, err := host.FreeDisk(dir)
+	return NewBudget(free), err
 }
 
 // Expanding lowers the budget to what so many compressed bytes can honestly hold.

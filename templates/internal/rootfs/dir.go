@@ -118,28 +118,6 @@ func (n *Node) CopyTo(w io.Writer) error {
 	return err
 }
 
-// Stream is CopyTo as a reader.
-func (n *Node) Stream() io.ReadCloser {
-	r, w := io.Pipe()
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		w.CloseWithError(n.CopyTo(w))
-	}()
-	return stream{r, done}
-}
-
-type stream struct {
-	*io.PipeReader
-	done chan struct{}
-}
-
-func (s stream) Close() error {
-	err := s.PipeReader.Close()
-	<-s.done
-	return err
-}
-
 // Fingerprint writes all that a copy of the node would hold, but its time.
 func (n *Node) Fingerprint(w io.Writer) error {
 	h := n.Header

@@ -12,6 +12,7 @@ package store
 import (
 	"context"
 	"crypto/sha256"
+	"embed"
 	"errors"
 	"fmt"
 	"io"
@@ -51,8 +52,22 @@ type Recipe struct {
 }
 
 // slot is too long for an untrusted Dockerfile to find inputs that share another's.
-func (r Recipe) slot() string {
-	return fmt.Sprintf("%s-%.16x", r.Kind, sha256.Sum256(fmt.Appendf(nil, "%q", r.Inputs)))
+func (r Recipe) slot() string { return r.Kind + "-" + Digest(r.Inputs...)[:32] }
+
+// Embedded gives the files of a directory, and their names and contents as inputs. Reading them cannot fail.
+func Embedded(from embed.FS, dir string) (files map[string][]byte, inputs []string) {
+	files = map[string][]byte{}
+	entries, _ := from.ReadDir(dir)
+	for _, e := range entries {
+		files[e.Name()], _ = from.ReadFile(dir + "/" + e.Name())
+		inputs = append(inputs, e.Name(), string(files[e.Name()]))
+	}
+	return files, inputs
+}
+
+// Digest is the same only for the same inputs.
+func Digest(inputs ...string) string {
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%q", inputs)))
 }
 
 // A Build is the finished result of a recipe.
