@@ -10,8 +10,7 @@ import (
 // A cursor holds open the directories down to the last one entered, which the
 // next entry of an archive mostly shares.
 //
-// An os.Root would not confine an archive under gVisor, where O_DIRECTORY
-// follows a symbolic link despite O_NOFOLLOW.
+// An os.Root would walk the whole path for each call, and cannot work inside gVisor's kernel.
 type cursor struct {
 	sys   System
 	root  int

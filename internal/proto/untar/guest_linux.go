@@ -16,11 +16,6 @@ import (
 	"sbx/internal/proto/gitindex"
 )
 
-const (
-	openForPaths       = unix.O_PATH
-	errUnlinkDirectory = unix.EISDIR
-)
-
 // Extract unpacks an archive in a guest, all for one owner, who also gets dir if that is new or empty.
 func Extract(dir string, archive io.Reader, uid, gid int) error {
 	if !path.IsAbs(dir) {

@@ -33,16 +33,7 @@ type System interface {
 type calls struct{}
 
 func (calls) OpenDirectory(parent int, name string) (int, error) {
-	fd, err := unix.Openat(parent, name, openForPaths|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return -1, err
-	}
-	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
-		unix.Close(fd)
-		return -1, unix.ENOTDIR
-	}
-	return fd, nil
+	return unix.Openat(parent, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 }
 
 func (calls) Create(parent int, name string, mode uint32) (int, error) {

@@ -47,7 +47,7 @@ type Writer struct {
 
 // Fill has fill put entries into dir, which must exist.
 func Fill(dir string, fill func(*Writer) error) error {
-	root, err := unix.Open(dir, openForPaths|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	root, err := unix.Open(dir, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return &fs.PathError{Op: "open", Path: dir, Err: err}
 	}
@@ -146,7 +146,8 @@ func (w *Writer) replacing(parent int, name string, create func() error) error {
 
 func (w *Writer) makeDirectory(parent int, name string, owner *tar.Header) error {
 	err := w.replacing(parent, name, func() error { return w.sys.Mkdir(parent, name, 0o755) })
-	if err != nil && !errors.Is(err, errUnlinkDirectory) {
+	// The second is what macOS says to the unlinking of a directory.
+	if err != nil && !errors.Is(err, unix.EISDIR) && !errors.Is(err, unix.EPERM) {
 		return err
 	}
 	return w.sys.Chown(parent, name, owner.Uid, owner.Gid)

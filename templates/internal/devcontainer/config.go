@@ -66,12 +66,11 @@ func Read(source Source) (*Config, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Other values may refer to the folders, so a first reading is for those alone.
-	c.checkout = path.Join(workspaces, source.Name)
 	if project, ok := projectOf(c.path); ok {
 		c.project = project
 	}
-	c.workdir = path.Join(c.checkout, c.project)
+	// Other values may refer to the folders, so a first reading is for those alone.
+	c.workdir = path.Join(workspaces, source.Name, c.project)
 	if c.doc, err = parse(c.path, text, &notes{}, c.expand); err != nil {
 		return nil, err
 	}
@@ -142,6 +141,7 @@ func (c *Config) readFolders() {
 	root, mounted := c.doc.root, false
 	// part is the directory of the repository that the file expects to find where the whole of it goes.
 	part := "."
+	c.checkout = path.Join(workspaces, c.source.Name)
 	if n := root.get("workspaceMount"); !n.empty() {
 		m := readMount(n)
 		within, err := filepath.Rel(m.source, c.localFolder())

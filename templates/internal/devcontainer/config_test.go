@@ -208,7 +208,7 @@ func TestTheFileIsFoundInTheUsualPlaces(t *testing.T) {
 	for _, name := range all {
 		tree[name] = &fstest.MapFile{Data: []byte(`{"image": "a"}`)}
 	}
-	if got := Find(tree); !reflect.DeepEqual(got, all) {
+	if got := (Source{FS: tree}).Find(); !reflect.DeepEqual(got, all) {
 		t.Errorf("found %q", got)
 	}
 	wantWords(t, warnings(mustRead(t, Source{FS: tree})), all[3], "--devcontainer")
