@@ -74,6 +74,13 @@ func TestThePool(t *testing.T) {
 	}
 	h.Sbx("rm", "a", "c")
 
+	// A removal shuts the guest down after its directory has moved, which for a spare is the second move.
+	fillPool(h, 2)
+	h.Sh(h.Sbx("create", "e"), "echo unsynced >file")
+	h.Sbx("rm", "e")
+	h.Expect(h.Sbx("undelete", "e"), "cat file", "unsynced")
+	h.Sbx("rm", "--force", "e")
+
 	for _, step := range []string{"spare-moved", "assigned"} {
 		for _, action := range []string{"fail", "kill"} {
 			fillPool(h, 2)
