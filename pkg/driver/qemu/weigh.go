@@ -1,0 +1,21 @@
+package qemu
+
+import (
+	"path/filepath"
+
+	"sbx/internal/sys/host"
+	"sbx/pkg/driver"
+	"sbx/pkg/driver/internal/microvm"
+)
+
+var _ driver.Weigher = (*qemu)(nil)
+
+func (*qemu) WeighStart(spec driver.Spec) (own, shared int64) {
+	if spec.Memory == "" {
+		return microvm.WeighBoot(spec.Shape), 0
+	}
+	return microvm.Overhead + host.Allocated(filepath.Join(spec.Memory, changesFile)), host.Allocated(filepath.Join(spec.Memory, baseFile))
+}
+
+// WeighClone leaves the layers out, since clones link them.
+func (*qemu) WeighClone(disk string) int64 { return microvm.WeighVolumes(disk) }
