@@ -161,7 +161,10 @@ func (f *firecracker) restore(ctx context.Context, m *machine, spec driver.Spec)
 	if err := f.spawn(ctx, m, spec, p, fileOf(spec.Memory, stateFile, jail.Read), fileOf(spec.Memory, ramFile, jail.Read)); err != nil {
 		return err
 	}
-	err = m.api.Load(ctx, stateFile, ramFile)
+	if err = m.api.Load(ctx, stateFile, ramFile); err == nil {
+		// Firecracker does not see these writes as changes, but the hello's reseeding writes the same pages.
+		microvm.Reseed(spec, m.PID(), ramFile)
+	}
 	if _, refused := errors.AsType[*api.Fault](err); !refused {
 		return err
 	}

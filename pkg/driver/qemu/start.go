@@ -145,7 +145,11 @@ func (s *starter) prepare() error {
 	if err := s.ram.load(s.spec.Memory); err != nil {
 		return err
 	}
-	return s.loadDevices()
+	if err := s.loadDevices(); err != nil {
+		return err
+	}
+	microvm.Reseed(s.spec, s.PID(), filepath.Base(s.ram.mapped))
+	return nil
 }
 
 func (s *starter) loadDevices() error {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -61,6 +62,7 @@ func Run(t *testing.T, config Config) {
 		{"pause keeps processes and unsynced files", pauses},
 		{"a snapshot leaves the guest and its sessions running", snapshotsLive},
 		{"no system call notices a capture", invisibleCaptures},
+		{"no two clones draw the same randomness, even at first", ownRandomness},
 		{"three generations are independent", generations},
 		{"a clone's disk is an ordinary one", ordinaryDisk},
 		{"synced files outlive a kill, and a snapshot's disk stands alone", durability},
@@ -109,10 +111,12 @@ func snapshotsLive(t *testing.T, b *Bench, dir layout.Machine) {
 	child.Expect(count+"; test ! -e after; cksum </dev/shm/big", "4\n"+sum)
 }
 
+// await waits for a file of the probe that runs in the directory calls, and prints it.
+func await(file string) string {
+	return fmt.Sprintf("until test -e calls/%s; do kill -0 $(cat pid) || test -e calls/%[1]s || { cat log; exit 1; }; sleep 0.05; done; cat calls/%[1]s", file)
+}
+
 func invisibleCaptures(t *testing.T, b *Bench, dir layout.Machine) {
-	await := func(file string) string {
-		return fmt.Sprintf("until test -e calls/%s; do kill -0 $(cat pid) || test -e calls/%[1]s || { cat log; exit 1; }; sleep 0.05; done; cat calls/%[1]s", file)
-	}
 	g := b.Start(t, dir)
 	g.Sh("mkdir calls; " + kernelprobe.InGuest("blocked", "calls") + " >log 2>&1 & echo $! >pid; " + await(kernelprobe.FileReady))
 	// A timeout that began again at each capture would never run out.
@@ -128,6 +132,33 @@ func invisibleCaptures(t *testing.T, b *Bench, dir layout.Machine) {
 		g := b.Start(t, copied)
 		g.Expect("touch calls/"+kernelprobe.FileRelease+"; "+await(kernelprobe.FileResult), kernelprobe.Finished)
 		g.Kill()
+	}
+}
+
+func ownRandomness(t *testing.T, b *Bench, dir layout.Machine) {
+	g := b.Start(t, dir)
+	g.Sh("mkdir calls; " + kernelprobe.InGuest("draw", "calls") + " >log 2>&1 & echo $! >pid; " + await(kernelprobe.FileReady))
+	g.Pause()
+	clocks, before, after, repeated := map[string]string{}, 0, 0, 0
+	for _, copied := range []layout.Machine{b.Clone(t, dir), b.Clone(t, dir)} {
+		g := b.Start(t, copied)
+		before, after = 0, 0
+		for line := range strings.Lines(g.Sh("touch calls/" + kernelprobe.FileRelease + "; " + await(kernelprobe.FileResult))) {
+			drawn, clock, _ := strings.Cut(strings.TrimSpace(line), " ")
+			switch clocks[drawn] {
+			case clock:
+				before++
+			case "":
+				after++
+			default:
+				repeated++
+			}
+			clocks[drawn] = clock
+		}
+		g.Kill()
+	}
+	if repeated > 0 || before == 0 || after == 0 {
+		t.Errorf("of the sampled draws, %d came before the capture; after it, %d differ and %d are the same in both clones", before, after, repeated)
 	}
 }
 

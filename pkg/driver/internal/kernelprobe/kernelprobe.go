@@ -40,6 +40,8 @@ func Main(args []string) {
 	switch args[0] {
 	case "blocked":
 		blockCalls(args[1])
+	case "draw":
+		drawRandomness(args[1])
 	case "observe":
 		observeAll()
 	case "lead":
