@@ -153,7 +153,17 @@ func TestAFullHostDisk(t *testing.T) {
 			rig.Must(t, err)
 		}
 	}
-	// First enough to begin a capture but not to finish it, and then nothing.
+	// Another program fills the disk under captures that have been admitted.
+	for _, args := range [][]string{{"snapshot", "a", "s"}, {"pause", "a"}} {
+		rig.Must(t, os.RemoveAll(filler))
+		disarm := h.Arm("capture-prepared", "wait")
+		capture := h.Start(h.Command(args...))
+		h.AwaitStep("capture-prepared")
+		leave(20 << 20)
+		disarm()
+		expectIn(h, capture().Stderr, "space")
+	}
+	// First too little for a capture, and then nothing.
 	for _, room := range []int64{40 << 20, 0} {
 		leave(room)
 		for _, args := range [][]string{{"snapshot", "a", "s"}, {"pause", "a"}, {"fork", "a", "c"}, {"create", "c"}} {

@@ -11,9 +11,11 @@ import (
 	"sbx/gitsync"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/base/units"
 	"sbx/internal/state/checkouts"
 	"sbx/internal/state/layout"
 	"sbx/pkg/api"
+	"sbx/workspace/internal/room"
 )
 
 // Fork makes running copies of a workspace from one capture. The parent stays as it is.
@@ -55,8 +57,14 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 	inherited := sync.OnceValue(func() checkouts.State { return c.inheritedGitState(ctx, source, req) })
 	go inherited()
 	defer inherited()
+	claim, err := c.admitForks(b.ctx, name, captured, len(b.members))
+	if err != nil {
+		return nil, err
+	}
+	defer claim.Release()
 	progress.Step(ctx, "Starting the forks of %s", name)
 	err = b.each(func(ctx context.Context, w *workspace) error {
+		ctx = claim.Cover(ctx)
 		if err := c.machines.Clone(ctx, captured, w.dir.Machine()); err != nil {
 			return err
 		}
@@ -70,6 +78,20 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 		return nil, err
 	}
 	return b.commit()
+}
+
+// admitForks claims the room of all the children before the first takes any.
+func (c *creation) admitForks(ctx context.Context, parent string, captured layout.Machine, count int) (*room.Claim, error) {
+	each := c.room.ToClone(captured).Plus(c.room.ToStart(captured))
+	if count == 1 {
+		return c.room.Admit(ctx, "a fork of "+parent, each)
+	}
+	claim, err := c.room.Admit(ctx, fmt.Sprintf("forking %s %d times", parent, count), each.Times(count))
+	if problem.Is(err, problem.NoRoom) {
+		return nil, problem.From(err).Next("choose a smaller --count, at %s of memory and %s of disk each, or %s",
+			units.FormatSize(each.Memory), units.FormatSize(each.Disk), problem.From(err).Hint)
+	}
+	return claim, err
 }
 
 func (b *batch) addChildren(parent string, req api.ForkRequest, r record) (err error) {

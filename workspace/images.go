@@ -76,11 +76,11 @@ func (i *images) starter(req api.CreateRequest, containment supervisorapi.Contai
 			return nil, err
 		}
 		choice, err := i.drivers.ChooseWithin(ctx, req.Driver, req.Isolation)
-		if err := cmp.Or(err, checkMemoryFree(shape), i.checkDiskFree()); err != nil {
+		if err := cmp.Or(err, i.checkDiskFree()); err != nil {
 			return nil, err
 		}
 		base := warm.Base{Driver: choice, Template: name, Image: img, Shape: shape}
-		guest, err := buildguest.Start(ctx, i.machines, i.warm, base, supervisorapi.Config{Containment: containment, Home: i.home, Cache: i.cache})
+		guest, err := buildguest.Start(ctx, i.machines, i.supervisors, i.warm, base, supervisorapi.Config{Containment: containment, Home: i.home, Cache: i.cache})
 		if err != nil {
 			return nil, err
 		}

@@ -26,9 +26,8 @@ const (
 	// sizeStep suits huge pages and every runtime.
 	sizeStep = 2 * units.MiB
 
-	// A guest takes host memory and disk only as it uses them. These are what it needs to get going.
-	startMemory = 256 * units.MiB
-	startDisk   = 128 * units.MiB
+	// A guest takes the host's disk only as it uses it. This is what a new one needs to get going.
+	startDisk = 128 * units.MiB
 
 	maxForks      = 100
 	maxLabels     = 64
@@ -61,15 +60,6 @@ func shapeOf(req api.CreateRequest) (driver.Shape, error) {
 	shape.MemoryBytes = (shape.MemoryBytes + sizeStep - 1) / sizeStep * sizeStep
 	shape.DiskBytes = (shape.DiskBytes + sizeStep - 1) / sizeStep * sizeStep
 	return shape, nil
-}
-
-func checkMemoryFree(shape driver.Shape) error {
-	_, available, err := host.Memory()
-	if need := min(shape.MemoryBytes, startMemory); err == nil && available < need {
-		return problem.New(problem.NoRoom, "the host has %s of memory available, and a workspace needs %s to start", units.FormatSize(available), units.FormatSize(need)).
-			Next("pause another workspace with `sbx pause NAME`")
-	}
-	return err
 }
 
 func (s *stateDir) checkDiskFree() error {

@@ -59,7 +59,10 @@ func (p *power) startSupervisor(ctx context.Context, w *workspace, fresh bool) e
 	if err != nil {
 		return err
 	}
-	if err := p.admit(ctx, w); err != nil {
+	if err := p.attachVolumes(ctx, w); err != nil {
+		return err
+	}
+	if err := p.reshape(ctx, w); err != nil {
 		return err
 	}
 	if now := choice.Runtime.Isolation; now != w.machine.Isolation {
@@ -114,12 +117,16 @@ func (p *power) stop(ctx context.Context, w *workspace) error {
 			err = p.supervisors.Stop(ctx, w.dir)
 		} else if ctx.Err() == nil {
 			progress.Notice(ctx, "%s could not be woken to shut down (%v), so its disk stays as it was at the pause", w.name, err)
+			// A start that hung is still there.
+			if err := p.supervisors.Kill(ctx, w.dir); err != nil {
+				return err
+			}
 			return machine.DropMemory(w.dir)
 		}
 	}
 	switch {
 	case errors.Is(err, supervisorapi.ErrStuck):
-		progress.Notice(ctx, "the supervisor of %s did not answer and was killed; writes that the guest had not synced are lost", w.name)
+		progress.Notice(ctx, "%s was killed, because %v; writes that it had not synced are lost", w.name, err)
 		return p.supervisors.Kill(ctx, w.dir)
 	case errors.Is(err, supervisorapi.ErrGone):
 		return nil

@@ -10,6 +10,7 @@ import (
 	"sbx/pkg/api"
 	"sbx/snapshot"
 	"sbx/workspace/internal/drivers"
+	"sbx/workspace/internal/room"
 	"sbx/workspace/internal/supervisorapi"
 	"sbx/workspace/internal/volumes"
 	"sbx/workspace/internal/warm"
@@ -24,6 +25,7 @@ type stateDir struct {
 
 	drivers     drivers.Set
 	supervisors supervisorapi.Client
+	room        *room.Ledger
 
 	machines  *machine.Store
 	snapshots *snapshot.Store
@@ -41,16 +43,19 @@ type stateDir struct {
 }
 
 func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set drivers.Set, supervisors supervisorapi.Client) *stateDir {
-	s := &stateDir{home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, volumes: volumes.NewStore(home), diskIsLow: diskIsLow}
+	ledger := room.NewLedger(home, set.Lookup)
+	supervisors.Supervisors = ledger.Guard(supervisors.Supervisors)
+	s := &stateDir{room: ledger, home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, volumes: volumes.NewStore(home), diskIsLow: diskIsLow}
 	s.machines = machine.NewStore(home, set.Lookup, func(dir string) error {
 		if err := supervisors.Kill(context.Background(), layout.Workspace(dir)); err != nil {
 			return err
 		}
 		return s.volumes.TakeBack(layout.Workspace(dir).Machine())
 	})
+	s.machines.AdmitClone = ledger.AdmitClone
 	s.snapshots = snapshot.NewStore(home, s.machines)
 	s.warm = warm.NewCache(home, cache, s.machines, supervisors)
-	s.pool = warm.NewPool(s.warm, log)
+	s.pool = warm.NewPool(s.warm, ledger, log)
 	return s
 }
 

@@ -4,7 +4,11 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"sync/atomic"
+	"time"
 
+	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
 	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
@@ -19,10 +23,26 @@ type Streams struct {
 
 // A Process is a command in a workspace. Except over TCP, it does not depend on the daemon.
 type Process struct {
-	name   string
-	ctx    context.Context
-	reply  *reply
-	frames *sessionproto.Frames
+	name    string
+	ctx     context.Context
+	reply   *reply
+	frames  *sessionproto.Frames
+	overdue atomic.Bool
+}
+
+// impatient ends a session that has been silent for longer than its command can run.
+type impatient struct {
+	*reply
+	limit   time.Duration
+	overdue *atomic.Bool
+}
+
+func (i impatient) Read(p []byte) (int, error) {
+	defer time.AfterFunc(i.limit, func() {
+		i.overdue.Store(true)
+		i.Close()
+	}).Stop()
+	return i.reply.Read(p)
 }
 
 // Run runs a command to its end, waking the workspace if need be. A command
@@ -38,7 +58,13 @@ func (c *Client) Run(ctx context.Context, name string, req api.ExecRequest, stre
 // Exec starts a command, waking the workspace if need be. The caller must call
 // Wait. Canceling ctx hangs the command up.
 func (c *Client) Exec(ctx context.Context, name string, req api.ExecRequest) (*Process, error) {
-	return c.openProcess(ctx, name, "/exec", req)
+	p, err := c.openProcess(ctx, name, "/exec", req)
+	if err == nil && req.TimeoutMS > 0 {
+		// The supervisor keeps the time-out, once for the start and once for the command.
+		limit := 2*time.Duration(req.TimeoutMS)*time.Millisecond + timeouts.Scale(15*time.Second)
+		p.frames = sessionproto.NewFrames(impatient{p.reply, limit, &p.overdue})
+	}
+	return p, err
 }
 
 func (c *Client) openProcess(ctx context.Context, name, route string, req any) (*Process, error) {
@@ -66,5 +92,9 @@ func (p *Process) Resize(cols, rows uint16) error {
 func (p *Process) Wait(streams Streams) (api.Exit, error) {
 	defer p.reply.Close()
 	exit, err := p.frames.Attend(streams.Stdin, streams.Stdout, streams.Stderr)
+	if err != nil && p.overdue.Load() {
+		return exit, sessionproto.Error(problem.New(problem.Timeout, "the supervisor of %s did not end the command at its time-out", p.name).
+			Next("`sbx start %s` says whether it hangs, and what to do", p.name))
+	}
 	return exit, sessionproto.Explain(p.ctx, p.name, err)
 }

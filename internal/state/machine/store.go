@@ -24,6 +24,9 @@ type Store struct {
 	// halt ends any guest that is running in a directory, and takes out what must outlive it.
 	halt func(dir string) error
 
+	// AdmitClone, unless it is nil, claims the room for each clone or refuses it.
+	AdmitClone func(ctx context.Context, src, dst layout.Machine) (release func(), err error)
+
 	inUse sync.Map // scratch paths that Sweep must leave
 }
 
@@ -41,6 +44,13 @@ func (s *Store) Clone(ctx context.Context, src, dst layout.Machine) error {
 	d, err := s.driver(record.Driver)
 	if err != nil {
 		return err
+	}
+	if s.AdmitClone != nil {
+		release, err := s.AdmitClone(ctx, src, dst)
+		if err != nil {
+			return err
+		}
+		defer release()
 	}
 	if err := os.Mkdir(string(dst), 0o700); err != nil {
 		return err

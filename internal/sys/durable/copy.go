@@ -107,3 +107,18 @@ func EachExtent(f *os.File, visit func(offset, length int64) error) error {
 		}
 	}
 }
+
+// HasReflinks reports whether [Copy] within the file system of dir takes no room.
+func HasReflinks(dir string) bool {
+	var pair [2]*os.File
+	for i := range pair {
+		f, err := os.CreateTemp(dir, "reflink-")
+		if err != nil {
+			return false
+		}
+		defer f.Close()
+		os.Remove(f.Name())
+		pair[i] = f
+	}
+	return reflink(pair[0], pair[1])
+}

@@ -100,8 +100,7 @@ func (m *machine) save(ctx context.Context, dir string, saveDisk func() error) e
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	ctx, cancel := uncancelable(ctx)
-	defer cancel()
+	ctx = uncancelable(ctx)
 	if err := m.api.Pause(ctx); err != nil {
 		return err
 	}

@@ -5,19 +5,13 @@ import (
 	"errors"
 	"os"
 	"sync"
-	"time"
 
 	"sbx/internal/base/link"
-	"sbx/internal/base/timeouts"
 	"sbx/internal/sys/filesum"
 	"sbx/pkg/driver/firecracker/internal/api"
 	"sbx/pkg/driver/firecracker/internal/program"
 	"sbx/pkg/driver/internal/microvm"
 )
-
-// freezeLimit bounds a request that the caller cannot cancel. It allows for
-// writing a large guest's memory to a slow disk.
-const freezeLimit = 15 * time.Minute
 
 type machine struct {
 	vmm     vmm
@@ -58,8 +52,7 @@ func (m *machine) release() {
 func (m *machine) Run(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	ctx, cancel := uncancelable(ctx)
-	defer cancel()
+	ctx = uncancelable(ctx)
 	if m.initrd == nil {
 		return m.api.Resume(ctx)
 	}
@@ -73,10 +66,8 @@ func (m *machine) Run(ctx context.Context) error {
 }
 
 // uncancelable is for requests whose outcome must be known. Firecracker
-// finishes one whether or not anyone waits for it.
-func uncancelable(ctx context.Context) (context.Context, context.CancelFunc) {
-	return timeouts.Within(context.WithoutCancel(ctx), freezeLimit)
-}
+// finishes one whether or not anyone waits for it, and however slow the disk is.
+func uncancelable(ctx context.Context) context.Context { return context.WithoutCancel(ctx) }
 
 func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 	m.mu.Lock()
@@ -109,7 +100,6 @@ func (m *machine) Suspend(ctx context.Context, memory string) error {
 
 // thaw lets the guest go on after a capture that ended with the given result.
 func (m *machine) thaw(ctx context.Context, result error) error {
-	ctx, cancel := uncancelable(ctx)
-	defer cancel()
+	ctx = uncancelable(ctx)
 	return errors.Join(result, m.api.Resume(ctx))
 }

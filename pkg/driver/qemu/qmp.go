@@ -7,10 +7,8 @@ import (
 	"net"
 	"strings"
 	"sync"
-	"time"
 
 	"sbx/internal/base/problem"
-	"sbx/internal/base/timeouts"
 )
 
 // object is a JSON object for QEMU.
@@ -32,7 +30,8 @@ type message struct {
 }
 
 // A monitor speaks QMP. Its calls take no context: abandoning a command
-// halfway would leave the machine in an unknown state.
+// halfway would leave the machine in an unknown state. Nor have they a time
+// limit, since "stop" flushes any amount of data. A kill of QEMU ends them.
 type monitor struct {
 	conn    net.Conn
 	replies chan message
@@ -60,7 +59,7 @@ func (m *monitor) read() {
 		case msg.ID != 0:
 			select {
 			case m.replies <- msg:
-			default: // only answers to calls that timed out can pile up
+			default: // only answers that nobody asked for can pile up
 			}
 		case msg.Event == "BLOCK_IO_ERROR":
 			select {
@@ -87,26 +86,18 @@ func (m *monitor) call(command string, arguments object, result any) error {
 	if err := json.NewEncoder(m.conn).Encode(request); err != nil {
 		return fmt.Errorf("%s: %w", command, errGone)
 	}
-	// Long enough to flush gigabytes to a slow disk.
-	limit := timeouts.Scale(5 * time.Minute)
-	for timeout := time.After(limit); ; {
-		select {
-		case <-timeout:
-			return problem.New(problem.Timeout, "QEMU did not answer %s within %s", command, limit).Next("stop the workspace and start it again")
-		case reply, ok := <-m.replies:
-			switch {
-			case !ok:
-				return fmt.Errorf("%s: %w", command, errGone)
-			case reply.ID != m.lastID:
-				continue
-			case reply.Error != nil && strings.Contains(reply.Error.Desc, "No space left on device"):
-				return problem.New(problem.NoRoom, "QEMU %s: %w", command, reply.Error).Next("free some disk space on the host")
-			case reply.Error != nil:
-				return fmt.Errorf("QEMU %s: %w", command, reply.Error)
-			}
-			return json.Unmarshal(reply.Return, result)
+	for reply := range m.replies {
+		switch {
+		case reply.ID != m.lastID:
+			continue
+		case reply.Error != nil && strings.Contains(reply.Error.Desc, "No space left on device"):
+			return problem.New(problem.NoRoom, "QEMU %s: %w", command, reply.Error).Next("free some disk space on the host")
+		case reply.Error != nil:
+			return fmt.Errorf("QEMU %s: %w", command, reply.Error)
 		}
+		return json.Unmarshal(reply.Return, result)
 	}
+	return fmt.Errorf("%s: %w", command, errGone)
 }
 
 // status gives QEMU's run state, such as "running", "paused" or "inmigrate".

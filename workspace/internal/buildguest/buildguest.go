@@ -28,7 +28,7 @@ type Guest struct {
 }
 
 // Start runs a clone of base. It fills in what config says of the guest itself.
-func Start(ctx context.Context, machines *machine.Store, cache *warm.Cache, base warm.Base, config supervisorapi.Config) (*Guest, error) {
+func Start(ctx context.Context, machines *machine.Store, supervisors supervisorapi.Supervisors, cache *warm.Cache, base warm.Base, config supervisorapi.Config) (*Guest, error) {
 	scratch, release, err := machines.Stage()
 	if err != nil {
 		return nil, err
@@ -38,7 +38,7 @@ func Start(ctx context.Context, machines *machine.Store, cache *warm.Cache, base
 	rand.Read(id[:])
 	config.Dir, config.Runtime, config.Name, config.MachineID, config.Fresh = g.dir, base.Driver.Runtime, "build", hex.EncodeToString(id[:]), true
 	if err = cache.CloneBase(ctx, base, g.dir.Machine()); err == nil {
-		if err = (supervisorapi.Processes{}).Launch(ctx, config); err != nil {
+		if err = supervisors.Launch(ctx, config); err != nil {
 			err = warm.KeepLog(ctx, config.Home, g.dir, err)
 		}
 	}

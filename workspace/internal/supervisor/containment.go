@@ -58,7 +58,7 @@ func (s *supervisor) contain(ctx context.Context, c supervisorapi.Containment) e
 	s.network.SetPolicy(policy)
 	renamed := !slices.EqualFunc(s.Secrets, c.Secrets, func(a, b api.Secret) bool { return a.Name == b.Name })
 	s.policy, s.Egress, s.Secrets = policy, c.Egress, c.Secrets
-	if renamed && s.greetAgain() != nil {
+	if renamed && (s.checkHealth() != nil || s.greetAgain() != nil) {
 		progress.Notice(ctx, "the agent of %s did not answer, so its secrets' variables change only at its next start", s.Name)
 	}
 	return durable.Sync(filepath.Dir(s.Dir.Record()))

@@ -22,6 +22,8 @@ import (
 const (
 	// startLimit is generous because a guest under heavy load is slow to fork.
 	startLimit = time.Minute
+	// startSlack is how much longer than its own time-out a command may take to start.
+	startSlack = 5 * time.Second
 	// killGrace is how long a command that timed out has between TERM and KILL.
 	killGrace    = 2 * time.Second
 	timedOutCode = 124
@@ -103,20 +105,32 @@ func (s *supervisor) startCommand(req api.ExecRequest) (*agentclient.Process, er
 	if req.TTY != nil {
 		command.TTY = &agentproto.TTY{Term: req.TTY.Term, Cols: req.TTY.Cols, Rows: req.TTY.Rows}
 	}
-	ctx, cancel := timeouts.Within(s.ending, startLimit)
+	limit := startLimit
+	if req.TimeoutMS > 0 {
+		limit = min(limit, time.Duration(req.TimeoutMS)*time.Millisecond+startSlack)
+	}
+	ctx, cancel := timeouts.Within(s.ending, limit)
 	defer cancel()
 	client, err := s.agent.connect(ctx, answerLimit)
 	var process *agentclient.Process
 	if err == nil {
 		process, err = client.Start(ctx, command)
 	}
+	return process, s.explainSilence(err)
+}
+
+// explainSilence puts the likely cause in place of a time-out of the agent.
+func (s *supervisor) explainSilence(err error) error {
 	if !problem.Is(err, problem.Timeout) && !errors.Is(err, context.DeadlineExceeded) {
-		return process, err
+		return err
+	}
+	if err := s.checkHealth(); err != nil {
+		return err
 	}
 	if free, err := host.FreeDisk(string(s.Dir)); err == nil && free < captureRoom {
-		return nil, problem.New(problem.NoRoom, "%s is waiting for room on the host's disk", s.Name).Next("free some space, and it goes on by itself")
+		return problem.New(problem.NoRoom, "%s is waiting for room on the host's disk", s.Name).Next("free some space, and it goes on by itself")
 	}
-	return nil, problem.New(problem.Timeout, "the agent of %s does not answer; its firewall or its load may be the cause", s.Name).
+	return problem.New(problem.Timeout, "the agent of %s does not answer; its firewall or its load may be the cause", s.Name).
 		Next("`sbx stop %[1]s` and `sbx start %[1]s` boot it afresh", s.Name)
 }
 

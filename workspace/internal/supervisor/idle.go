@@ -1,7 +1,9 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	"sbx/internal/base/units"
 	"sbx/internal/proto/agentproto"
 	"sbx/internal/state/timers"
+	"sbx/internal/sys/host"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/supervisorapi"
 )
@@ -189,6 +192,16 @@ func (k *timekeeper) measured(now timers.Moment, stats agentproto.Stats) {
 	}
 }
 
+// checkRoomToPause keeps a pause that nobody asked for from filling the host's disk. The guest just runs on.
+func (s *supervisor) checkRoomToPause() error {
+	guest := s.health.weigh()
+	need := min(guest.Own+guest.Mapped, guest.Limit) + captureRoom
+	if free, err := host.FreeDisk(string(s.Dir)); err == nil && free < need {
+		return fmt.Errorf("saving its memory needs %s of disk space, and the host has %s free", units.FormatSize(need), units.FormatSize(free))
+	}
+	return nil
+}
+
 // pauseIdle gives way to any use since judged. A session that comes later
 // still waits for machineLock, sees the supervisor go, and wakes the workspace.
 func (k *timekeeper) pauseIdle(judged usageState) {
@@ -199,6 +212,9 @@ func (k *timekeeper) pauseIdle(judged usageState) {
 	k.operate(k.ending, func(context.Context) error {
 		if settings, _ := timers.Read(k.Dir); k.idleChanged(settings) || !k.usage.read().usedAt.Equal(judged.usedAt) {
 			return nil
+		}
+		if err := cmp.Or(k.checkHealth(), k.checkRoomToPause()); err != nil {
+			return err
 		}
 		k.log.Info("pausing, having been idle for " + units.FormatDuration(k.settings.Idle))
 		if err := fault.At("idle-pause"); err != nil {

@@ -55,6 +55,7 @@ type supervisor struct {
 	sessions sync.WaitGroup
 	usage    *usage
 	git      *gitWatch
+	health   health
 	// ended is closed when an operation has ended the machine and replied.
 	ended chan struct{}
 }
@@ -143,6 +144,7 @@ func (s *supervisor) watch(terminated <-chan os.Signal) {
 			return
 		case <-terminated:
 			// The host is shutting down, most likely. That is no reason to lose the processes.
+			s.health.process().Continue()
 			go s.operate(context.Background(), s.pauseOrStop, func(error) {})
 		case now := <-tick.C:
 			// Its files were deleted under it.

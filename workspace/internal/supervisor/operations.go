@@ -1,6 +1,7 @@
 package supervisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -34,7 +35,12 @@ func (s *supervisor) operate(ctx context.Context, op func(context.Context) error
 	case <-ctx.Done():
 		return
 	}
-	report(op(ctx))
+	// When both were ready the lock may have won, though the caller has been told that nothing happened.
+	if ctx.Err() != nil {
+		report(context.Cause(ctx))
+	} else {
+		report(op(ctx))
+	}
 	select {
 	case <-s.machine.Done():
 		close(s.ended)
@@ -66,7 +72,7 @@ func (s *supervisor) prepareCapture(ctx context.Context) (answers bool, err erro
 	if err != nil && ctx.Err() == nil {
 		progress.Notice(ctx, "the agent of %s did not sync its disk, so its latest writes survive a resume but not a boot from disk", s.Name)
 	}
-	return err == nil, ctx.Err()
+	return err == nil, cmp.Or(ctx.Err(), fault.At("capture-prepared"))
 }
 
 func (s *supervisor) describeMemory(dir string) error {
@@ -81,7 +87,7 @@ func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
 	if err := os.Mkdir(string(dst), 0o700); err != nil {
 		return err
 	}
-	err = s.machine.Snapshot(ctx, dst.Disk(), dst.Memory())
+	err = s.health.await(func() error { return s.machine.Snapshot(ctx, dst.Disk(), dst.Memory()) })
 	if answers {
 		// The guest's clock stood still while it was frozen.
 		_, _ = s.agent.setClock(s.ending)
@@ -106,7 +112,7 @@ func (s *supervisor) pause(ctx context.Context) error {
 		return err
 	}
 	dir := s.Dir.Machine()
-	if err = s.machine.Suspend(ctx, dir.NextMemory()); err == nil {
+	if err = s.health.await(func() error { return s.machine.Suspend(ctx, dir.NextMemory()) }); err == nil {
 		if err = s.publishMemory(dir); err == nil {
 			s.finish("paused")
 			return fault.At("pause-published")
@@ -116,7 +122,7 @@ func (s *supervisor) pause(ctx context.Context) error {
 			s.finish("paused")
 			return err
 		}
-		err = errors.Join(err, s.machine.Run(s.ending))
+		err = errors.Join(err, s.health.await(func() error { return s.machine.Run(s.ending) }))
 	}
 	if answers {
 		_, _ = s.agent.setClock(s.ending)

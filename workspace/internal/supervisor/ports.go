@@ -32,7 +32,7 @@ func (s *supervisor) dialPort(port uint16) (streams.Stream, error) {
 	defer cancel()
 	agent, err := s.agent.connect(ctx, answerLimit)
 	if err != nil {
-		return nil, err
+		return nil, s.explainSilence(err)
 	}
 	conn, err := agent.Dial(ctx, "tcp", "localhost:"+strconv.Itoa(int(port)))
 	switch {
@@ -40,6 +40,8 @@ func (s *supervisor) dialPort(port uint16) (streams.Stream, error) {
 		return conn.(streams.Stream), nil
 	case s.ending.Err() != nil:
 		return nil, context.Cause(s.ending)
+	case ctx.Err() != nil:
+		return nil, s.explainSilence(ctx.Err())
 	}
 	return nil, problem.New(problem.Unavailable, "%w", err).Next("`sbx ports %s` lists what listens there", s.Name)
 }
@@ -56,7 +58,7 @@ func (s *supervisor) sendPorts(c *supervisorapi.Channel) {
 	if s.ending.Err() != nil {
 		return // the daemon sees the supervisor go
 	}
-	if c.Finish(err); err == nil {
+	if c.Finish(s.explainSilence(err)); err == nil {
 		_ = c.Send(append([]agentproto.Port{}, stats.Ports...)) // fails only if the daemon has gone
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"slices"
 	"time"
 
 	"sbx/internal/base/problem"
@@ -38,8 +39,24 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 		return
 	}
 	ctx := s.reporting(context.Background(), c)
+	if req.Op == supervisorapi.OpStop {
+		// A guest that can finish its writes should, even if someone had stopped it.
+		s.health.process().Continue()
+	}
+	if needsGuest(req.Op) {
+		// Refused now, nothing is left queued to happen when the runtime comes back.
+		if err := s.checkHealth(); err != nil {
+			c.Finish(err)
+			return
+		}
+	}
 	defer s.noteCaller(req)()
 	switch req.Op {
+	case supervisorapi.OpHealth:
+		c.Finish(nil)
+	case supervisorapi.OpWeigh:
+		c.Finish(nil)
+		_ = c.Send(s.health.weigh()) // fails only if the daemon has gone
 	case supervisorapi.OpGit:
 		if req.Git.FindWork {
 			s.serveFindWork(c.WhileOpen(ctx), c)
@@ -76,6 +93,10 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 		c.Finish(problem.New(problem.Conflict, "%s was started by an older sbx, which cannot do this", s.Name).
 			Next("run `sbx pause %[1]s`, then `sbx resume %[1]s`", s.Name))
 	}
+}
+
+func needsGuest(op string) bool {
+	return !slices.Contains([]string{supervisorapi.OpTimers, supervisorapi.OpWatch, supervisorapi.OpWeigh, supervisorapi.OpContain}, op)
 }
 
 // admit waits for any operation to finish. If that ends the machine it never

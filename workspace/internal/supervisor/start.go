@@ -15,6 +15,7 @@ import (
 	"sbx/internal/state/machine"
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/filesum"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
 	"sbx/workspace/internal/drivers"
 )
@@ -49,7 +50,7 @@ func (s *supervisor) start(ctx context.Context) error {
 	if err := machine.ConsumeMemory(s.Dir.Machine()); err != nil {
 		return err
 	}
-	if err := s.machine.Run(ctx); err != nil {
+	if err := s.health.await(func() error { return s.machine.Run(ctx) }); err != nil {
 		return err
 	}
 	_ = os.RemoveAll(s.Dir.Machine().SpentMemory()) // The next start tries again.
@@ -80,7 +81,7 @@ func (s *supervisor) startMachine(ctx context.Context) (restored bool, err error
 	if s.record, err = machine.Read(dir); err != nil {
 		return false, err
 	}
-	d, err := drivers.New(s.Home, s.Cache).Get(s.record.Driver)
+	d, err := drivers.New(s.Home, s.Cache).Lookup(s.record.Driver)
 	if err != nil {
 		return false, err
 	}
@@ -154,15 +155,24 @@ func (s *supervisor) startRuntime(ctx context.Context, d driver.Driver, memory s
 	for _, v := range s.record.Volumes {
 		volumes = append(volumes, v.Bytes)
 	}
-	m, err := d.Start(ctx, driver.Spec{
+	spec := driver.Spec{
 		Shape: s.record.Shape, Volumes: volumes, Disk: s.Dir.Machine().Disk(), Memory: memory, Run: s.Dir.Run(),
 		AgentKey: s.key.Public().(ed25519.PublicKey), Console: s.console, Lock: s.lock,
-	})
+	}
+	m, err := d.Start(ctx, spec)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return problem.New(problem.Timeout, "%s did not start within %s", s.Runtime.Version, timeouts.Scale(runtimeLimit))
 	}
-	if err == nil {
-		s.machine = m
+	if err != nil {
+		return err
 	}
-	return err
+	s.machine = m
+	var mapped int64
+	if weigher, ok := d.(driver.Weigher); ok {
+		_, mapped = weigher.WeighStart(spec)
+	}
+	if process, ok := m.(interface{ PID() int }); ok {
+		s.health.started(host.Process(process.PID()), mapped, spec.Shape.MemoryBytes)
+	}
+	return nil
 }

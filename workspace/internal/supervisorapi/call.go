@@ -3,22 +3,16 @@ package supervisorapi
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"syscall"
 	"time"
 
-	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
-	"sbx/internal/base/timeouts"
 	"sbx/internal/proto/caller"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/unixsock"
 )
-
-// ErrStuck means that a supervisor is alive and does not answer.
-var ErrStuck = errors.New("its supervisor does not answer")
 
 // Do implements [Supervisors].
 func (Processes) Do(ctx context.Context, dir layout.Workspace, req Request) error {
@@ -37,7 +31,11 @@ func (Processes) Do(ctx context.Context, dir layout.Workspace, req Request) erro
 			_ = c.Receive(req.Git.Found) // an older supervisor sends nothing
 		}
 	case OpUnpack:
+		ctx, stop := whileHealthy(ctx, dir)
+		defer stop()
 		return c.sendArchive(ctx, req.Archive)
+	case OpWeigh:
+		return c.receiveResult(req.Weight)
 	}
 	return nil
 }
@@ -52,8 +50,25 @@ func (c *Channel) sendArchive(ctx context.Context, write func(io.Writer) error) 
 	return c.await(ctx)
 }
 
-// call sends a request and waits for its result. The connection stays open.
+// receiveResult reads the value that follows some replies at once.
+func (c *Channel) receiveResult(v any) error {
+	_ = c.SetReadDeadline(time.Now().Add(stuckAfter()))
+	if err := c.Receive(v); errors.Is(err, os.ErrDeadlineExceeded) {
+		return silent()
+	} else if err != nil {
+		return ErrGone
+	}
+	return nil
+}
+
+// call sends a request and waits for its result, unless the workspace hangs. The connection stays open.
 func call(ctx context.Context, dir layout.Workspace, req Request) (*Channel, error) {
+	ctx, stop := whileHealthy(ctx, dir)
+	defer stop()
+	return exchange(ctx, dir, req)
+}
+
+func exchange(ctx context.Context, dir layout.Workspace, req Request) (*Channel, error) {
 	c, err := connect(ctx, dir)
 	if err != nil {
 		return nil, err
@@ -87,22 +102,27 @@ func connect(ctx context.Context, dir layout.Workspace) (*Channel, error) {
 			return nil, ErrGone
 		}
 		if time.Now().After(deadline) {
-			return nil, stuck(err)
+			return nil, silent()
 		}
 	}
 	return nil, context.Cause(ctx)
 }
 
-func stuckAfter() time.Duration { return timeouts.Scale(15 * time.Second) }
-
-func stuck(cause error) error {
-	return problem.New(problem.Unavailable, "%w (%w)", ErrStuck, cause).Next("`sbx stop` ends it, and `sbx start` then boots from the disk")
-}
-
 // greet sends the request and reads the reply that says it has arrived.
 func (c *Channel) greet(ctx context.Context, req Request) error {
 	_ = c.SetDeadline(time.Now().Add(stuckAfter()))
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	defer context.AfterFunc(ctx, func() { c.Close() })()
+	if req.Op == OpStop {
+		// It is about to be killed if it does not answer, and its guest may have writes to finish.
+		peerOf(c.UnixConn).Continue()
+	}
+	defer time.AfterFunc(HealthStep/4, func() {
+		if err := checkNotStopped(peerOf(c.UnixConn)); err != nil {
+			cancel(err)
+		}
+	}).Stop()
 	err := c.Send(req)
 	if err == nil {
 		err = c.decoder.Decode(new(Reply))
@@ -111,7 +131,7 @@ func (c *Channel) greet(ctx context.Context, req Request) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case errors.Is(err, os.ErrDeadlineExceeded):
-		return stuck(fmt.Errorf("nothing for %s", stuckAfter()))
+		return silent()
 	case err != nil:
 		return ErrGone
 	}
@@ -124,16 +144,24 @@ func (c *Channel) await(ctx context.Context) error {
 	// do so, so that it is not still writing where the caller cleans up.
 	defer context.AfterFunc(ctx, func() {
 		_ = c.CloseWrite()
-		_ = c.SetReadDeadline(time.Now().Add(2 * time.Second))
+		grace := 2 * time.Second
+		if errors.Is(context.Cause(ctx), ErrStuck) {
+			grace = HealthStep / 4
+		}
+		_ = c.SetReadDeadline(time.Now().Add(grace))
 	})()
 	for {
 		var r Reply
 		err := c.decoder.Decode(&r)
 		switch {
+		case err == nil && r.Done && r.Error == nil && errors.Is(context.Cause(ctx), ErrStuck):
+			return nil // it came back at the last moment
 		case ctx.Err() != nil && (err != nil || r.Done):
 			return context.Cause(ctx)
 		case err != nil:
 			return ErrGone
+		case r.Error != nil && r.Stuck:
+			return Stuck(r.Error)
 		case r.Error != nil:
 			return r.Error
 		case r.Done:

@@ -183,3 +183,45 @@ func TestAHandedSocketOutlivesTheDaemonsCopy(t *testing.T) {
 		t.Errorf("the client read %q, %v", got, err)
 	}
 }
+
+func TestAWaitEndsWhenTheWorkspaceHangs(t *testing.T) {
+	t.Setenv("SBX_TIMEOUT_SCALE", "0.02")
+	for name, c := range map[string]struct {
+		health func(*Channel)
+		want   error
+	}{
+		"the supervisor falls silent": {func(*Channel) {}, ErrStuck},
+		"the runtime hangs": {func(c *Channel) {
+			send(c, Reply{})
+			c.Finish(Stuck(problem.New(problem.Unavailable, "hung").Next("hint")))
+		}, ErrStuck},
+		"an older supervisor is slow": {func(c *Channel) {
+			send(c, Reply{})
+			c.Finish(problem.New(problem.Conflict, "too old"))
+		}, nil},
+	} {
+		dir, _ := lockedDir(t)
+		l, err := unixsock.Listen(dir.Socket())
+		must(t, err)
+		defer l.Close()
+		next := func() *Channel {
+			conn, err := l.AcceptUnix()
+			must(t, err)
+			t.Cleanup(func() { conn.Close() })
+			c := NewChannel(conn)
+			must(t, c.Receive(new(Request)))
+			return c
+		}
+		result := make(chan error)
+		go func() { result <- client().Snapshot(t.Context(), dir, "") }()
+		capture := next()
+		send(capture, Reply{})
+		if c.health(next()); c.want == nil {
+			next()
+			capture.Finish(nil)
+		}
+		if err := <-result; !errors.Is(err, c.want) || err != nil && problem.From(err).Hint == "" {
+			t.Errorf("%s: it gave %v", name, err)
+		}
+	}
+}

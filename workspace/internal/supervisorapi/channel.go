@@ -43,7 +43,7 @@ func (c *Channel) Receive(v any) error { return c.decoder.Decode(v) }
 func (c *Channel) Finish(err error) {
 	last := Reply{Done: true}
 	if err != nil {
-		last.Error = problem.From(err)
+		last.Error, last.Stuck = problem.From(err), errors.Is(err, ErrStuck)
 	}
 	_ = c.Send(last)
 }

@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	"sbx/internal/base/problem"
 	"sbx/internal/state/hook"
 	"sbx/internal/state/layout"
 )
@@ -40,6 +41,14 @@ func (c Client) Ready(ctx context.Context, dir layout.Workspace) error {
 // Snapshot fills the new directory dst with the running machine as it is now.
 func (c Client) Snapshot(ctx context.Context, dir layout.Workspace, dst layout.Machine) error {
 	return c.Do(ctx, dir, Request{Op: OpSnapshot, Dir: string(dst)})
+}
+
+// Weigh waits for no operation. A supervisor that is too old to tell gives zeros.
+func (c Client) Weigh(ctx context.Context, dir layout.Workspace) (guest Weight, err error) {
+	if err = c.Do(ctx, dir, Request{Op: OpWeigh, Weight: &guest}); problem.Is(err, problem.Conflict) && ctx.Err() == nil {
+		err = nil
+	}
+	return guest, err
 }
 
 // Pause saves the memory beside the disk, and waits until no process is left.

@@ -52,12 +52,21 @@ func spawnAndConfigure(ctx context.Context, cfg Config) (*Channel, error) {
 	return c, nil
 }
 
+const spareLimit = 3 * time.Minute
+
 // hostAuthorities is read once for all supervisors, as it takes 11 ms to tell them from the public ones.
 var hostAuthorities = sync.OnceValue(hostnet.Host{}.PrivateAuthorities)
 
 // configure waits for a supervisor that fails to be gone.
 func (c *Channel) configure(ctx context.Context, cfg Config) error {
 	cfg.Authorities = hostAuthorities()
+	var stop func()
+	if cfg.Spare {
+		ctx, stop = timeouts.Within(ctx, spareLimit) // it has no socket at which to be asked
+	} else {
+		ctx, stop = whileHealthy(ctx, cfg.Dir)
+	}
+	defer stop()
 	err := c.Send(cfg)
 	if err == nil {
 		err = c.await(ctx)
@@ -137,7 +146,7 @@ func killListener(ctx context.Context, dir layout.Workspace) {
 		return
 	}
 	defer conn.Close()
-	if peer, err := unixsock.Peer(conn); err == nil && peer.Pid > 0 {
-		_ = unix.Kill(int(peer.Pid), unix.SIGKILL) // the caller watches the lock
+	if peer := peerOf(conn); peer > 0 {
+		_ = unix.Kill(int(peer), unix.SIGKILL) // the caller watches the lock
 	}
 }

@@ -84,6 +84,8 @@ const (
 	OpTimers   = "timers"   // read the timers again
 	OpWatch    = "watch"    // measure the guest often, for a while
 	OpPorts    = "ports"    // list the guest's listening sockets
+	OpHealth   = "health"   // fail if the runtime hangs
+	OpWeigh    = "weigh"    // say how much memory the runtime has
 
 	// These are sessions: the client's socket follows the reply.
 	OpExec = "exec"
@@ -105,6 +107,17 @@ type Request struct {
 	Caller []string `json:"caller,omitempty"`
 	// Archive writes the raw bytes that follow the request.
 	Archive func(io.Writer) error `json:"-"`
+	// Weight takes the value that follows the reply.
+	Weight *Weight `json:"-"`
+}
+
+// Weight is the memory of a running guest.
+type Weight struct {
+	// Own is what its runtime has for itself, and Mapped the size of the saved memory that it shares with others.
+	Own    int64 `json:"own"`
+	Mapped int64 `json:"mapped"`
+	// Limit is the guest's size.
+	Limit int64 `json:"limit"`
 }
 
 // A GitRequest with no field set asks for the present state.
@@ -134,6 +147,8 @@ type Reply struct {
 	Notice string         `json:"notice,omitempty"`
 	Done   bool           `json:"done,omitempty"`
 	Error  *problem.Error `json:"error,omitempty"`
+	// Stuck says that the error is an [ErrStuck].
+	Stuck bool `json:"stuck,omitempty"`
 
 	Progress *progress.Event `json:"progress,omitempty"`
 }

@@ -56,8 +56,7 @@ func Ports(ctx context.Context, dir layout.Workspace) (ports []agentproto.Port, 
 		return nil, err
 	}
 	defer c.Close()
-	defer context.AfterFunc(ctx, func() { c.Close() })()
-	err = c.decoder.Decode(&ports)
+	err = c.receiveResult(&ports)
 	return ports, err
 }
 

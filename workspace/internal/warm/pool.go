@@ -16,7 +16,7 @@ import (
 	"sbx/internal/base/units"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/durable"
-	"sbx/internal/sys/host"
+	"sbx/workspace/internal/room"
 	"sbx/workspace/internal/supervisorapi"
 )
 
@@ -36,6 +36,7 @@ const (
 // asked for twice, and empties when it has not been asked for in a while.
 type Pool struct {
 	cache *Cache
+	room  *room.Ledger
 	log   *slog.Logger
 	asked chan struct{}
 	// filling is held while a spare is made, so that Drain misses none.
@@ -57,8 +58,8 @@ type spare struct {
 }
 
 // NewPool makes a pool that stays empty until [Pool.Keep].
-func NewPool(cache *Cache, log *slog.Logger) *Pool {
-	return &Pool{cache: cache, log: log, asked: make(chan struct{}, 1)}
+func NewPool(cache *Cache, ledger *room.Ledger, log *slog.Logger) *Pool {
+	return &Pool{cache: cache, room: ledger, log: log, asked: make(chan struct{}, 1)}
 }
 
 // Size is how many spares are ready.
@@ -170,7 +171,7 @@ func (p *Pool) addOne(ctx context.Context, size int) bool {
 		return false
 	}
 	p.dismiss(func(s *spare) bool { return s.key != key })
-	if _, available, err := host.Memory(); err != nil || available < spareMemory || p.Size() >= size {
+	if p.Size() >= size || p.room.Unclaimed() < spareMemory {
 		return false
 	}
 	s := &spare{key: key, dir: p.cache.home.Spare(rand.Text()[:12])}
@@ -178,7 +179,12 @@ func (p *Pool) addOne(ctx context.Context, size int) bool {
 	if err == nil {
 		err = p.cache.CloneBase(ctx, base, s.dir.Machine())
 	}
+	var claim *room.Claim
 	if err == nil {
+		claim, err = p.room.Admit(ctx, "a spare guest", p.room.ToStart(s.dir.Machine()))
+	}
+	if err == nil {
+		defer claim.Release()
 		s.Spare, err = supervisorapi.LaunchSpare(ctx, supervisorapi.Config{
 			Home: p.cache.home, Cache: p.cache.shared, Dir: s.dir, Runtime: base.Driver.Runtime, Name: Hostname, MachineID: MachineID,
 		})
