@@ -17,6 +17,7 @@ import (
 	"sync"
 	"time"
 
+	"sbx/internal/base/attempt"
 	"sbx/internal/base/fault"
 	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
@@ -46,6 +47,8 @@ type Origin struct {
 type record struct {
 	Origin
 	CreatedAt time.Time `json:"created_at"`
+	// Attempt is the one that took it, if that had an ID.
+	Attempt string `json:"attempt,omitempty"`
 }
 
 // A Store is the snapshots of one state directory.
@@ -79,7 +82,7 @@ func (s *Store) Take(ctx context.Context, name string, origin Origin, capture fu
 	if err := capture(staged.Machine()); err != nil {
 		return api.Snapshot{}, err
 	}
-	if err := durable.WriteRecord(staged.Record(), format, record{origin, time.Now().UTC()}); err != nil {
+	if err := durable.WriteRecord(staged.Record(), format, record{origin, time.Now().UTC(), attempt.ID(ctx)}); err != nil {
 		return api.Snapshot{}, err
 	}
 	if err := cmp.Or(fault.At("snapshot-staged"), context.Cause(ctx)); err != nil {
@@ -91,6 +94,17 @@ func (s *Store) Take(ctx context.Context, name string, origin Origin, capture fu
 		return api.Snapshot{}, err
 	}
 	return s.describe(name), nil
+}
+
+// Find describes the snapshot that was taken by the attempt in ctx.
+func (s *Store) Find(ctx context.Context) (_ api.Snapshot, found bool, _ error) {
+	entries, err := os.ReadDir(s.home.Snapshots())
+	for _, e := range entries {
+		if r, _, _ := s.read(e.Name()); r.Attempt != "" && r.Attempt == attempt.ID(ctx) {
+			return s.describe(e.Name()), true, nil
+		}
+	}
+	return api.Snapshot{}, false, err
 }
 
 // Exists reports whether the name is in use.

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"sbx/internal/base/attempt"
 	"sbx/internal/base/fault"
 	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
@@ -43,7 +44,7 @@ func (c *creation) newBatch(ctx context.Context) (*batch, error) {
 	if err := c.checkDiskFree(); err != nil {
 		return nil, err
 	}
-	b := &batch{creation: c, id: rand.Text(), ctx: ctx}
+	b := &batch{creation: c, id: cmp.Or(attempt.ID(ctx), rand.Text()), ctx: ctx}
 	if err := os.WriteFile(c.batchFile(b.id), nil, 0o600); err != nil {
 		return nil, err
 	}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -80,18 +81,14 @@ func (s *stateDir) auditPolicy(w *workspace) {
 // ChangeEgress changes a workspace's policy and secrets, in any state and without waking it.
 func (c *containment) ChangeEgress(ctx context.Context, name string, change api.EgressChange) (report api.EgressReport, err error) {
 	err = c.withLock(ctx, name, func(ctx context.Context, w *workspace) (err error) {
+		// Ctrl-C does not apply: there is no way back once the supervisor has been
+		// asked, and the new secrets' values are kept only for as long as ctx lasts.
+		ctx, done := context.WithCancel(context.WithoutCancel(ctx))
+		defer done()
 		if w.record.Containment, err = c.applyChange(ctx, w.record.Containment, change, w.record.Env); err != nil {
 			return err
 		}
-		if err := durable.WriteRecord(w.dir.NextRecord(), format, w.record); err != nil {
-			return err
-		}
-		defer os.Remove(w.dir.NextRecord())
-		// Once the supervisor has been asked there is no way back, so Ctrl-C does not apply.
-		if err = c.supervisors.Contain(context.WithoutCancel(ctx), w.dir, c.containmentOf(w)); errors.Is(err, supervisorapi.ErrGone) {
-			err = w.record.write(w.dir)
-		}
-		if err != nil {
+		if err := c.publishPolicy(ctx, w); err != nil {
 			return err
 		}
 		c.auditPolicy(w)
@@ -100,6 +97,24 @@ func (c *containment) ChangeEgress(ctx context.Context, name string, change api.
 		return err
 	})
 	return report, err
+}
+
+// publishPolicy stores w's record, and has its guest held to that if it runs.
+func (c *containment) publishPolicy(ctx context.Context, w *workspace) error {
+	if err := durable.WriteRecord(w.dir.NextRecord(), format, w.record); err != nil {
+		return err
+	}
+	err := c.supervisors.Contain(ctx, w.dir, c.containmentOf(w))
+	// A supervisor that hangs may come back. Whichever of the two gets at the file first settles it.
+	taken := errors.Is(os.Remove(w.dir.NextRecord()), fs.ErrNotExist)
+	switch {
+	case errors.Is(err, supervisorapi.ErrGone):
+		return w.record.write(w.dir)
+	case errors.Is(err, supervisorapi.ErrStuck) && taken:
+		progress.Notice(ctx, "the change is stored, but %v", err)
+		return durable.Sync(string(w.dir))
+	}
+	return err
 }
 
 // Egress gives a workspace's policy, and what its audit log says of it.

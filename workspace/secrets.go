@@ -11,6 +11,7 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/state/secrets"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 )
 
@@ -132,11 +133,14 @@ func (c *containment) secretsInUse() (map[string]bool, error) {
 			return nil, err
 		}
 		for _, name := range all {
-			r, err := readRecord(c.home.Workspace(name))
-			if err != nil && !errors.Is(err, fs.ErrNotExist) {
-				return nil, err
+			// A supervisor may be about to rename the one to the other, for a daemon that has died.
+			for _, path := range []string{c.home.Workspace(name).NextRecord(), c.home.Workspace(name).Record()} {
+				var r record
+				if err := durable.ReadRecord(path, format, &r); err != nil && !errors.Is(err, fs.ErrNotExist) {
+					return nil, err
+				}
+				note(r.Containment)
 			}
-			note(r.Containment)
 		}
 		removed, err := c.removedWorkspaces()
 		if err != nil {

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"time"
 
+	"sbx/internal/base/attempt"
 	"sbx/internal/base/fault"
 	"sbx/internal/base/problem"
 	"sbx/internal/state/layout"
@@ -105,6 +106,15 @@ func (s *snapshotting) Restore(ctx context.Context, name string, req api.Restore
 	return result, err
 }
 
+func markRestored(ctx context.Context, next layout.Machine) error {
+	contents, err := machine.Read(next)
+	if err != nil || attempt.ID(ctx) == "" {
+		return err
+	}
+	contents.RestoredBy = attempt.ID(ctx)
+	return contents.Write(next)
+}
+
 // replaceMachine pauses a workspace, so that the kept snapshot has all that it
 // ever did, and then swaps its machine in one step.
 func (s *snapshotting) replaceMachine(ctx context.Context, w *workspace, from string) (api.Snapshot, error) {
@@ -118,6 +128,9 @@ func (s *snapshotting) replaceMachine(ctx context.Context, w *workspace, from st
 		return api.Snapshot{}, err
 	}
 	if err := s.git.keepGrant(w, next); err != nil {
+		return api.Snapshot{}, err
+	}
+	if err := markRestored(ctx, next); err != nil {
 		return api.Snapshot{}, err
 	}
 	if err := s.power.pause(ctx, w); err != nil {

@@ -45,7 +45,8 @@ type stateDir struct {
 func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set drivers.Set, supervisors supervisorapi.Client) *stateDir {
 	ledger := room.NewLedger(home, set.Lookup)
 	supervisors.Supervisors = ledger.Guard(supervisors.Supervisors)
-	s := &stateDir{room: ledger, home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, volumes: volumes.NewStore(home), diskIsLow: diskIsLow}
+	s := &stateDir{room: ledger, home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, diskIsLow: diskIsLow}
+	s.volumes = volumes.NewStore(home, s.claimedVolumes)
 	s.machines = machine.NewStore(home, set.Lookup, func(dir string) error {
 		if err := supervisors.Kill(context.Background(), layout.Workspace(dir)); err != nil {
 			return err

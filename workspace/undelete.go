@@ -147,7 +147,7 @@ func (e *expiry) replaceLostVolumes(ctx context.Context, w *workspace) error {
 	}
 	var left []api.Mount
 	for _, mount := range w.record.Volumes {
-		_, lost := e.volumes.Check(mount.Volume, d)
+		_, lost := e.volumes.Check(mount.Volume, w.name, d)
 		if lost == nil {
 			left = append(left, mount)
 			continue

@@ -1,7 +1,9 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"os"
 	"path"
 	"slices"
@@ -9,6 +11,7 @@ import (
 	"unicode"
 
 	"sbx/gitsync"
+	"sbx/internal/base/attempt"
 	"sbx/internal/base/fault"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
@@ -23,6 +26,11 @@ import (
 
 // CreateVolume makes an empty volume.
 func (m *Manager) CreateVolume(req api.VolumeRequest) (api.Volume, error) {
+	return m.CreateVolumeContext(context.Background(), req)
+}
+
+// CreateVolumeContext is [Manager.CreateVolume] for a call that [Manager.FindVolume] may be asked about.
+func (m *Manager) CreateVolumeContext(ctx context.Context, req api.VolumeRequest) (api.Volume, error) {
 	shape, err := shapeOf(api.CreateRequest{DiskBytes: req.SizeBytes})
 	if err != nil {
 		return api.Volume{}, problem.New(problem.Invalid, "a volume cannot have %s", units.FormatSize(req.SizeBytes)).
@@ -33,7 +41,7 @@ func (m *Manager) CreateVolume(req api.VolumeRequest) (api.Volume, error) {
 		return api.Volume{}, err
 	}
 	defer release()
-	return m.volumes.Create(req.Name, shape.DiskBytes, staged)
+	return m.volumes.Create(req.Name, cmp.Or(attempt.ID(ctx), rand.Text()), shape.DiskBytes, staged)
 }
 
 // Volumes describes every volume.
@@ -79,7 +87,7 @@ func cleanMounts(asked []api.Mount) (mounts []api.Mount, _ error) {
 
 func (c *creation) checkVolumes(mounts []api.Mount, d driver.Volumes) error {
 	for _, mount := range mounts {
-		if _, err := c.volumes.Check(mount.Volume, d); err != nil {
+		if _, err := c.volumes.Check(mount.Volume, "", d); err != nil {
 			return err
 		}
 	}
@@ -97,6 +105,15 @@ func refuseCoveredCheckouts(mounts []api.Mount, repos []gitsync.Repo) error {
 		}
 	}
 	return nil
+}
+
+// claimedVolumes has none for a workspace that is being created. Of two such, the first to be lent a volume has it.
+func (s *stateDir) claimedVolumes(name string) []api.Mount {
+	r, err := readRecord(s.home.Workspace(name))
+	if err != nil || s.pending(r) {
+		return nil
+	}
+	return r.Volumes
 }
 
 // attachVolumes gives a workspace that is not running the volumes that it lacks,
@@ -118,7 +135,7 @@ func (p *power) attachVolumes(ctx context.Context, w *workspace) error {
 		if err != nil {
 			return err
 		}
-		bytes, err := p.volumes.Check(mount.Volume, d)
+		bytes, err := p.volumes.Check(mount.Volume, w.name, d)
 		if err != nil {
 			return err
 		}
@@ -137,7 +154,7 @@ func (p *power) attachVolumes(ctx context.Context, w *workspace) error {
 		if err := w.machine.Write(w.dir.Machine()); err != nil {
 			return err
 		}
-		if err := p.volumes.Lend(ctx, mount.Volume, d, dir); err != nil {
+		if err := p.volumes.Lend(ctx, mount.Volume, w.name, d, dir); err != nil {
 			return err
 		}
 		if err := fault.At("volume-lent"); err != nil {

@@ -27,6 +27,8 @@ type Record struct {
 	Config    image.Config `json:"config"`
 	Repo      string       `json:"repo,omitempty"`
 	Ref       string       `json:"ref,omitempty"`
+	// RestoredBy is the attempt that last took a workspace back to this machine, if it had an ID.
+	RestoredBy string `json:"restored_by,omitempty"`
 	// OnStart runs after each boot from disk.
 	OnStart      []hook.Sequence `json:"on_start,omitempty"`
 	ForwardPorts []int           `json:"forward_ports,omitempty"`

@@ -8,7 +8,6 @@ package volumes
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -45,17 +44,22 @@ type tag struct {
 // A Store is the volumes of one state directory.
 type Store struct {
 	home layout.Home
-	mu   sync.Mutex
+	// claims gives the volumes that a workspace is to have for as long as it exists.
+	claims func(workspace string) []api.Mount
+	mu     sync.Mutex
 }
 
-func NewStore(home layout.Home) *Store { return &Store{home: home} }
+// NewStore takes the function that reads which volumes a workspace was made with.
+func NewStore(home layout.Home, claims func(workspace string) []api.Mount) *Store {
+	return &Store{home: home, claims: claims}
+}
 
-// Create publishes a volume from the empty scratch directory staged.
-func (s *Store) Create(name string, bytes int64, staged string) (api.Volume, error) {
+// Create publishes a volume with a new ID from the empty scratch directory staged.
+func (s *Store) Create(name, id string, bytes int64, staged string) (api.Volume, error) {
 	if err := names.CheckVolume(name); err != nil {
 		return api.Volume{}, err
 	}
-	r := record{ID: rand.Text(), Bytes: bytes, CreatedAt: time.Now().UTC()}
+	r := record{ID: id, Bytes: bytes, CreatedAt: time.Now().UTC()}
 	if err := durable.WriteRecord(layout.Volume(staged).Record(), format, r); err != nil {
 		return api.Volume{}, err
 	}
@@ -64,6 +68,12 @@ func (s *Store) Create(name string, bytes int64, staged string) (api.Volume, err
 		err = problem.New(problem.Exists, "there is already a volume named %s", name).Next("use it with --volume %s:PATH, or choose another name", name)
 	}
 	return api.Volume{Name: name, SizeBytes: bytes, CreatedAt: r.CreatedAt}, err
+}
+
+// Find describes a volume as it was made, if it has that ID.
+func (s *Store) Find(name, id string) (_ api.Volume, found bool) {
+	r, err := s.read(name)
+	return api.Volume{Name: name, SizeBytes: r.Bytes, CreatedAt: r.CreatedAt}, err == nil && r.ID == id
 }
 
 func (s *Store) read(name string) (r record, err error) {
@@ -86,11 +96,15 @@ func Owner(dir string) string {
 	return t.Name
 }
 
-// holders gives the workspace that has each volume that is lent.
+// holders gives the workspace of each volume that has one. The data is at home
+// between a restore and the next start, and is that workspace's all the same.
 func (s *Store) holders() map[string]string {
 	holders := map[string]string{}
 	workspaces, _ := os.ReadDir(s.home.Workspaces())
 	for _, w := range workspaces {
+		for _, mount := range s.claims(w.Name()) {
+			holders[mount.Volume] = cmp.Or(holders[mount.Volume], w.Name())
+		}
 		for i := range driver.MaxVolumes {
 			if name := Owner(driver.VolumeDir(s.home.Workspace(w.Name()).Machine().Disk(), i)); name != "" {
 				holders[name] = w.Name()
@@ -125,15 +139,15 @@ func (s *Store) List() ([]api.Volume, error) {
 	return list, err
 }
 
-// Check says whether a volume is there to be lent to a driver, and gives its size.
-func (s *Store) Check(name string, d driver.Volumes) (bytes int64, err error) {
+// Check says whether a volume is there to be lent to a workspace on a driver, and gives its size.
+func (s *Store) Check(name, workspace string, d driver.Volumes) (bytes int64, err error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r, err := s.available(name, d)
+	r, err := s.available(name, workspace, d)
 	return r.Bytes, err
 }
 
-func (s *Store) available(name string, d driver.Volumes) (record, error) {
+func (s *Store) available(name, workspace string, d driver.Volumes) (record, error) {
 	r, err := s.read(name)
 	switch {
 	case err != nil || r.Kind == "":
@@ -144,14 +158,17 @@ func (s *Store) available(name string, d driver.Volumes) (record, error) {
 	case !exists(s.home.Volume(name).Data()):
 		return r, inUse(name, cmp.Or(s.holders()[name], "a workspace that is being removed"))
 	}
+	if holder := s.holders()[name]; holder != "" && holder != workspace {
+		return r, inUse(name, holder)
+	}
 	return r, nil
 }
 
 // Lend moves a volume's data to dst, in a machine that is not running.
-func (s *Store) Lend(ctx context.Context, name string, d driver.Volumes, dst string) error {
+func (s *Store) Lend(ctx context.Context, name, workspace string, d driver.Volumes, dst string) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	r, err := s.available(name, d)
+	r, err := s.available(name, workspace, d)
 	dir := s.home.Volume(name)
 	if err == nil && r.Kind == "" {
 		err = makeData(ctx, dir, name, r, d)

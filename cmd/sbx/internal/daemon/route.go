@@ -75,6 +75,18 @@ func operation[Request, Result any](d *daemon, do func(ctx context.Context, name
 
 // exchange is operation for those that need more of the call.
 func exchange[Request, Result any](d *daemon, do func(*call, Request) (Result, error)) handler {
+	return exchangeOnce(d, do, nil)
+}
+
+// A finder is the Find of an [idempotency.Work].
+type finder[Request, Result any] func(ctx context.Context, name string, req Request) (_ Result, found bool, _ error)
+
+// creating is operation for a call whose work can be found again, should the daemon die before it has recorded the result.
+func creating[Request, Result any](d *daemon, do func(context.Context, string, Request) (Result, error), find finder[Request, Result]) handler {
+	return exchangeOnce(d, func(c *call, req Request) (Result, error) { return do(c.ctx, c.name, req) }, find)
+}
+
+func exchangeOnce[Request, Result any](d *daemon, do func(*call, Request) (Result, error), find finder[Request, Result]) handler {
 	return handler{Operation: openapi.Operation{Request: typeOf[Request](), Result: typeOf[Result]()}, serve: func(w http.ResponseWriter, r *http.Request) {
 		var req Request
 		if err := decode(w, r, &req); err != nil {
@@ -86,7 +98,14 @@ func exchange[Request, Result any](d *daemon, do func(*call, Request) (Result, e
 			if key == "" {
 				return do(c, req)
 			}
-			result, replayed, err := idempotency.Once(c.ctx, d.replies, principalOf(c.ctx).token, key, []any{r.URL.Path, req}, func() (Result, error) { return do(c, req) })
+			work := idempotency.Work[Result]{Do: func(ctx context.Context) (Result, error) {
+				c.ctx = ctx
+				return do(c, req)
+			}}
+			if find != nil {
+				work.Find = func(ctx context.Context) (Result, bool, error) { return find(ctx, c.name, req) }
+			}
+			result, replayed, err := idempotency.Once(c.ctx, d.replies, principalOf(c.ctx).token, key, []any{r.URL.Path, req}, work)
 			if replayed {
 				w.Header().Set(sessionproto.ReplayHeader, "true")
 			}

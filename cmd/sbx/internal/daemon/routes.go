@@ -24,7 +24,7 @@ func (d *daemon) lifecycleRoutes() []handler {
 	m := d.workspaces
 	return []handler{
 		listing(d, m.List).as("GET /v1/workspaces", "listWorkspaces", "List the workspaces"),
-		operation(d, d.create).as("POST /v1/workspaces", "createWorkspace", "Make a running workspace", creates),
+		creating(d, d.create, d.findCreated).as("POST /v1/workspaces", "createWorkspace", "Make a running workspace", creates),
 		named(d, func(_ context.Context, name string) (api.Workspace, error) { return m.Get(name) }).
 			as("GET"+workspacePath, "getWorkspace", "Describe a workspace"),
 		exchange(d, func(c *call, _ none) (none, error) {
@@ -38,9 +38,9 @@ func (d *daemon) lifecycleRoutes() []handler {
 		named(d, m.Stop).as("POST"+workspacePath+"/stop", "stopWorkspace", "Shut a workspace down, keeping its files"),
 		operation(d, m.SetTimers).as("POST"+workspacePath+"/timers", "setTimers", "Change the idle limit and the TTL"),
 		operation(d, m.Resize).as("POST"+workspacePath+"/resize", "resizeWorkspace", "Change the size from the next boot on"),
-		operation(d, m.Fork).as("POST"+workspacePath+"/forks", "forkWorkspace", "Copy a workspace with its processes", creates),
-		operation(d, m.Snapshot).as("POST"+workspacePath+"/snapshots", "createSnapshot", "Keep a workspace as it is now", creates),
-		operation(d, m.Restore).as("POST"+workspacePath+"/restore", "restoreSnapshot", "Go back to a snapshot, keeping the present state as another", creates),
+		creating(d, m.Fork, d.findForks).as("POST"+workspacePath+"/forks", "forkWorkspace", "Copy a workspace with its processes", creates),
+		creating(d, m.Snapshot, d.findSnapshot).as("POST"+workspacePath+"/snapshots", "createSnapshot", "Keep a workspace as it is now", creates),
+		creating(d, m.Restore, d.findRestore).as("POST"+workspacePath+"/restore", "restoreSnapshot", "Go back to a snapshot, keeping the present state as another", creates),
 		named(d, m.GitStatus).as("GET"+workspacePath+"/git", "getGitStatus", "Describe the checkouts"),
 		d.untilQuit(sending(d, binaryType, nil, d.logs)).taking(flag("follow", "Go on with what is added.")).as("GET"+workspacePath+"/logs", "getLogs", "Read the console's log"),
 		d.untilQuit(sending(d, sessionproto.StreamType, typeOf[api.Event](), d.events)).taking(flag("measure", "Have running workspaces report their activity.")).
@@ -62,11 +62,11 @@ func (d *daemon) storageRoutes() []handler {
 			as("POST /v1/snapshots", "importSnapshot", "Make a snapshot from an archive"),
 
 		listing(d, m.Volumes).as("GET /v1/volumes", "listVolumes", "List the volumes"),
-		exchange(d, func(_ *call, req api.VolumeRequest) (api.Volume, error) { return m.CreateVolume(req) }).as("POST /v1/volumes", "createVolume", "Make an empty volume", creates),
+		creating(d, d.createVolume, d.findVolume).as("POST /v1/volumes", "createVolume", "Make an empty volume", creates),
 		removing(d, m.RemoveVolume).as("DELETE /v1/volumes/{name}", "removeVolume", "Delete a volume"),
 
 		listing(d, func() ([]api.Template, error) { return m.Templates(), nil }).as("GET /v1/templates", "listTemplates", "List the templates and cached images"),
-		operation(d, d.build).as("POST /v1/templates", "buildTemplate", "Make a template from a Dockerfile", creates),
+		creating(d, d.build, buildAgain).as("POST /v1/templates", "buildTemplate", "Make a template from a Dockerfile", creates),
 		removing(d, m.RemoveTemplate).as("DELETE /v1/templates/{name}", "removeTemplate", "Delete a template or a cached image"),
 
 		handler{Operation: openapi.Operation{Upload: binaryType, Result: typeOf[api.Upload]()}, serve: d.upload}.

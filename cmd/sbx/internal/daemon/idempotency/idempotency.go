@@ -5,6 +5,7 @@ package idempotency
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
@@ -14,6 +15,8 @@ import (
 	"path/filepath"
 	"time"
 
+	"sbx/internal/base/attempt"
+	"sbx/internal/base/fault"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/sys/durable"
@@ -33,11 +36,25 @@ type record struct {
 	Result  json.RawMessage `json:"result"`
 }
 
+// An intent is written before the work, and removed once its outcome is known.
+type intent struct {
+	Request []byte `json:"request"`
+	Attempt string `json:"attempt"`
+}
+
 // A Store is a directory of results.
 type Store string
 
-// Once runs do, unless it has succeeded under this caller's key. A failure is not remembered, since it has been undone.
-func Once[Result any](ctx context.Context, s Store, caller, key string, request any, do func() (Result, error)) (result Result, replayed bool, _ error) {
+// Work is a call that creates something. The contexts of both functions name an [attempt].
+type Work[Result any] struct {
+	Do func(context.Context) (Result, error)
+	// Find gives the result of an attempt that was cut short, if that had done the work.
+	// Without it nobody can tell, and such an attempt is not repeated.
+	Find func(context.Context) (_ Result, found bool, _ error)
+}
+
+// Once does the work, unless that has succeeded under this caller's key. A failure that left nothing is not remembered.
+func Once[Result any](ctx context.Context, s Store, caller, key string, request any, work Work[Result]) (result Result, replayed bool, _ error) {
 	if len(key) > maxKey {
 		return result, false, problem.New(problem.Invalid, "the idempotency key has %d bytes", len(key)).Next("use at most %d", maxKey)
 	}
@@ -58,14 +75,21 @@ func Once[Result any](ctx context.Context, s Store, caller, key string, request 
 	var r record
 	switch err := durable.ReadRecord(path, format, &r); {
 	case err == nil && !bytes.Equal(r.Request, digest[:]):
-		return result, false, problem.New(problem.Conflict, "the idempotency key has been used for another request").Next("use a new key for each thing that is to be made")
+		return result, false, usedForAnother()
 	case err == nil:
 		err = json.Unmarshal(r.Result, &result)
 		return result, true, err
 	case !errors.Is(err, fs.ErrNotExist):
 		return result, false, err
 	}
-	if result, err = do(); err != nil {
+	begun := path + ".begun"
+	if result, replayed, err = work.recover(ctx, begun, digest[:]); err == nil && !replayed {
+		result, err = work.try(ctx, begun, digest[:])
+	}
+	if err == nil {
+		err = fault.At("result-unrecorded")
+	}
+	if err != nil {
 		return result, false, err
 	}
 	if r.Result, err = json.Marshal(result); err == nil {
@@ -73,9 +97,51 @@ func Once[Result any](ctx context.Context, s Store, caller, key string, request 
 		err = durable.WriteRecord(path, format, r)
 	}
 	if err != nil {
-		progress.Notice(ctx, "the call succeeded, but a repeat of it would not be recognised: %v", err)
+		progress.Notice(ctx, "the call succeeded, but a repeat of it may not give the same result: %v", err)
+	} else {
+		_ = os.Remove(begun) // the result is looked at first
 	}
-	return result, false, nil
+	return result, replayed, nil
+}
+
+func usedForAnother() error {
+	return problem.New(problem.Conflict, "the idempotency key has been used for another request").Next("use a new key for each thing that is to be made")
+}
+
+// recover looks for the work of an earlier attempt whose result was never recorded.
+func (w Work[Result]) recover(ctx context.Context, begun string, digest []byte) (result Result, found bool, _ error) {
+	var earlier intent
+	switch err := durable.ReadRecord(begun, format, &earlier); {
+	case errors.Is(err, fs.ErrNotExist):
+		return result, false, nil
+	case err != nil:
+		return result, false, err
+	case !bytes.Equal(earlier.Request, digest):
+		return result, false, usedForAnother()
+	case w.Find == nil:
+		return result, false, problem.New(problem.Conflict, "the daemon died during the first call with this idempotency key, which may have taken effect").
+			Next("look whether it did, and if not, repeat it with a new key")
+	}
+	return w.Find(attempt.With(ctx, earlier.Attempt))
+}
+
+func (w Work[Result]) try(ctx context.Context, begun string, digest []byte) (result Result, err error) {
+	ctx = attempt.With(ctx, rand.Text())
+	if err := durable.WriteRecord(begun, format, intent{digest, attempt.ID(ctx)}); err != nil {
+		_ = os.Remove(begun) // it is there if only the flush failed
+		return result, err
+	}
+	if result, err = w.Do(ctx); err == nil {
+		return result, nil
+	}
+	// A call can fail after its commit, as a restore does whose guest will not start.
+	if w.Find != nil {
+		if _, found, findErr := w.Find(ctx); found || findErr != nil {
+			return result, err
+		}
+	}
+	_ = os.Remove(begun) // at worst the key cannot be used again
+	return result, err
 }
 
 // Expire deletes old results, every hour until ctx ends.
