@@ -166,6 +166,14 @@ func (s *stateDir) makeRoom(ctx context.Context, need int64) {
 	}
 }
 
+// reclaim is makeRoom for work that would be refused, unless it would be all the same.
+func (s *stateDir) reclaim(ctx context.Context, need int64) {
+	own, _ := tally{}.add(s.home.Removed()).sums()
+	if free, err := host.FreeDisk(string(s.home)); err == nil && free+own >= need {
+		s.makeRoom(ctx, need)
+	}
+}
+
 func diskIsLow(home layout.Home, need int64) bool {
 	free, freeErr := host.FreeDisk(string(home))
 	size, sizeErr := host.DiskSize(string(home))

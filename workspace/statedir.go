@@ -53,7 +53,7 @@ func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set dri
 		}
 		return s.volumes.TakeBack(layout.Workspace(dir).Machine())
 	})
-	s.machines.AdmitClone = ledger.AdmitClone
+	s.machines.AdmitClone, ledger.Reclaim = ledger.AdmitClone, s.reclaim
 	s.snapshots = snapshot.NewStore(home, s.machines)
 	s.warm = warm.NewCache(home, cache, s.machines, supervisors)
 	s.pool = warm.NewPool(s.warm, ledger, log)

@@ -121,9 +121,6 @@ func (r *removal) searchCopy(ctx context.Context, w *workspace) ([]string, error
 	if err != nil {
 		return nil, err
 	}
-	if err := checkMemoryFree(w.machine.Shape); err != nil {
-		return nil, err
-	}
 	r.makeRoom(ctx, 0)
 	scratch, release, err := r.machines.Stage()
 	if err != nil {

@@ -1,11 +1,12 @@
 package gvisor
 
 import (
-	"os"
 	"path/filepath"
 
 	"sbx/internal/base/units"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
+	"sbx/pkg/driver/internal/memlayer"
 )
 
 // emptySandbox is the memory of a sandbox and its supervisor, without the guest's.
@@ -18,17 +19,13 @@ func (*gvisor) WeighStart(spec driver.Spec) (own, shared int64) {
 	if spec.Memory == "" {
 		return emptySandbox, 0
 	}
-	return emptySandbox + loadedBytes(spec.Memory), 0
-}
-
-// loadedBytes is how much of a memory directory a restore reads in.
-func loadedBytes(dir string) (bytes int64) {
-	for _, name := range memoryNames() {
-		if info, err := os.Stat(filepath.Join(dir, name)); err == nil {
-			bytes += info.Size()
-		}
+	own = emptySandbox + host.Allocated(filepath.Join(spec.Memory, stateFile))
+	if isFlat(spec.Memory) {
+		return own + host.Allocated(filepath.Join(spec.Memory, flatPagesFile)), 0
 	}
-	return bytes
+	// The layers also hold pages that are no longer in use.
+	index, _ := memlayer.Saved(spec.Memory, hostMemoryLimit(spec.Shape.MemoryBytes))
+	return own + index.Bytes(), 0
 }
 
 // WeighClone is nothing, since clones link every layer.

@@ -34,22 +34,26 @@ type Need struct {
 	Memory, Disk int64
 	// Mapped is files that guests share in the host's cache. They must fit, but the host goes on counting them as available.
 	Mapped int64
+	// Perhaps is further disk that the work may turn out to need. It is claimed as far as there is room.
+	Perhaps int64
 }
 
 // Times is the need of n guests from one capture.
 func (n Need) Times(count int) Need {
-	return Need{Memory: n.Memory * int64(count), Disk: n.Disk * int64(count), Mapped: n.Mapped}
+	return Need{n.Memory * int64(count), n.Disk * int64(count), n.Mapped, n.Perhaps * int64(count)}
 }
 
 // Plus is the need of two steps together.
 func (n Need) Plus(other Need) Need {
-	return Need{Memory: n.Memory + other.Memory, Disk: n.Disk + other.Disk, Mapped: n.Mapped + other.Mapped}
+	return Need{n.Memory + other.Memory, n.Disk + other.Disk, n.Mapped + other.Mapped, n.Perhaps + other.Perhaps}
 }
 
 // A Ledger has the claims of one state directory.
 type Ledger struct {
 	// Free measures the host.
 	Free func() (memory, disk int64, err error)
+	// Reclaim, unless it is nil, deletes what may go, if that leaves so many bytes of the disk free.
+	Reclaim func(ctx context.Context, bytes int64)
 
 	home    layout.Home
 	drivers func(name string) (driver.Driver, error)
@@ -104,6 +108,12 @@ func (c *Claim) lower(memory, disk int64) {
 // Admit claims room for work, which is named as in "starting api", or refuses it with the figures.
 func (l *Ledger) Admit(ctx context.Context, work string, need Need) (*Claim, error) {
 	cover, _ := ctx.Value(coverKey{}).(*Claim)
+	if l.Reclaim != nil && cover == nil && need.Disk > 0 {
+		// Nothing is deleted for work that is refused anyway.
+		if memory, disk, err := l.Free(); err == nil && disk < need.Disk+spareDisk && (balance{need.Memory, need.Mapped + spareMemory, memory, 0}).fitsAlone() {
+			l.Reclaim(ctx, need.Disk+spareDisk)
+		}
+	}
 	deadline := time.Now().Add(timeouts.Scale(patience))
 	for waited := false; ; waited = true {
 		claim, passing, err := l.try(work, need, cover)
@@ -129,7 +139,8 @@ func (l *Ledger) try(work string, need Need, cover *Claim) (_ *Claim, passing bo
 		cover = new(Claim)
 	}
 	moreMemory, moreDisk := max(need.Memory-cover.memory, 0), max(need.Disk-cover.disk, 0)
-	if moreMemory > 0 || moreDisk > 0 {
+	var perhaps int64
+	if moreMemory > 0 || moreDisk > 0 || need.Perhaps > 0 {
 		// Under the lock, or a claim could be filled and released between the measuring and the sums.
 		freeMemory, freeDisk, err := l.Free()
 		if err != nil {
@@ -146,10 +157,11 @@ func (l *Ledger) try(work string, need Need, cover *Claim) (_ *Claim, passing bo
 			return nil, passing, problem.New(problem.NoRoom, "%s needs %s of memory, and the host has %s available%s", work, memory.wanted(), units.FormatSize(freeMemory), memory.promised()).
 				Next("pause another workspace with `sbx pause NAME`")
 		}
+		perhaps = min(need.Perhaps, max(freeDisk-l.disk-moreDisk, 0))
 	}
 	cover.memory, cover.disk = cover.memory-(need.Memory-moreMemory), cover.disk-(need.Disk-moreDisk)
-	l.memory, l.disk = l.memory+moreMemory, l.disk+moreDisk
-	return &Claim{l, need.Memory, need.Disk}, false, nil
+	l.memory, l.disk = l.memory+moreMemory, l.disk+moreDisk+perhaps
+	return &Claim{l, need.Memory, need.Disk + perhaps}, false, nil
 }
 
 // A balance sets a need for memory or for disk against what there is.

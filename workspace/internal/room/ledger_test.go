@@ -60,6 +60,30 @@ func TestTheSameRoomIsNotPromisedTwice(t *testing.T) {
 	}
 }
 
+func TestWhatWorkMayNeedIsKeptForItButNeverRefusesIt(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, _ := ledgerOf(3 * g)
+		unchanged := admit(t.Context(), t, l, l.toSave(supervisorapi.Weight{Own: 4 * g, Saved: 4 * g, Limit: 8 * g}))
+		if _, err := l.Admit(t.Context(), "work", Need{Disk: g}); !problem.Is(err, problem.NoRoom) {
+			t.Errorf("work beside it gave %v", err)
+		}
+		unchanged.Release()
+		if _, err := l.Admit(t.Context(), "work", l.toSave(supervisorapi.Weight{Own: 8 * g, Saved: 4 * g, Limit: 8 * g})); !problem.Is(err, problem.NoRoom) {
+			t.Errorf("a guest that has grown by too much gave %v", err)
+		}
+	})
+}
+
+func TestRoomIsMadeOnlyForWorkThatThenFits(t *testing.T) {
+	l, free := ledgerOf(g)
+	l.Reclaim = func(_ context.Context, bytes int64) { free.Store(bytes) }
+	admit(t.Context(), t, l, Need{Disk: g / 2}).Release()
+	if _, err := l.Admit(t.Context(), "work", Need{Memory: 2 * g, Disk: 2 * g}); err == nil || free.Load() != g {
+		t.Errorf("work that lacks memory too gave %v, and left %d bytes", err, free.Load())
+	}
+	admit(t.Context(), t, l, Need{Disk: 2 * g})
+}
+
 func TestClaimsUnderACoverAreCountedOnce(t *testing.T) {
 	l, free := ledgerOf(9 * g)
 	all := admit(t.Context(), t, l, Need{Memory: 4 * g}.Times(2))

@@ -45,23 +45,19 @@ func (l *Ledger) ToStart(dir layout.Machine) Need {
 // ToClone is what it takes to clone a machine within the state directory.
 func (l *Ledger) ToClone(dir layout.Machine) Need {
 	if weigher, _ := l.weigher(dir); weigher != nil {
-		return Need{Disk: l.copied(weigher.WeighClone(dir.Disk()))}
+		if bytes := weigher.WeighClone(dir.Disk()); bytes > 0 && !l.hasReflinks() {
+			return Need{Disk: bytes}
+		}
 	}
 	return Need{}
 }
 
-// toSave is the most that the memory of a running machine takes on disk.
 func (l *Ledger) toSave(guest supervisorapi.Weight) Need {
-	return Need{Disk: min(guest.Own+l.copied(guest.Mapped), guest.Limit)}
+	least, most := guest.ToSave(guest.Mapped > 0 && l.hasReflinks())
+	return Need{Disk: least, Perhaps: most - least}
 }
 
-// copied is the room that a copy of so many bytes takes.
-func (l *Ledger) copied(bytes int64) int64 {
-	if bytes == 0 || durable.HasReflinks(l.home.Scratch()) {
-		return 0
-	}
-	return bytes
-}
+func (l *Ledger) hasReflinks() bool { return durable.HasReflinks(l.home.Scratch()) }
 
 // AdmitClone is for a [machine.Store]. Either directory may be in the user's cache, on another file system.
 func (l *Ledger) AdmitClone(ctx context.Context, src, dst layout.Machine) (release func(), _ error) {

@@ -25,8 +25,6 @@ const (
 type health struct {
 	mu      sync.Mutex
 	runtime host.Process
-	// mapped is the size of the saved memory that the runtime shares with others, and limit that of its guest.
-	mapped, limit int64
 	// owed is nil unless a call of the driver is under way.
 	owed *watch
 }
@@ -84,10 +82,10 @@ func (h *health) owe(w *watch) {
 	h.owed = w
 }
 
-func (h *health) started(runtime host.Process, mapped, limit int64) {
+func (h *health) started(runtime host.Process) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.runtime, h.mapped, h.limit = runtime, mapped, limit
+	h.runtime = runtime
 }
 
 // process is 0 until the runtime has started.
@@ -95,13 +93,6 @@ func (h *health) process() host.Process {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	return h.runtime
-}
-
-func (h *health) weigh() supervisorapi.Weight {
-	own := h.process().Memory()
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return supervisorapi.Weight{Own: own, Mapped: h.mapped, Limit: h.limit}
 }
 
 func (h *health) hungFor() time.Duration {

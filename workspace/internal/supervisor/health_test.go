@@ -55,7 +55,7 @@ func standIn(t *testing.T, s *supervisor) *exec.Cmd {
 	runtime := exec.CommandContext(t.Context(), "sleep", "1000")
 	must(t, runtime.Start())
 	t.Cleanup(func() { _ = runtime.Wait() })
-	s.health.started(host.Process(runtime.Process.Pid), 0, 0)
+	s.health.started(host.Process(runtime.Process.Pid))
 	return runtime
 }
 

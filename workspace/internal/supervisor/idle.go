@@ -3,7 +3,6 @@ package supervisor
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -14,7 +13,6 @@ import (
 	"sbx/internal/base/units"
 	"sbx/internal/proto/agentproto"
 	"sbx/internal/state/timers"
-	"sbx/internal/sys/host"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/supervisorapi"
 )
@@ -190,16 +188,6 @@ func (k *timekeeper) measured(now timers.Moment, stats agentproto.Stats) {
 	if k.status.CPUPercent > quietPercent {
 		k.stirredAt = now.Wall
 	}
-}
-
-// checkRoomToPause keeps a pause that nobody asked for from filling the host's disk. The guest just runs on.
-func (s *supervisor) checkRoomToPause() error {
-	guest := s.health.weigh()
-	need := min(guest.Own+guest.Mapped, guest.Limit) + captureRoom
-	if free, err := host.FreeDisk(string(s.Dir)); err == nil && free < need {
-		return fmt.Errorf("saving its memory needs %s of disk space, and the host has %s free", units.FormatSize(need), units.FormatSize(free))
-	}
-	return nil
 }
 
 // pauseIdle gives way to any use since judged. A session that comes later

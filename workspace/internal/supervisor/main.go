@@ -13,6 +13,7 @@ import (
 	"os/signal"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -44,6 +45,7 @@ type supervisor struct {
 	record      machine.Record
 	key         ed25519.PrivateKey
 	machine     driver.Machine
+	weigher     driver.Weigher
 	network     *network.Stack
 	agent       *agent
 	policy      *network.Policy
@@ -56,6 +58,8 @@ type supervisor struct {
 	usage    *usage
 	git      *gitWatch
 	health   health
+	// lastSaved is the weight of the guest, but for what it has now.
+	lastSaved atomic.Pointer[supervisorapi.Weight]
 	// ended is closed when an operation has ended the machine and replied.
 	ended chan struct{}
 }

@@ -101,6 +101,7 @@ func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
 	if err := s.describeMemory(dst.Memory()); err != nil {
 		return err
 	}
+	s.noteSaved(dst.Memory())
 	s.log.Info("captured")
 	return s.record.Write(dst)
 }

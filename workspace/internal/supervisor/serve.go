@@ -56,7 +56,7 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 		c.Finish(nil)
 	case supervisorapi.OpWeigh:
 		c.Finish(nil)
-		_ = c.Send(s.health.weigh()) // fails only if the daemon has gone
+		_ = c.Send(s.weigh()) // fails only if the daemon has gone
 	case supervisorapi.OpGit:
 		if req.Git.FindWork {
 			s.serveFindWork(c.WhileOpen(ctx), c)

@@ -135,6 +135,7 @@ func (s *supervisor) restore(ctx context.Context, d driver.Driver) error {
 	if startErr == nil {
 		s.machine.Kill()
 		s.machine = nil
+		s.health.started(0)
 	}
 	if errors.Is(err, filesum.ErrDamaged) {
 		return fmt.Errorf("%w: %w", driver.ErrMemoryUnusable, err)
@@ -167,12 +168,10 @@ func (s *supervisor) startRuntime(ctx context.Context, d driver.Driver, memory s
 		return err
 	}
 	s.machine = m
-	var mapped int64
-	if weigher, ok := d.(driver.Weigher); ok {
-		_, mapped = weigher.WeighStart(spec)
-	}
+	s.weigher, _ = d.(driver.Weigher)
+	s.noteSaved(memory)
 	if process, ok := m.(interface{ PID() int }); ok {
-		s.health.started(host.Process(process.PID()), mapped, spec.Shape.MemoryBytes)
+		s.health.started(host.Process(process.PID()))
 	}
 	return nil
 }

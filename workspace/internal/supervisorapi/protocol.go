@@ -113,11 +113,22 @@ type Request struct {
 
 // Weight is the memory of a running guest.
 type Weight struct {
-	// Own is what its runtime has for itself, and Mapped the size of the saved memory that it shares with others.
-	Own    int64 `json:"own"`
+	// Own is what its runtime has for itself.
+	Own int64 `json:"own"`
+	// Saved and Mapped are what a restore of its last saved memory would load, and map.
+	Saved  int64 `json:"saved"`
 	Mapped int64 `json:"mapped"`
 	// Limit is the guest's size.
 	Limit int64 `json:"limit"`
+}
+
+// ToSave gives the disk that saving the memory takes. It takes at least what the guest has grown by, and a copy
+// of the mapped image unless there are reflinks. How much of the rest has changed is known only afterwards.
+func (w Weight) ToSave(reflinks bool) (least, most int64) {
+	if reflinks {
+		w.Mapped = 0
+	}
+	return min(max(w.Own-w.Saved, 0)+w.Mapped, w.Limit), min(w.Own+w.Mapped, w.Limit)
 }
 
 // A GitRequest with no field set asks for the present state.
