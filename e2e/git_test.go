@@ -104,7 +104,7 @@ func TestGitOverHTTP(t *testing.T) {
 
 		// With another key, the snapshot is as one that was imported.
 		h.WriteFiles(h.Home, map[string]string{"git.key": "another"})
-		if r := h.Try("create", "d", "--from", "kept", "--push", "all"); !strings.Contains(r.Stderr, "another host") {
+		if r := h.Try("create", "d", "--from", "kept", "--push", "all"); !strings.Contains(r.Stderr, "another state directory") {
 			t.Fatal(r)
 		}
 		h.Expect("d", "git fetch 2>&1 | grep -c 'no access'", "1")

@@ -1,6 +1,8 @@
 package e2e
 
 import (
+	"net/http"
+	"net/http/httptest"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -23,6 +25,14 @@ func TestPassingOverADriverIsSaidOnce(t *testing.T) {
 	rig.Equal(t, "notes in "+said, strings.Count(said, note), 0)
 	doctor := h.Try("doctor")
 	rig.Equal(t, "notes in "+doctor.String(), strings.Count(doctor.Stdout+doctor.Stderr, note), 1)
+}
+
+func TestAProxyThatRefusesTheAPIIsNamed(t *testing.T) {
+	t.Parallel()
+	proxy := httptest.NewServer(http.NotFoundHandler())
+	defer proxy.Close()
+	h := rig.New(t).With("HTTPS_PROXY="+proxy.URL, "NO_PROXY=other.test", "SBX_HOST=https://sbx.test:8443", "SBX_TOKEN=any")
+	h.Refused(1, "through the proxy "+proxy.Listener.Addr().String()+": Not Found", "ls")
 }
 
 func TestQuietLeavesResultsAndErrors(t *testing.T) {

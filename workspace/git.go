@@ -37,7 +37,7 @@ func (g *gitAccess) takeGrant(ctx context.Context, w *workspace) error {
 		return err
 	}
 	if !hmac.Equal(seal, contents.Seal) {
-		progress.Notice(ctx, "%s comes from another host, so it gets no access to repositories with your credentials; `sbx git pull` and `sbx git push` work", w.name)
+		progress.Notice(ctx, "%s comes from an imported snapshot or another state directory, so it gets no access to repositories with your credentials; `sbx git pull` and `sbx git push` work", w.name)
 		return nil
 	}
 	if asked := w.record.Git.Push; asked != "" && asked != contents.Grant.Push {

@@ -109,8 +109,12 @@ func (c *Client) unreachable(err error) error {
 		return err
 	}
 	next := "`sbx daemon status` on that machine shows where it listens"
+	var through string
+	if proxy, _ := c.pool.Proxy(&http.Request{URL: c.api}); proxy != nil {
+		through, next = " through the proxy "+proxy.Host, "to connect directly, add "+c.api.Hostname()+" to NO_PROXY"
+	}
 	if errors.As(err, new(*tls.CertificateVerificationError)) {
 		next = "`sbx daemon status` on that machine names its certificate; set SBX_CA to a copy of that"
 	}
-	return sessionproto.Error(problem.New(problem.Unavailable, "cannot reach the API: %w", err).Next("%s", next))
+	return sessionproto.Error(problem.New(problem.Unavailable, "cannot reach the API%s: %w", through, err).Next("%s", next))
 }
