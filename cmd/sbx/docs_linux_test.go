@@ -165,7 +165,7 @@ func checkLoneFlag(words []string) error {
 }
 
 // foreignFlags belong to Docker, to Dockerfiles and to git.
-var foreignFlags = []string{"--checksum", "--chmod", "--chown", "--exclude", "--init", "--link", "--mount", "--parents", "--strict"}
+var foreignFlags = []string{"--checksum", "--chmod", "--chown", "--device", "--exclude", "--init", "--link", "--mount", "--parents", "--security", "--strict", "--unpack"}
 
 // commandMistakes gives what sbx would refuse on a page.
 func commandMistakes(p page) (mistakes []error) {
