@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"sbx/internal/base/image"
 	"sbx/internal/base/progress"
@@ -54,6 +55,7 @@ func (c *Cache) CloneBase(ctx context.Context, base Base, dst layout.Machine) er
 	}
 	for {
 		if found, err := c.bases.clone(ctx, key, c.home.Base(key), dst); found {
+			c.markShared(key)
 			return err
 		}
 		if err := c.fetch(ctx, key, base); err != nil {
@@ -102,6 +104,10 @@ func (c *Cache) fetch(ctx context.Context, key string, base Base) error {
 			progress.Notice(ctx, "the booted template could not be kept in the cache: %v", err)
 		}
 	}
+	c.markShared(key)
+	if err := c.trimShared(key); err != nil {
+		progress.Notice(ctx, "old booted templates could not be deleted from the cache: %v", err)
+	}
 	// The create needs it, so it stays even if it is too large.
 	_, err = c.bases.add(key, string(staged.Machine()))
 	return err
@@ -131,14 +137,24 @@ func (c *Cache) evict(key string) error {
 	return os.RemoveAll(next)
 }
 
-// pruneShared deletes the bases in the user's cache that are not being made.
-func (c *Cache) pruneShared() (err error) {
-	entries, _ := os.ReadDir(c.shared.Bases()) // there may be no cache
-	for _, e := range entries {
-		key := strings.TrimSuffix(e.Name(), filepath.Ext(e.Name()))
-		if !e.IsDir() {
-			continue
-		}
+// markShared records a use of the cache's copy of a base, if there is one.
+func (c *Cache) markShared(key string) {
+	_ = os.Chtimes(string(c.shared.Base(key)), time.Time{}, time.Now())
+}
+
+// trimShared holds the cache's bases to the limits of a state directory's, sparing that of key.
+func (c *Cache) trimShared(key string) error {
+	evicted, _, err := overLimits(c.shared.Bases(), key)
+	return errors.Join(err, c.evictIdle(evicted))
+}
+
+// pruneShared deletes the bases in the user's cache.
+func (c *Cache) pruneShared() error { return c.evictIdle(byLastUse(c.shared.Bases())) }
+
+// evictIdle deletes the named directories of the cache, but not a base that is being made or copied.
+func (c *Cache) evictIdle(dirs []string) (err error) {
+	for _, dir := range dirs {
+		key := strings.TrimSuffix(dir, filepath.Ext(dir))
 		if held, lockErr := lock.Try(c.shared.BaseLock(key)); lockErr == nil {
 			err = errors.Join(err, c.evict(key), held.Close())
 		}

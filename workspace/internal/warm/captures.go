@@ -55,24 +55,31 @@ func (s *captures) add(key, staged string) (excess int64, err error) {
 	if err := durable.Rename(staged, filepath.Join(s.dir, key)); err != nil {
 		return 0, err
 	}
-	free, err := host.FreeDisk(s.dir)
-	if err != nil {
-		return 0, err
+	evicted, excess, err := overLimits(s.dir, key)
+	for _, key := range evicted {
+		err = errors.Join(err, s.delete(key))
 	}
-	keys := slices.Insert(slices.DeleteFunc(s.byLastUse(), func(other string) bool { return other == key }), 0, key)
+	return excess, err
+}
+
+// overLimits gives the captures in dir that have to make way. That of key is never
+// among them, and excess is its size if it is beyond the limits by itself.
+func overLimits(dir, key string) (evicted []string, excess int64, err error) {
+	free, err := host.FreeDisk(dir)
+	if err != nil {
+		return nil, 0, err
+	}
+	keys := slices.Insert(slices.DeleteFunc(byLastUse(dir), func(other string) bool { return other == key }), 0, key)
 	seen := map[uint64]bool{}
 	sizes := make([]int64, len(keys))
 	for i, key := range keys {
-		sizes[i] = addedBytes(filepath.Join(s.dir, key), seen)
+		sizes[i] = addedBytes(filepath.Join(dir, key), seen)
 	}
 	keep := fitting(sizes, free)
 	if keep == 0 {
 		keep, excess = 1, sizes[0]
 	}
-	for _, key := range keys[keep:] {
-		err = errors.Join(err, s.delete(key))
-	}
-	return excess, err
+	return keys[keep:], excess, nil
 }
 
 // fitting says how many captures, from the first on, are within the limits.
@@ -106,12 +113,14 @@ func addedBytes(dir string, seen map[uint64]bool) (bytes int64) {
 	return bytes
 }
 
-// byLastUse lists the keys, the latest first.
-func (s *captures) byLastUse() (keys []string) {
-	entries, _ := os.ReadDir(s.dir) // what cannot be listed cannot be deleted either
+func (s *captures) byLastUse() []string { return byLastUse(s.dir) }
+
+// byLastUse lists the captures in dir, the latest first.
+func byLastUse(dir string) (keys []string) {
+	entries, _ := os.ReadDir(dir) // what cannot be listed cannot be deleted either
 	var infos []fs.FileInfo
 	for _, e := range entries {
-		if info, err := e.Info(); err == nil {
+		if info, err := e.Info(); err == nil && e.IsDir() {
 			infos = append(infos, info)
 		}
 	}

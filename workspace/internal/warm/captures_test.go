@@ -11,6 +11,7 @@ import (
 	"sbx/internal/base/units"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
+	"sbx/internal/sys/lock"
 	"sbx/workspace/internal/drivers"
 	"sbx/workspace/internal/supervisorapi"
 )
@@ -55,5 +56,24 @@ func TestTheLongestUnusedGivesWay(t *testing.T) {
 	}
 	if err := s.KeepSetup("failed", func(layout.Machine) error { return os.ErrClosed }); !errors.Is(err, os.ErrClosed) || slices.Contains(s.setups.byLastUse(), "failed") {
 		t.Errorf("a capture that failed: %v", err)
+	}
+}
+
+func TestTheCachesBasesAreBoundedToo(t *testing.T) {
+	home, shared := layout.Home(t.TempDir()), layout.Cache(t.TempDir())
+	c := NewCache(home, shared, nil, supervisorapi.Client{})
+	var err error
+	for i := range maxCount + 3 {
+		dir := string(shared.Base(fmt.Sprint(i)))
+		err = errors.Join(err, os.MkdirAll(dir, 0o700), os.Chtimes(dir, time.Time{}, time.Now().Add(-time.Duration(i+1)*time.Hour)))
+	}
+	used, busy, idle := fmt.Sprint(maxCount+2), fmt.Sprint(maxCount+1), []string{fmt.Sprint(maxCount - 1), fmt.Sprint(maxCount)}
+	held, lockErr := lock.Try(shared.BaseLock(busy))
+	defer held.Close()
+	c.markShared(used)
+	err = errors.Join(err, lockErr, c.trimShared("0"))
+	left := byLastUse(shared.Bases())
+	if err != nil || len(left) != maxCount+1 || slices.Contains(left, idle[0]) || slices.Contains(left, idle[1]) {
+		t.Errorf("kept %q, %v", left, err)
 	}
 }

@@ -32,3 +32,6 @@ func NewCache(home layout.Home, shared layout.Cache, machines *machine.Store, su
 func (c *Cache) Prune() error {
 	return errors.Join(c.setups.drop(c.setups.byLastUse()...), c.bases.drop(c.bases.byLastUse()...), c.pruneShared())
 }
+
+// Keys lists the captures.
+func (c *Cache) Keys() (bases, setups []string) { return c.bases.byLastUse(), c.setups.byLastUse() }
