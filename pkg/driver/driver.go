@@ -38,6 +38,9 @@ type Runtime struct {
 // as it was, and the caller boots from it.
 var ErrMemoryUnusable = errors.New("the saved memory cannot be restored")
 
+// ErrNothingLost is in an error from CheckDisk about damage that costs the guest no file.
+var ErrNothingLost = errors.New("nothing is lost")
+
 // A Driver makes disks and runs guests on them. It keeps no state of its own
 // in memory: the daemon and each supervisor have one each.
 //
@@ -55,7 +58,8 @@ type Driver interface {
 	// Several clones of one src may be made at once.
 	CloneDisk(ctx context.Context, src, dst string) error
 
-	// CheckDisk says what is damaged in a disk on which no guest is running, as far as the host can tell.
+	// CheckDisk says what is damaged in a disk or a volume, as far as the host can tell.
+	// It passes over what a running guest may be changing.
 	CheckDisk(ctx context.Context, dir string) error
 
 	Volumes

@@ -14,6 +14,7 @@ import (
 	"sbx/pkg/driver/gvisor/internal/cgroup"
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/sweeper"
 )
 
 type machine struct {
@@ -24,6 +25,7 @@ type machine struct {
 	disk    *os.File
 	memory  memory
 	volumes int
+	sweeper *sweeper.Sweeper
 
 	release sync.Once
 }
@@ -39,8 +41,21 @@ func (m *machine) diskDirs(disk string) []string {
 	return dirs
 }
 
+func (m *machine) ownDirs() []string {
+	return m.diskDirs(fmt.Sprintf("/proc/self/fd/%d", m.disk.Fd()))
+}
+
 func (m *machine) Run(ctx context.Context) error {
 	_, err := m.finish(ctx, control.Request{Op: control.Run})
+	if err == nil {
+		m.sweeper.Start()
+	}
+	return err
+}
+
+// Halt is [driver.Halter].
+func (m *machine) Halt(ctx context.Context) error {
+	_, err := m.call(ctx, control.Request{Op: control.Halt})
 	return err
 }
 
@@ -51,7 +66,9 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 		return err
 	}
 	defer files.close()
-	own := m.diskDirs(fmt.Sprintf("/proc/self/fd/%d", m.disk.Fd()))
+	// After a failure it stays stopped: a table of checksums may be known only to the sandbox.
+	m.sweeper.Stop()
+	own := m.ownDirs()
 	passed := slices.Clone(files)
 	for _, dir := range own {
 		top, err := store.AddLayer(dir)
@@ -73,6 +90,7 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 			return err
 		}
 	}
+	m.sweeper.Start()
 	if m.volumes > 0 {
 		if err := durable.Sync(disk); err != nil {
 			return err
@@ -100,6 +118,7 @@ func (m *machine) Suspend(ctx context.Context, memory string) error {
 
 // Kill also undoes a start that got only part of the way.
 func (m *machine) Kill() {
+	m.sweeper.Close()
 	if m.sandbox != nil {
 		m.sandbox.Kill()
 	}

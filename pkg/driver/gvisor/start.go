@@ -11,6 +11,7 @@ import (
 
 	"sbx/internal/base/link"
 	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 	"sbx/internal/sys/payload"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/cgroup"
@@ -59,14 +60,18 @@ func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine,
 	for i, dir := range m.diskDirs(spec.Disk) {
 		disk, err := store.OpenFiles(dir)
 		if err != nil {
-			return nil, err
+			return nil, explainDamage(err)
 		}
 		defer disk.Close()
+		if disk.HeadDamaged {
+			progress.Notice(ctx, "the head of the disk in %s was damaged, and has been restored from its copy", dir)
+		}
 		l.config.Disks = append(l.config.Disks, l.passDisk(disk, sizes[i]))
 	}
 	if m.disk, err = os.Open(spec.Disk); err != nil {
 		return nil, err
 	}
+	m.sweeper = m.newSweeper()
 	var theirs *os.File
 	if m.link, theirs, err = newLink(); err != nil {
 		return nil, err
@@ -150,7 +155,7 @@ func (m *machine) startSandbox(ctx context.Context, l *sandboxSpec, spec driver.
 	if restoring && (reply.BadMemory || crashed) {
 		return fmt.Errorf("%w: %w", driver.ErrMemoryUnusable, err)
 	}
-	return err
+	return explainDamage(err)
 }
 
 // newLink makes a socket pair that carries one frame in each message.

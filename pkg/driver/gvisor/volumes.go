@@ -4,7 +4,6 @@ import (
 	"context"
 	"strings"
 
-	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/store"
 )
 
@@ -17,12 +16,3 @@ func (*gvisor) NewVolume(ctx context.Context, dir string, _ int64) error {
 }
 
 func (*gvisor) CloneVolume(_ context.Context, src, dst string) error { return store.Clone(src, dst) }
-
-func (*gvisor) Salvage(_ context.Context, disk, dst string) (string, error) {
-	if !store.IsDisk(disk) {
-		return "", driver.ErrOtherDriver
-	}
-	return "", store.Clone(disk, dst)
-}
-
-func (*gvisor) CheckDisk(_ context.Context, dir string) error { return store.Check(dir) }

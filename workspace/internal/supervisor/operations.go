@@ -17,6 +17,7 @@ import (
 	"sbx/internal/state/machine"
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/host"
+	"sbx/pkg/driver"
 )
 
 const (
@@ -144,6 +145,12 @@ func (s *supervisor) stop(ctx context.Context) error {
 	s.lastGitScan(ctx)
 	if err := s.settle(ctx, (*agentclient.Client).Shutdown); err != nil {
 		progress.Notice(ctx, "the agent of %s did not shut it down, so it was powered off; writes that it had not synced are lost", s.Name)
+	} else if m, ok := s.machine.(driver.Halter); ok {
+		ctx, cancel := timeouts.Within(ctx, syncLimit)
+		defer cancel()
+		if err := m.Halt(ctx); err != nil {
+			s.log.Warn("the latest writes are synced, but have no checksums", "error", err)
+		}
 	}
 	s.finish("stopped")
 	return nil

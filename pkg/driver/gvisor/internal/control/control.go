@@ -69,7 +69,6 @@ type Disk struct {
 type Layer struct {
 	Number uint32 `json:"number"`
 	File   int    `json:"file"`
-	Sole   bool   `json:"sole,omitempty"`
 }
 
 // The operations. A sandbox sends one [Reply] for each.
@@ -81,6 +80,8 @@ const (
 	Suspend = "suspend"
 	// Snapshot comes with those and the next top layer of each disk.
 	Snapshot = "snapshot"
+	// Halt freezes the guest for good, and settles its disks. Older sandboxes refuse it.
+	Halt = "halt"
 	// Unpack comes with a pipe that carries a tar archive. Without one it only asks whether Dir will do.
 	Unpack = "unpack"
 )

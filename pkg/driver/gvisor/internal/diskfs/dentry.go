@@ -67,7 +67,7 @@ func (d *dentry) child(name string) (*dentry, error) {
 	fs := d.inode.fs
 	e, err := fs.store.Lookup(d.inode.ino, name)
 	if err != nil {
-		return nil, guestError(err)
+		return nil, d.inode.guestError(err)
 	}
 	child := fs.newDentry(e.Ino, e.Type)
 	// The name is a part of a path that may be long.

@@ -45,7 +45,7 @@ func (f *directory) list() error {
 	fs := d.inode.fs
 	names, err := fs.store.List(d.inode.ino)
 	if err != nil {
-		return guestError(err)
+		return d.inode.guestError(err)
 	}
 	fs.ancestryMu.RLock()
 	parent := d

@@ -57,7 +57,7 @@ func (f *file) PRead(ctx context.Context, dst usermem.IOSequence, off int64, opt
 		return 0, io.EOF
 	}
 	// The kernel faults in all the buffer that it is given, however short the file.
-	return dst.TakeFirst64(a.Size-off).CopyOutFrom(ctx, &cursor{inode: i, off: off})
+	return shortIfDamaged(dst.TakeFirst64(a.Size-off).CopyOutFrom(ctx, &cursor{inode: i, off: off}))
 }
 
 func (f *file) Write(ctx context.Context, src usermem.IOSequence, opts vfs.WriteOptions) (int64, error) {
@@ -115,7 +115,7 @@ func (i *inode) write(ctx context.Context, src usermem.IOSequence, off int64, ap
 		return 0, 0, err
 	}
 	defer i.remapAfter(min(off, a.Size), off+length)()
-	n, err = src.TakeFirst64(length).CopyInTo(ctx, &cursor{i, off, i.modifiedBy(auth.CredentialsFromContext(ctx))})
+	n, err = shortIfDamaged(src.TakeFirst64(length).CopyInTo(ctx, &cursor{i, off, i.modifiedBy(auth.CredentialsFromContext(ctx))}))
 	return n, off, err
 }
 
@@ -130,7 +130,7 @@ func (i *inode) truncate(before, size int64, edit func(*store.Attr)) error {
 		// Even a failure may have freed blocks.
 		i.invalidate(roundUp(size), before, err == nil)
 	}
-	return guestError(err)
+	return i.guestError(err)
 }
 
 func (f *file) Seek(_ context.Context, off int64, whence int32) (_ int64, err error) {
@@ -182,7 +182,7 @@ func (c *cursor) Read(b []byte) (int, error) {
 	if c.off += int64(n); n == 0 && err == nil {
 		return 0, io.EOF
 	}
-	return n, guestError(err)
+	return n, c.inode.guestError(err)
 }
 
 func (c *cursor) WriteFromBlocks(srcs safemem.BlockSeq) (uint64, error) {
@@ -194,5 +194,5 @@ func (c *cursor) WriteFromBlocks(srcs safemem.BlockSeq) (uint64, error) {
 func (c *cursor) Write(b []byte) (int, error) {
 	n, err := c.inode.fs.store.WriteAt(c.inode.ino, b, c.off, c.edit)
 	c.off += int64(n)
-	return n, guestError(err)
+	return n, c.inode.guestError(err)
 }

@@ -27,6 +27,8 @@ type inode struct {
 	executing vfs.WriteCount
 	// writers counts the files that are open for writing, which make running it fail likewise.
 	writers atomicbitops.Int32
+	// reported says that the log has named the file as damaged.
+	reported atomicbitops.Bool
 
 	// These are guarded by fs.mu.
 	dentries int
@@ -88,7 +90,7 @@ func (a attr) allows(creds *auth.Credentials, access vfs.AccessTypes) error {
 
 func (i *inode) attr() (attr, error) {
 	a, err := i.fs.store.Stat(i.ino)
-	return attr{a}, guestError(err)
+	return attr{a}, i.guestError(err)
 }
 
 func (i *inode) allows(creds *auth.Credentials, access vfs.AccessTypes) error {

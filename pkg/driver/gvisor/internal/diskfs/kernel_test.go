@@ -184,7 +184,9 @@ func (g *guest) snapshot() io.Reader {
 	top, err := store.AddLayer(g.dir)
 	must(g.t, err)
 	g.files.Layers = append(g.files.Layers, top)
-	must(g.t, second(g.store.Seal(top)), g.store.Sync())
+	capture, err := g.store.Seal(top)
+	must(g.t, err)
+	must(g.t, second(g.store.Finish(capture)))
 	return &image
 }
 

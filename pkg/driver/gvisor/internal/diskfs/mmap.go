@@ -216,14 +216,14 @@ func (i *inode) Translate(ctx context.Context, required, optional memmap.Mappabl
 	}
 	if at.Write || i.eager() {
 		if err := i.own(off, stop, to, at.Write); err != nil {
-			return nil, &memmap.BusError{Err: guestError(err)}
+			return nil, &memmap.BusError{Err: i.guestError(err)}
 		}
 		perms.Write = at.Write
 	}
 	for ; off < stop; from = off {
 		w, err := i.fs.store.Window(i.ino, off, from, to)
 		if err != nil {
-			return ts, &memmap.BusError{Err: guestError(err)}
+			return ts, &memmap.BusError{Err: i.guestError(err)}
 		}
 		off, i.pieces = w.Start+w.Length, i.pieces+1
 		ts = append(ts, memmap.Translation{

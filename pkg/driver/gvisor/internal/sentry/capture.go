@@ -101,7 +101,7 @@ func (s *sandbox) snapshot(request control.Request, files []int, tops []store.La
 	s.thaw()
 	for i, top := range tops {
 		if i < len(captures) {
-			err = errors.Join(err, s.disks[i].sealed(captures[i], top))
+			err = errors.Join(err, s.disks[i].sealed(&captures[i], top))
 		} else {
 			top.File.Close()
 		}

@@ -6,8 +6,6 @@ import (
 	"slices"
 	"strconv"
 
-	"gvisor.dev/gvisor/pkg/log"
-
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/store"
 )
@@ -29,7 +27,7 @@ type disk struct {
 func openDisk(source string, d control.Disk, opts store.Options) (_ *disk, err error) {
 	opened := &disk{source: source, files: store.Files{Head: os.NewFile(uintptr(d.Head), "head")}}
 	for _, l := range d.Layers {
-		opened.files.Layers = append(opened.files.Layers, store.Layer{Number: l.Number, File: os.NewFile(uintptr(l.File), "layer"), Sole: l.Sole})
+		opened.files.Layers = append(opened.files.Layers, store.Layer{Number: l.Number, File: os.NewFile(uintptr(l.File), "layer")})
 	}
 	opened.Store, err = store.Open(opened.files, opts)
 	return opened, err
@@ -67,10 +65,10 @@ func (s *sandbox) stores() map[string]*store.Store {
 	return stores
 }
 
-// sealed follows a Seal: once that is synced, the layers that the capture left out can go.
-func (d *disk) sealed(capture store.Capture, top store.Layer) error {
+// sealed follows a Seal: once that is finished, the layers that the capture left out can go.
+func (d *disk) sealed(capture *store.Capture, top store.Layer) (err error) {
 	d.files.Layers = append(slices.Clone(d.files.Layers), top)
-	if err := d.Sync(); err != nil {
+	if *capture, err = d.Finish(*capture); err != nil {
 		return err
 	}
 	d.files.Layers = slices.DeleteFunc(d.files.Layers, func(l store.Layer) bool {
@@ -84,17 +82,8 @@ func (d *disk) sealed(capture store.Capture, top store.Layer) error {
 	return nil
 }
 
-func (d *disk) reclaim(layers []store.Layer) {
-	var sole []uint32
-	for _, l := range layers {
-		if l.Sole {
-			sole = append(sole, l.Number)
-		}
-	}
-	if len(sole) == 0 {
-		return
-	}
-	if err := d.Reclaim(sole); err != nil {
-		log.Warningf("give deleted files' space back to the host: %v", err)
-	}
+// halt leaves a stopped guest's disks as a pause would: with checksums, and no journal.
+func (s *sandbox) halt() error {
+	s.freeze()
+	return s.eachDisk((*store.Store).Settle)
 }

@@ -117,6 +117,8 @@ func (s *sandbox) serve(request control.Request, fds []int) ([]store.Capture, er
 			tops = append(tops, store.Layer{Number: number, File: os.NewFile(uintptr(fds[control.MemoryFiles+i]), "layer")})
 		}
 		return s.snapshot(request, fds[:control.MemoryFiles], tops)
+	case request.Op == control.Halt && s.started:
+		return nil, s.halt()
 	case request.Op == control.Unpack && len(fds) <= 1 && s.started:
 		return nil, s.unpack(string(request.Dir), fds)
 	}
@@ -143,9 +145,6 @@ func (s *sandbox) run() error {
 	go s.limitMemory()
 	go startCollecting()
 	go sysstat.SampleLoad(s.kernel)
-	for _, d := range s.disks {
-		go d.reclaim(d.files.Layers)
-	}
 	return nil
 }
 

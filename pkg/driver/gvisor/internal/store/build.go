@@ -15,7 +15,7 @@ import (
 
 // Build makes dir a sealed disk that holds the tree in a tar archive.
 func Build(ctx context.Context, dir string, archive io.Reader) error {
-	if err := assemble("", dir, head{NextIno: RootIno + 1}, nil, 1); err != nil {
+	if err := assemble("", dir, head{Format: Format, NextIno: RootIno + 1}, nil, 1); err != nil {
 		return err
 	}
 	files, err := OpenFiles(dir)
@@ -64,7 +64,7 @@ func Built(dir string) bool {
 	}
 	defer files.Close()
 	_, err = Open(files, Options{})
-	return err == nil
+	return err == nil && !files.HeadDamaged
 }
 
 type builder struct {

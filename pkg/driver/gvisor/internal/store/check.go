@@ -1,50 +1,197 @@
 package store
 
 import (
-	"io"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
+	"sort"
+	"strings"
+
+	"sbx/internal/base/checked"
 )
 
-// IsDisk reports whether dir has the head of a disk, whole or not.
+// A report gives so many causes and names, and counts the rest.
+const (
+	maxCauses = 3
+	maxNames  = 50
+)
+
+// IsDisk reports whether dir has the files of a disk, whole or not.
 func IsDisk(dir string) bool {
 	_, err := os.Stat(filepath.Join(dir, headName))
+	if err != nil {
+		_, err = listLayers(dir)
+	}
 	return err == nil
 }
 
-// Check reads the whole tree of a disk on which no guest runs, and finds each
-// file's blocks. Their contents have no checksums.
-func Check(dir string) error {
-	files, err := OpenFilesReadOnly(dir)
-	if err != nil {
-		return err
+// ErrHeadCopied is what [Check] finds in a disk that has lost nothing.
+var ErrHeadCopied = errors.New("the head of the disk is damaged, and its copy is used instead")
+
+// findings has the causes of damage, each with the inodes whose contents it touches.
+type findings map[string][]uint64
+
+// Check reads a disk's index and all contents that have checksums. Its error
+// names the guest's files that are touched. A guest may be running on the disk.
+func Check(ctx context.Context, dir string) error {
+	found, copied, err := examine(ctx, dir)
+	if err == nil && len(found) > 0 {
+		// A running guest may have freed what was being read. Then the head no longer leads to it.
+		var again findings
+		again, _, err = examine(ctx, dir)
+		maps.DeleteFunc(found, func(cause string, _ []uint64) bool {
+			_, still := again[cause]
+			return !still
+		})
 	}
-	defer files.Close()
+	switch {
+	case err != nil:
+		return err
+	case len(found) > 0:
+		return found.report(ctx, dir)
+	case copied:
+		return ErrHeadCopied
+	}
+	return nil
+}
+
+func (f findings) add(err error, inos ...uint64) {
+	cause := strings.TrimPrefix(err.Error(), ErrDamaged.Error()+": ")
+	f[cause] = append(f[cause], inos...)
+}
+
+// inspect opens a disk, for reading, and gives the runs of its files in the order of their addresses.
+func inspect(dir string) (s *Store, files Files, runs []placed, err error) {
+	if files, err = OpenFilesReadOnly(dir); err != nil {
+		return nil, files, nil, err
+	}
 	boot, err := BootID()
-	if err != nil {
-		return err
+	if err == nil {
+		s, err = Open(files, Options{Boot: boot})
 	}
-	s, err := Open(files, Options{Boot: boot})
-	if err != nil {
-		return err
+	if err == nil {
+		err = walk(s.space.fds, s.base.Root, 0, func(*node) {})
 	}
-	defer s.Close()
-	sizes := map[uint32]int64{}
+	if err == nil {
+		s.tree.visit(s.tree.root, func(n *node) bool {
+			n.eachExtent(func(e placed) { runs = append(runs, e) })
+			return false
+		})
+		err = s.tree.takeError()
+	}
+	sortRuns(runs)
+	return s, files, runs, err
+}
+
+func sortRuns(runs []placed) {
+	sort.Slice(runs, func(i, j int) bool { return runs[i].At < runs[j].At })
+}
+
+func examine(ctx context.Context, dir string) (found findings, headCopied bool, err error) {
+	found = findings{}
+	s, files, runs, err := inspect(dir)
+	defer files.Close()
+	if errors.Is(err, ErrDamaged) {
+		found.add(err)
+		return found, false, nil
+	}
+	if err == nil {
+		err = s.checkContents(ctx, files, runs, found)
+	}
+	if err == nil {
+		if err := s.source(addrOf(s.base.Root.At.layer(), 0)).zeros(); err != nil {
+			found.add(err)
+		}
+	}
+	return found, files.HeadDamaged, err
+}
+
+func (s *Store) checkContents(ctx context.Context, files Files, runs []placed, found findings) (err error) {
+	infos := map[uint32]os.FileInfo{}
 	for _, l := range files.Layers {
-		if sizes[l.Number], err = l.File.Seek(0, io.SeekEnd); err != nil {
+		if infos[l.Number], err = l.File.Stat(); err != nil {
 			return err
 		}
 	}
-	return s.view(func() (missing error) {
-		s.tree.visit(s.tree.root, func(n *node) bool {
-			n.eachExtent(func(e placed) {
-				// The last block of a layer may be written only in part.
-				if e.At.offset()+e.bytes()-BlockSize >= sizes[e.At.layer()] {
-					missing = damaged("layer %d is gone or cut short", e.At.layer())
-				}
-			})
+	var summed []span
+	runs = slices.DeleteFunc(runs, func(e placed) bool {
+		_, ok := s.space.sums.find(e.At)
+		switch info := infos[e.At.layer()]; {
+		case info == nil:
+			found.add(damaged("%s is missing", layerName(e.At.layer())), e.ino)
+		case e.At.offset()+e.bytes() > info.Size():
+			found.add(damaged("%s is cut short", layerName(e.At.layer())), e.ino)
+		case ok:
+			summed = append(summed, e.span)
 			return false
-		})
-		return missing
+		}
+		return true
 	})
+	b := make([]byte, readBlocks*BlockSize)
+	for part := range parts(merged(summed)) {
+		r := s.source(part.At)
+		if checked.Once(ctx, infos[part.At.layer()], part.At.offset(), part.bytes(), func() bool {
+			_, err := r.readChecked(b[:part.bytes()], part.At)
+			return err == nil
+		}) {
+			continue
+		}
+		for at := part.At; at < part.end() && ctx.Err() == nil; at++ {
+			if _, err := r.readChecked(b[:BlockSize], at); err != nil {
+				found.add(err, runs[sort.Search(len(runs), func(i int) bool { return runs[i].At > at })-1].ino)
+			}
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (f findings) report(ctx context.Context, dir string) error {
+	text := list(slices.Sorted(maps.Keys(f)), maxCauses)
+	w, err := rebuild(ctx, dir)
+	if err != nil {
+		return errors.Join(damaged("%s", text), context.Cause(ctx))
+	}
+	defer w.files.Close()
+	// An index that did not open has kept the contents from being read.
+	if err := w.checkContents(ctx, w.files, w.runs(), f); err != nil {
+		return err
+	}
+	touched := map[uint64]bool{}
+	for _, inos := range f {
+		for _, ino := range inos {
+			touched[ino] = true
+		}
+	}
+	var broken, doubtful []string
+	w.eachPath(func(path string, _ uint64, e Entry) bool {
+		if touched[e.Ino] {
+			broken = append(broken, fmt.Sprintf("%q", path))
+		} else if w.doubts(e.Ino) {
+			doubtful = append(doubtful, fmt.Sprintf("%q", path))
+		}
+		return true
+	})
+	if len(broken) > 0 {
+		text += "; these files cannot be read whole: " + list(broken, maxNames)
+	}
+	if w.doubts(RootIno) && w.doubts(w.nextIno) {
+		text += "; any file may be missing, or as it was earlier"
+	} else if len(doubtful) > 0 {
+		text += "; these may be missing, or as they were earlier: " + list(doubtful, maxNames)
+	}
+	if w.lostRecords {
+		text += "; some of the latest changes may be lost"
+	}
+	return damaged("%s", text)
+}
+
+func list(items []string, limit int) string {
+	if len(items) > limit {
+		return fmt.Sprintf("%s and %d more", strings.Join(items[:limit], ", "), len(items)-limit)
+	}
+	return strings.Join(items, ", ")
 }

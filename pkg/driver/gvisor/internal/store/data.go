@@ -6,29 +6,29 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// locate gives a file's size and its run from a block on, with the descriptor of that run's layer.
-func (s *Store) locate(ino uint64, block int64) (e placed, fd int, size int64, err error) {
+// locate gives a file's size and its run from a block on, with the means to read that.
+func (s *Store) locate(ino uint64, block int64) (e placed, from source, size int64, err error) {
 	err = s.view(func() error {
 		size = s.attr(ino).Size
 		e = s.extent(ino, block).cut(block, maxFileBlocks)
-		fd = s.space.fd(e.At)
+		from = s.source(e.At)
 		return nil
 	})
-	return e, fd, size, err
+	return e, from, size, err
 }
 
 // ReadAt reads a regular file. It reads less than b holds only at the end of the file.
 func (s *Store) ReadAt(ino uint64, b []byte, off int64) (n int, err error) {
 	for n < len(b) && off < MaxFileSize {
-		e, fd, size, err := s.locate(ino, off/BlockSize)
+		e, from, size, err := s.locate(ino, off/BlockSize)
 		if err != nil || off >= size {
 			return n, err
 		}
 		part := b[n:][:min(int64(len(b)-n), min(size, e.after()*BlockSize)-off)]
 		if e.At == 0 {
 			clear(part)
-		} else if err := readFull(fd, part, e.At.offset()+off%BlockSize); err != nil {
-			return n, err
+		} else if good, err := from.read(part, off%BlockSize); err != nil {
+			return n + good, err
 		}
 		if n, off = n+len(part), off+int64(len(part)); off == size {
 			break
@@ -55,8 +55,9 @@ func (s *Store) Seek(ino uint64, off int64, data bool) (int64, error) {
 
 // A claim is where the next bytes for a run of a file go.
 type claim struct {
-	old, now     placed // equal if the run is already in the top layer
-	oldFD, nowFD int
+	old, now placed // equal if the run can be written in place
+	source   source
+	nowFD    int
 }
 
 func (c claim) fresh() bool { return c.old.At != c.now.At }
@@ -65,7 +66,7 @@ func (c claim) fresh() bool { return c.old.At != c.now.At }
 func (s *Store) claim(ino uint64, from, to int64) (c claim, err error) {
 	c.old = s.extent(ino, from).cut(from, to)
 	c.now = c.old
-	if c.old.At.layer() != s.space.top {
+	if !s.space.writable(c.old.At) {
 		if c.old.At == 0 {
 			err = s.admit(c.old.bytes())
 		} else if !s.space.hostAdmits(c.old.bytes()) {
@@ -79,11 +80,11 @@ func (s *Store) claim(ino uint64, from, to int64) (c claim, err error) {
 		}
 		c.old.Blocks = c.now.Blocks
 	}
-	c.oldFD, c.nowFD = s.space.fd(c.old.At), s.space.fd(c.now.At)
+	c.source, c.nowFD = s.source(c.old.At), s.space.fd(c.now.At)
 	return c, nil
 }
 
-// carry copies the claim's bytes [from, to) from the sealed layer that had them.
+// carry copies the claim's bytes [from, to) from where they were.
 func (c claim) carry(from, to int64) error {
 	if !c.fresh() || c.old.At == 0 || from >= to {
 		return nil
@@ -91,7 +92,7 @@ func (c claim) carry(from, to int64) error {
 	b := make([]byte, min(to-from, 1<<20))
 	for ; from < to; from += int64(len(b)) {
 		b = b[:min(to-from, int64(len(b)))]
-		if err := readFull(c.oldFD, b, c.old.At.offset()+from); err != nil {
+		if _, err := c.source.read(b, from); err != nil {
 			return err
 		}
 		if err := writeFull(c.nowFD, b, c.now.At.offset()+from); err != nil {
@@ -293,7 +294,7 @@ func (s *Store) ownRun(ino uint64, from, to int64, reserve bool) (int64, error) 
 }
 
 // Own brings the blocks that have a file's bytes [off, end) into the top layer,
-// where they stay until it is sealed or they are cut off. If there is room it
+// where they stay until it is sealed or settled, or they are cut off. If there is room it
 // goes on towards ahead, as far as one [Window] with the last of them reaches.
 // It returns the offset at which it stopped.
 func (s *Store) Own(ino uint64, off, end, ahead int64) (int64, error) {
@@ -317,16 +318,29 @@ type Window struct {
 	Writable              bool
 }
 
-// Window gives as much as lies in one piece around the block at off, within [from, to).
-func (s *Store) Window(ino uint64, off, from, to int64) (w Window, err error) {
-	err = s.view(func() error {
-		e := s.extent(ino, off/BlockSize).cut(from/BlockSize, to/BlockSize)
-		writable := e.At.layer() == s.space.top
-		if e.At == 0 {
+// Window gives as much as lies in one piece around the block at off, within
+// [from, to), and is known to be undamaged.
+func (s *Store) Window(ino uint64, off, from, to int64) (Window, error) {
+	var e placed
+	var r source
+	var hole, writable bool
+	err := s.view(func() error {
+		e = s.extent(ino, off/BlockSize).cut(from/BlockSize, to/BlockSize)
+		if hole, writable = e.At == 0, s.space.writable(e.At); hole {
 			e.span = span{addrOf(s.base.Root.At.layer(), 0), min(e.Blocks, zeroBlocks)}
 		}
-		w = Window{e.At.layer(), s.space.fd(e.At), e.block * BlockSize, e.At.offset(), e.bytes(), writable}
+		r = s.source(e.At)
 		return nil
 	})
-	return w, err
+	sound := e.span
+	if err == nil && hole {
+		err = r.zeros()
+	} else if err == nil {
+		sound, err = r.mappable(e.span, e.At.plus(off/BlockSize-e.block))
+	}
+	if err != nil {
+		return Window{}, err
+	}
+	start := e.block + int64(sound.At-e.At)
+	return Window{sound.At.layer(), r.fd, start * BlockSize, sound.At.offset(), sound.bytes(), writable}, nil
 }

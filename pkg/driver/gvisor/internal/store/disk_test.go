@@ -82,7 +82,8 @@ func (d *disk) snapshot() string {
 	d.files.Layers = append(d.files.Layers, top)
 	capture, err := d.Seal(top)
 	must(d.t, err)
-	must(d.t, d.Sync())
+	capture, err = d.Finish(capture)
+	must(d.t, err)
 	dst := besideOf(d.t, d.dir)
 	must(d.t, Publish(d.dir, dst, capture))
 	return dst
@@ -153,3 +154,21 @@ func hostBytes(t failer, dirs ...string) (total int64) {
 }
 
 func numbered(i int) string { return fmt.Sprint("file-", i) }
+
+func (d *disk) reclaim() {
+	d.t.Helper()
+	must(d.t, (&Reclaimer{Dir: d.dir}).Reclaim(context.Background()))
+}
+
+// sweep is reclaim, however little there is to gain.
+func (d *disk) sweep() {
+	d.t.Helper()
+	layers, err := listLayers(d.dir)
+	must(d.t, err)
+	files, err := OpenFilesReadOnly(d.dir)
+	must(d.t, err)
+	defer files.Close()
+	stable, err := Open(files, Options{Boot: noBoot})
+	must(d.t, err)
+	must(d.t, (&Reclaimer{Dir: d.dir}).sweep(context.Background(), files, stable, layers))
+}

@@ -35,9 +35,11 @@ func decodeExtent(k, value string) placed {
 	return placed{numberIn(k), int64(numberIn(k[keyPrefix:])) - s.Blocks, s}
 }
 
+func isRun(k string) bool { return len(k) > keyPrefix && k[keyPrefix-1] == kindRun }
+
 func (n *node) eachExtent(visit func(placed)) {
 	for _, it := range n.items {
-		if n.level == 0 && len(it.key) > keyPrefix && it.key[keyPrefix-1] == kindRun {
+		if n.level == 0 && isRun(it.key) {
 			visit(decodeExtent(it.key, it.value))
 		}
 	}

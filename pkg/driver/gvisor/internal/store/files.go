@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -27,14 +28,14 @@ type Files struct {
 	Head *os.File
 	// Layers are in the order of their numbers.
 	Layers []Layer
+	// HeadDamaged says that the head had to be taken from its copy.
+	HeadDamaged bool
 }
 
 // A Layer is an open layer file.
 type Layer struct {
 	Number uint32
 	File   *os.File
-	// Sole says that the layer is sealed, and writable because no other disk has it.
-	Sole bool
 }
 
 func (f Files) Close() {
@@ -44,14 +45,16 @@ func (f Files) Close() {
 	}
 }
 
-func layerPath(dir string, number uint32) string {
-	return filepath.Join(dir, strconv.FormatUint(uint64(number), 10)+layerSuffix)
-}
+func layerName(number uint32) string { return strconv.FormatUint(uint64(number), 10) + layerSuffix }
+
+func layerPath(dir string, number uint32) string { return filepath.Join(dir, layerName(number)) }
 
 type layerInfo struct {
 	number uint32
-	size   int64
-	sole   bool
+	// size is the length, and taken the room on the host.
+	size, taken int64
+	// sole says that no other disk has it.
+	sole bool
 }
 
 // listLayers gives a disk's layers in order. The last is the top one.
@@ -64,14 +67,16 @@ func listLayers(dir string) ([]layerInfo, error) {
 	for _, e := range entries {
 		digits, ok := strings.CutSuffix(e.Name(), layerSuffix)
 		number, err := strconv.ParseUint(digits, 10, 64-blockBits)
-		if !ok || err != nil {
+		// QEMU's layers have such names too, but with zeros in front.
+		if !ok || err != nil || layerName(uint32(number)) != e.Name() {
 			continue
 		}
 		info, err := e.Info()
 		if err != nil {
 			return nil, err
 		}
-		layers = append(layers, layerInfo{uint32(number), info.Size(), info.Sys().(*syscall.Stat_t).Nlink == 1})
+		st := info.Sys().(*syscall.Stat_t)
+		layers = append(layers, layerInfo{uint32(number), info.Size(), st.Blocks * 512, st.Nlink == 1})
 	}
 	if len(layers) == 0 {
 		return nil, damaged("%s has no layers", dir)
@@ -81,6 +86,7 @@ func listLayers(dir string) ([]layerInfo, error) {
 }
 
 // OpenFiles opens the disk in dir for the one guest that is to run on it.
+// It replaces a damaged head with its copy.
 func OpenFiles(dir string) (files Files, err error) {
 	layers, err := listLayers(dir)
 	if err != nil {
@@ -105,17 +111,38 @@ func OpenFilesReadOnly(dir string) (Files, error) {
 	return openFiles(dir, layers, os.O_RDONLY)
 }
 
-func openFiles(dir string, layers []layerInfo, access int) (files Files, err error) {
-	if files.Head, err = os.OpenFile(filepath.Join(dir, headName), access, 0); err != nil {
+// openFiles opens the head and the top layer with access. Sealed layers are only read.
+func openFiles(dir string, layers []layerInfo, access int) (Files, error) {
+	files, err := openAny(dir, layers, access)
+	if err != nil {
 		return Files{}, err
 	}
-	_, err = readHead(files.Head)
+	h, err := files.head()
+	if err == nil && files.HeadDamaged && access == os.O_RDWR {
+		files.Head.Close()
+		path := filepath.Join(dir, headName)
+		if err = durable.WriteFile(path, h.encode(), 0o600); err == nil {
+			files.Head, err = os.OpenFile(path, access, 0)
+		}
+	}
+	if err != nil {
+		files.Close()
+		return Files{}, err
+	}
+	return files, nil
+}
+
+// openAny is openFiles for a disk that may have no head at all.
+func openAny(dir string, layers []layerInfo, access int) (files Files, err error) {
+	if files.Head, err = os.OpenFile(filepath.Join(dir, headName), access, 0); errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
 	for i := 0; err == nil && i < len(layers); i++ {
 		flag := os.O_RDONLY
-		if layers[i].sole {
+		if i == len(layers)-1 {
 			flag = access
 		}
-		l := Layer{Number: layers[i].number, Sole: flag == os.O_RDWR && i < len(layers)-1}
+		l := Layer{Number: layers[i].number}
 		if l.File, err = os.OpenFile(layerPath(dir, l.Number), flag, 0); err == nil {
 			files.Layers = append(files.Layers, l)
 		}
@@ -124,6 +151,8 @@ func openFiles(dir string, layers []layerInfo, access int) (files Files, err err
 		files.Close()
 		return Files{}, err
 	}
+	_, err = readHead(files.Head)
+	files.HeadDamaged = errors.Is(err, ErrDamaged)
 	return files, nil
 }
 
@@ -183,11 +212,12 @@ func Clone(src, dst string) error {
 	if err != nil {
 		return err
 	}
-	data, err := os.ReadFile(filepath.Join(src, headName))
+	files, err := openFiles(src, layers, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
-	h, err := decodeHead(data)
+	defer files.Close()
+	h, err := files.head()
 	if err != nil {
 		return err
 	}
@@ -198,7 +228,7 @@ func Clone(src, dst string) error {
 		}
 	}
 	if h.Open {
-		if h, err = vouch(src, h, keep); err != nil {
+		if h, err = vouch(src, files, h, keep); err != nil {
 			return err
 		}
 	}
@@ -215,7 +245,7 @@ func Clone(src, dst string) error {
 
 // vouch flushes what a killed guest left in the page cache, and gives a head
 // under which all of it outlasts this boot of the host.
-func vouch(dir string, h head, layers []uint32) (head, error) {
+func vouch(dir string, files Files, h head, layers []uint32) (head, error) {
 	boot, err := BootID()
 	if err != nil || boot != h.Boot {
 		return h, err
@@ -225,7 +255,10 @@ func vouch(dir string, h head, layers []uint32) (head, error) {
 			return h, err
 		}
 	}
-	h.Synced = allRecords
+	// With their number known, a record that is damaged later is not taken for the end.
+	if s, err := Open(files, Options{Boot: boot}); err == nil {
+		h.Synced = s.replayed
+	}
 	return h, nil
 }
 

@@ -16,6 +16,7 @@ const (
 	kindTarget = 'l'
 	kindOrphan = 'o' // under inode 0, the number of an inode with no name
 	kindRun    = 'r' // the block of the file after the run; the value is a span
+	kindSums   = 's' // under inode 0, the address of a stretch; the value is its table and its length
 	kindXattr  = 'x' // the name
 
 	keyPrefix = 9

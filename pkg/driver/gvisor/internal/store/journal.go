@@ -94,30 +94,47 @@ func newSeed() uint32 { return rand.Uint32() }
 
 // replay applies the journal to the checkpoint in the head.
 func (s *Store) replay() {
+	// Only the death of the host excuses a journal that is not there.
+	if s.base.Boot == s.opts.Boot && s.space.beyond(span{s.base.Journal, 1}) && s.tree.err == nil {
+		s.tree.err = damaged("%s is missing or cut short", layerName(s.base.Journal.layer()))
+	}
 	r := s.segmentReader(s.base.Journal)
 	sum := s.base.Seed
 	for n := uint64(0); n < s.base.Synced || s.base.Boot == s.opts.Boot; n++ {
 		record, ok := readRecord(r, sum)
 		if !ok {
 			if n < s.base.Synced && s.base.Synced != allRecords && s.tree.err == nil {
-				s.tree.err = damaged("its journal ends after %d of %d records", n, s.base.Synced)
+				s.tree.err = damaged("its journal in %s ends after %d of %d records", layerName(s.base.Journal.layer()), n, s.base.Synced)
 			}
 			return
 		}
-		sum, s.nextIno, s.space.used = le.Uint32(record), le.Uint64(record[8:]), int64(le.Uint64(record[16:]))
-		for ops := string(record[recordHeader:]); ops != ""; {
-			key, value, rest, _ := cutPair(ops[1:])
-			switch ops[0] {
-			case opPut:
-				s.tree.put(key, value)
-			case opDelete:
-				s.tree.delete(key)
-			case opJump:
-				r = s.segmentReader(decodeSpan(value).At)
-			}
-			ops = rest
+		sum, s.replayed = le.Uint32(record), n+1
+		if next := s.apply(record); next != 0 {
+			r = s.segmentReader(next)
 		}
 	}
+}
+
+// apply makes the changes of a record, and gives the segment that it jumps to, if it does.
+func (s *Store) apply(record []byte) (next addr) {
+	s.nextIno, s.space.used = le.Uint64(record[8:]), int64(le.Uint64(record[16:]))
+	for ops := string(record[recordHeader:]); ops != ""; {
+		key, value, rest, _ := cutPair(ops[1:])
+		switch ops[0] {
+		case opPut:
+			s.tree.put(key, value)
+			// Such blocks would be handed out again, and the file would show another's contents.
+			if isRun(key) && s.space.beyond(decodeSpan(value)) && s.tree.err == nil {
+				s.tree.err = damaged("%s is missing or cut short", layerName(decodeSpan(value).At.layer()))
+			}
+		case opDelete:
+			s.tree.delete(key)
+		case opJump:
+			next = decodeSpan(value).At
+		}
+		ops = rest
+	}
+	return next
 }
 
 func readRecord(r io.Reader, sum uint32) ([]byte, bool) {

@@ -2,6 +2,7 @@ package store
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"maps"
 	"os"
@@ -166,10 +167,21 @@ func TestFilesMatchAModelThroughKillsAndSnapshots(t *testing.T) {
 				top, err := AddLayer(d.dir)
 				must(t, err)
 				if d.files.Layers = append(d.files.Layers, top); rapid.Bool().Draw(t, "sealed") {
-					_, err = d.Seal(top)
-					must(t, err)
+					capture, err := d.Seal(top)
+					if must(t, err); rapid.Bool().Draw(t, "finished") {
+						_, err = d.Finish(capture)
+						must(t, err)
+					}
 				}
 			},
+			"sweep": func(t *rapid.T) {
+				for dir := range snapshots {
+					must(t, errors.Join(Check(context.Background(), dir), os.RemoveAll(dir)))
+				}
+				clear(snapshots)
+				d.sweep()
+			},
+			"check": func(t *rapid.T) { must(t, Check(context.Background(), d.dir)) },
 			"kill": func(t *rapid.T) {
 				d.kill()
 				if rapid.Bool().Draw(t, "cloned") {

@@ -2,10 +2,9 @@ package store
 
 import (
 	"cmp"
+	"errors"
 	"maps"
 	"slices"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -14,8 +13,6 @@ const (
 	// layers, and a snapshot never copies a large one.
 	foldEvery = 16
 	foldBytes = 32 << 20
-	// minSlack is the waste that makes a sweep of sealed layers worth its time.
-	minSlack = 32 << 20
 )
 
 // A Capture is a disk as of one instant: a head, and the layers under it.
@@ -25,15 +22,16 @@ type Capture struct {
 }
 
 // Seal ends the writes to the top layer and goes on in the empty layer top.
-// No other call may be under way and nothing may be mapped. Once a Sync has
-// followed, the capture can be shared, and this disk needs no layers but the
-// capture's and top.
+// No other call may be under way and nothing may be mapped. [Store.Finish] must follow.
 func (s *Store) Seal(top Layer) (Capture, error) {
 	s.mu.Lock()
 	err := s.activate()
 	s.mu.Unlock()
 	if err == nil && top.Number%foldEvery == 0 {
-		err = s.fold()
+		// A damaged block stays where it is, and must not prevent the capture.
+		if err = s.fold(); errors.Is(err, ErrDamaged) {
+			err = nil
+		}
 	}
 	if err != nil {
 		return Capture{}, err
@@ -44,8 +42,46 @@ func (s *Store) Seal(top Layer) (Capture, error) {
 	if err := s.checkpoint(&top); err != nil {
 		return Capture{}, err
 	}
-	s.captured = true
 	return Capture{s.base.closed().encode(), layers}, nil
+}
+
+// Finish gives the layer that Seal ended its checksums, while other calls go on,
+// and syncs. Then the capture that it returns can be shared, and this disk
+// needs no layers but the capture's and the top one.
+func (s *Store) Finish(c Capture) (Capture, error) {
+	h, err := decodeHead(c.Head)
+	if err != nil {
+		return c, err
+	}
+	s.mu.Lock()
+	sealed := s.sealed
+	sealed.fds = maps.Clone(s.space.fds)
+	s.mu.Unlock()
+	sums, err := sealed.sum(h.Root)
+	if err == nil && sums.Blocks > 0 {
+		// The capture's tree and this disk's have parted, so each is told of the table.
+		var captured tree
+		captured.init(&sealed, h.Root)
+		captured.put(sums.key(), sums.value())
+		if err = captured.takeError(); err == nil {
+			err = captured.write()
+		}
+		h.Root = captured.root.home
+	}
+	if err != nil {
+		return c, err
+	}
+	s.syncMu.Lock() // A Sync from before the Seal may be about to write its own copy.
+	writeCopy(sealed.copyFD(), h)
+	s.syncMu.Unlock()
+	if err := s.update(func() error {
+		s.space.unflushed[sealed.top] = true
+		s.adopt(sums)
+		return nil
+	}); err != nil {
+		return c, err
+	}
+	return Capture{h.encode(), c.Layers}, s.Sync()
 }
 
 // Forget lets go of a layer that a synced capture left out, so that its file can be closed.
@@ -56,6 +92,7 @@ func (s *Store) Forget(layer uint32) {
 	defer s.mu.Unlock()
 	delete(s.space.fds, layer)
 	delete(s.folded, layer)
+	s.space.sums = slices.DeleteFunc(s.space.sums, func(t stretch) bool { return t.At.layer() == layer })
 }
 
 // fold moves what is left in the smallest sealed layers to the top one.
@@ -95,8 +132,15 @@ func (s *Store) fold() error {
 	}
 	return s.update(func() error {
 		s.tree.visit(s.tree.root, func(n *node) bool { return victims[n.home.At.layer()] })
-		if s.tree.err == nil {
-			s.folded = victims
+		if s.tree.err != nil {
+			return nil
+		}
+		s.folded = victims
+		for _, t := range s.tree.stretches() {
+			if victims[t.At.layer()] {
+				s.journal.delete(t.key())
+				s.tree.delete(t.key())
+			}
 		}
 		return nil
 	})
@@ -116,88 +160,4 @@ func (t *tree) visit(n *node, see func(*node) bool) {
 	if dirty {
 		t.touch(n)
 	}
-}
-
-// Reclaim gives the host back what this disk no longer needs of the given
-// sealed layers, which are writable and belonged to no other disk when it was opened. Other calls go
-// on meanwhile, except for Sync.
-func (s *Store) Reclaim(layers []uint32) error {
-	s.syncMu.Lock()
-	defer s.syncMu.Unlock()
-	// Whatever the head on the host leads to must stay, and all that later
-	// states use of a sealed layer, they inherit from that one. Its journal is
-	// in the top layer once the disk is active.
-	s.mu.Lock()
-	var err error
-	if s.base.Open {
-		err = s.activate()
-	}
-	fds, used, shared := maps.Clone(s.space.fds), s.space.used, s.captured
-	s.mu.Unlock()
-	if err != nil || shared {
-		return err
-	}
-	ends, slack := map[uint32]addr{}, -used
-	for number, fd := range fds {
-		var st unix.Stat_t
-		if err := unix.Fstat(fd, &st); err != nil {
-			return err
-		}
-		slack += st.Blocks * 512
-		if slices.Contains(layers, number) {
-			ends[number] = addrOf(number, blocksFor(st.Size))
-		}
-	}
-	if len(ends) == 0 || slack < minSlack {
-		return nil
-	}
-	h, err := readHead(s.headFile)
-	if err != nil {
-		return err
-	}
-	return sweep(fds, h.Root, slices.Min(layers), ends)
-}
-
-// sweep punches all that the stored tree at root does not use, out of each
-// layer in ends up to the given address. Oldest is the lowest of those layers.
-func sweep(fds map[uint32]int, root span, oldest uint32, ends map[uint32]addr) error {
-	var live []span
-	keep := func(s span) {
-		if _, ok := ends[s.At.layer()]; ok {
-			live = append(live, s)
-		}
-	}
-	var walk func(at span, above int) error
-	walk = func(at span, above int) error {
-		if at.At.layer() < oldest {
-			return nil // A node leads to no layer above its own.
-		}
-		n, err := readNode(fds[at.At.layer()], at, above)
-		if err != nil {
-			return err
-		}
-		keep(at)
-		n.eachExtent(func(e placed) { keep(e.span) })
-		for i := 0; err == nil && n.level > 0 && i < len(n.items); i++ {
-			err = walk(decodeSpan(n.items[i].value), n.level)
-		}
-		return err
-	}
-	if err := walk(root, maxLevel); err != nil {
-		return err
-	}
-	for _, end := range ends {
-		live = append(live, span{At: end})
-	}
-	var from addr
-	for _, s := range merged(live) {
-		if layer := s.At.layer(); from.layer() != layer {
-			from = addrOf(layer, 0)
-		}
-		if s.At > from {
-			punch(fds[s.At.layer()], span{from, int64(s.At - from)})
-		}
-		from = s.end()
-	}
-	return nil
 }

@@ -51,6 +51,9 @@ type space struct {
 	// next is the first block never handed out, and limit the end of the file.
 	next, limit addr
 	used        int64
+	// copies says that the top layer has room for a copy of the head. One that the first format began has none.
+	copies bool
+	sums   stretches
 
 	// freed holds file contents that the journal no longer refers to.
 	freed      []span
@@ -81,6 +84,9 @@ func (p *space) init(layers []Layer, reserve int64) error {
 		return err
 	}
 	p.setTop(top, blocksFor(st.Size))
+	if _, err := readCopy(p.fds[top.Number]); err == nil {
+		p.copies = true
+	}
 	return nil
 }
 
@@ -88,7 +94,8 @@ func (p *space) setTop(l Layer, blocks int64) {
 	p.fds[l.Number] = int(l.File.Fd())
 	p.top = l.Number
 	p.limit = addrOf(l.Number, blocks)
-	p.next = addrOf(l.Number, max(blocks, zeroBlocks))
+	p.next = addrOf(l.Number, max(blocks, headBlock+1))
+	p.copies = blocks == 0
 	p.streaks = map[uint64]streak{}
 	p.unflushed[l.Number] = true
 }
@@ -99,6 +106,13 @@ func (p *space) fd(a addr) int {
 		return fd
 	}
 	return -1
+}
+
+// beyond says whether a run lies past the end of the top layer. It asks the host
+// if need be, since another process may be running a guest on the disk.
+func (p *space) beyond(run span) bool {
+	var st unix.Stat_t
+	return run.end() > p.next && (unix.Fstat(p.fd(run.At), &st) != nil || run.end().offset() > st.Size)
 }
 
 // take hands out blocks that read as zeros.

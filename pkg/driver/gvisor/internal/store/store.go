@@ -13,6 +13,9 @@
 // which is what survives the death of the host.
 //
 // Blocks are never used twice. Freed ones are punched out of the top layer.
+//
+// Nodes, records and the head have checksums from the start. Contents get theirs
+// when the top layer is sealed or settled, and are copied to be changed after that.
 package store
 
 import (
@@ -52,22 +55,26 @@ type Store struct {
 	// base is the last checkpoint, whether or not the head names it yet.
 	base    head
 	nextIno uint64
+	// replayed counts the records that Open found.
+	replayed uint64
 	// active says that base has a journal that this process may append to.
 	active bool
 	// unsynced says that something changed since the last Sync began.
 	unsynced bool
 	flusher  *time.Timer
-	// captured says that other disks may have come to share the sealed layers.
-	captured bool
+	// sealed is the space of the last top layer, from Seal until Finish.
+	sealed space
 	// folded holds the layers that the tree no longer leads to.
 	folded map[uint32]bool
 	// broken refuses all further work, because memory and disk may disagree.
 	broken error
+
+	known known
 }
 
 // Open reads a disk, and writes nothing until the first change.
 func Open(files Files, opts Options) (*Store, error) {
-	h, err := readHead(files.Head)
+	h, err := files.head()
 	if err != nil {
 		return nil, err
 	}
@@ -80,6 +87,7 @@ func Open(files Files, opts Options) (*Store, error) {
 	if h.Open {
 		s.replay()
 	}
+	s.space.sums = s.tree.stretches()
 	if err := s.tree.takeError(); err != nil {
 		return nil, err
 	}

@@ -128,9 +128,8 @@ func TestDeletedFilesGoBackToTheHost(t *testing.T) {
 		"once no snapshot has them": func(d *disk) *disk {
 			must(t, os.RemoveAll(d.snapshot()))
 			d.remove("big")
-			d.kill()
-			d = open(t, d.dir, Options{})
-			must(t, d.Reclaim([]uint32{1, 2}))
+			must(t, d.Sync())
+			d.reclaim()
 			return d
 		},
 	} {
@@ -144,22 +143,6 @@ func TestDeletedFilesGoBackToTheHost(t *testing.T) {
 		}
 		d.kill()
 	}
-}
-
-func TestALateReclaimSparesANewSnapshot(t *testing.T) {
-	d := open(t, newDisk(t, t.TempDir()), Options{})
-	want := map[string][]byte{"big": noise(1, minSlack+mib)}
-	d.write("big", want["big"])
-	must(t, os.RemoveAll(d.snapshot()))
-	d.kill()
-	d = open(t, d.dir, Options{})
-	defer d.kill()
-	snapshot := open(t, d.snapshot(), Options{})
-	defer snapshot.kill()
-	d.remove("big")
-	must(t, d.Settle())
-	must(t, d.Reclaim([]uint32{1, 2}))
-	snapshot.expect(want)
 }
 
 func TestTheLimitAndTheReserveRefuseGrowthButNotRemoval(t *testing.T) {
@@ -213,8 +196,7 @@ func TestDamageIsReportedAndNeverTakenForOtherNames(t *testing.T) {
 
 func TestANewerFormatIsRefused(t *testing.T) {
 	dir := newDisk(t, t.TempDir())
-	h := head{}.encode()
-	h[len(headMagic)]++
+	h := head{Format: Format + 1}.encode()
 	must(t, os.WriteFile(filepath.Join(dir, headName), h, 0o600))
 	_, err := OpenFiles(dir)
 	if err := errors.Join(err, Clone(dir, besideOf(t, dir))); problem.From(err).Hint != "upgrade sbx" {

@@ -14,7 +14,7 @@ const (
 	syncEvery = 30 * time.Second
 	// maxFreedBytes may wait for a sync before the host gets them back.
 	maxFreedBytes = 64 << 20
-	// allRecords in a head's Synced vouches for however many records there are.
+	// allRecords in a head's Synced vouches for however many records there are. Clones of the first format have it.
 	allRecords = math.MaxUint64
 )
 
@@ -40,7 +40,7 @@ func (s *Store) activate() error {
 	}
 	// After a clean stop the new head names nothing new, so it can wait for a flush.
 	if err == nil {
-		err = s.writeHead(h, crashed)
+		err = s.writeHead(h, s.space.copyFD(), crashed)
 	}
 	if errors.As(err, new(lostWrites)) {
 		s.broken = err
@@ -54,21 +54,21 @@ func (s *Store) activate() error {
 	if crashed {
 		s.tree.retired = nil
 		// Damage stops the sweep, and shows when the damaged files are used.
-		_ = sweep(s.space.fds, h.Root, s.space.top, map[uint32]addr{s.space.top: segment.At})
+		_ = s.sweepTop(segment.At)
 	}
 	return nil
 }
 
 func (s *Store) headAt(journal span, seed uint32) head {
 	return head{
-		Root: s.tree.root.home, NextIno: s.nextIno, Used: s.space.used, Image: s.base.Image,
+		Format: Format, Root: s.tree.root.home, NextIno: s.nextIno, Used: s.space.used, Image: s.base.Image,
 		Open: true, Journal: journal.At, Seed: seed, Boot: s.opts.Boot,
 	}
 }
 
 // closed is the head of a disk that has the checkpoint and no journal.
 func (h head) closed() head {
-	return head{Root: h.Root, NextIno: h.NextIno, Used: h.Used, Image: h.Image}
+	return head{Format: h.Format, Root: h.Root, NextIno: h.NextIno, Used: h.Used, Image: h.Image}
 }
 
 // checkpoint stores the tree and starts a new segment of the journal, in a new
@@ -96,6 +96,12 @@ func (s *Store) checkpoint(top *Layer) error {
 			delete(s.space.unflushed, top.Number)
 		}
 		return err
+	}
+	if top != nil {
+		if h, err := readHead(s.headFile); err == nil {
+			writeCopy(s.space.copyFD(), h)
+		}
+		s.sealed = before
 	}
 	s.space.superseded = append(append(s.space.superseded, s.journal.segment), s.tree.retired...)
 	s.tree.retired = nil
@@ -147,6 +153,7 @@ func (s *Store) Sync() error {
 type flush struct {
 	head     head
 	newHead  bool
+	copyFD   int
 	fds      map[uint32]int
 	layers   map[uint32]int // those with writes to flush
 	freed    []span
@@ -163,7 +170,7 @@ func (s *Store) beginFlush() (*flush, error) {
 	}
 	p := &s.space
 	f := &flush{
-		head: s.base, newHead: s.unsynced, fds: maps.Clone(p.fds), layers: map[uint32]int{},
+		head: s.base, newHead: s.unsynced, copyFD: p.copyFD(), fds: maps.Clone(p.fds), layers: map[uint32]int{},
 		freed: p.freed, obsolete: p.superseded, synced: p.synced,
 	}
 	f.head.Synced = s.journal.records
@@ -190,7 +197,7 @@ func (f *flush) run(s *Store) error {
 		return err
 	}
 	if f.newHead {
-		if err := s.writeHead(f.head, true); err != nil {
+		if err := s.writeHead(f.head, f.copyFD, true); err != nil {
 			return err
 		}
 	}
@@ -237,16 +244,29 @@ func flushAll(fds map[uint32]int) error {
 	return nil
 }
 
-func (s *Store) writeHead(h head, flush bool) error {
-	fd := int(s.headFile.Fd())
-	if err := writeFull(fd, h.encode(), 0); err != nil || !flush {
-		return err
+// copyFD is the layer that takes the copy of the head, or -1.
+func (p *space) copyFD() int {
+	if !p.copies {
+		return -1
 	}
-	return datasync(fd)
+	return p.fds[p.top]
 }
 
-// Settle leaves the disk on stable storage with no journal to replay.
-// No other call may be under way, and the next change opens a new journal.
+func (s *Store) writeHead(h head, copyFD int, flush bool) error {
+	fd := int(s.headFile.Fd())
+	err := writeFull(fd, h.encode(), 0)
+	if err == nil && flush {
+		err = datasync(fd)
+	}
+	if err == nil {
+		writeCopy(copyFD, h)
+	}
+	return err
+}
+
+// Settle leaves the disk on stable storage with no journal to replay, and with
+// checksums of all its contents. No other call may be under way and nothing may
+// be mapped. The next change opens a new journal.
 func (s *Store) Settle() error {
 	s.syncMu.Lock()
 	defer s.syncMu.Unlock()
@@ -259,6 +279,15 @@ func (s *Store) Settle() error {
 		return err
 	}
 	if err := s.checkpoint(nil); err != nil {
+		return err
+	}
+	sums, err := s.space.sum(s.base.Root)
+	if err == nil && sums.Blocks > 0 {
+		s.adopt(sums)
+		s.commit()
+		err = s.checkpoint(nil)
+	}
+	if err != nil {
 		return err
 	}
 	f, err := s.beginFlush()

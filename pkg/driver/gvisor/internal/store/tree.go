@@ -1,6 +1,9 @@
 package store
 
-import "strings"
+import (
+	"errors"
+	"strings"
+)
 
 const (
 	// maxDirtyNodes and maxLoads bound the tree's memory, at about 6 kB a node.
@@ -37,15 +40,17 @@ func (t *tree) takeError() error {
 
 func readNode(fd int, at span, above int) (*node, error) {
 	if at.Blocks > maxNodeBlocks {
-		return nil, damaged("layer %d has an index block of an impossible size", at.At.layer())
+		return nil, damaged("%s has an index block of an impossible size", layerName(at.At.layer()))
 	}
 	b := make([]byte, at.bytes())
-	if err := readFull(fd, b, at.At.offset()); err != nil {
-		return nil, damaged("layer %d cannot be read at byte %d: %v", at.At.layer(), at.At.offset(), err)
+	if err := (source{fd: fd}).readRaw(b, at.At, 0); errors.Is(err, ErrDamaged) {
+		return nil, err
+	} else if err != nil {
+		return nil, damaged("%s cannot be read at byte %d: %v", layerName(at.At.layer()), at.At.offset(), err)
 	}
 	n, ok := decodeNode(b)
 	if !ok || n.level >= above {
-		return nil, damaged("layer %d fails its checksum at byte %d", at.At.layer(), at.At.offset())
+		return nil, damaged("the index in %s fails its checksum at byte %d", layerName(at.At.layer()), at.At.offset())
 	}
 	n.home = at
 	return n, nil
