@@ -130,12 +130,7 @@ func shareImages(src, dst string) error {
 	if err := os.Mkdir(dst, 0o700); err != nil {
 		return err
 	}
-	for _, name := range []string{microvm.KernelFile, microvm.BootModulesFile, microvm.RootFile, microvm.ModulesFile} {
-		if err := durable.Share(filepath.Join(src, name), filepath.Join(dst, name)); err != nil {
-			return err
-		}
-	}
-	return nil
+	return microvm.ShareImages(src, dst)
 }
 
 func copyWritable(src, dst string) error {

@@ -12,11 +12,17 @@ import (
 	"sbx/pkg/driver/internal/microvm"
 )
 
-func (*firecracker) CheckDisk(_ context.Context, dir string) error {
-	return microvm.CheckFiles(dir, diskFile)
+func (*firecracker) CheckDisk(ctx context.Context, dir string) error {
+	if microvm.IsVolume(dir) {
+		return microvm.CheckVolume(dir)
+	}
+	return microvm.CheckFiles(ctx, dir, diskFile)
 }
 
-func (*firecracker) Salvage(_ context.Context, disk, dst string) (string, error) {
+func (f *firecracker) Salvage(ctx context.Context, disk, dst string) (string, error) {
+	if microvm.IsVolume(disk) {
+		return "", f.CloneVolume(ctx, disk, dst)
+	}
 	writable := filepath.Join(disk, diskFile)
 	if _, err := os.Stat(writable); errors.Is(err, fs.ErrNotExist) {
 		return "", driver.ErrOtherDriver

@@ -1,6 +1,7 @@
 package qemu
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,9 +20,15 @@ import (
 // A layer is one file of the writable disk. Layer 0 is raw; the others are qcow2.
 type layer int
 
-const layerSuffix = ".layer"
+const (
+	layerSuffix = ".layer"
+	// markSuffix ends the name of an empty file that says that a layer was made.
+	// Nothing else would tell a chain that has lost its top from an older one.
+	markSuffix = ".made"
+)
 
 func (l layer) file() string { return fmt.Sprintf("%08d%s", int(l), layerSuffix) }
+func (l layer) mark() string { return fmt.Sprintf("%08d%s", int(l), markSuffix) }
 func (l layer) node() string { return fmt.Sprintf("layer%d", int(l)) }
 
 func (l layer) format() string {
@@ -40,6 +47,8 @@ func (l layer) format() string {
 type chain struct {
 	dir    string
 	layers []layer
+	// marked is the highest layer with a mark.
+	marked layer
 }
 
 func readChain(dir string) (*chain, error) {
@@ -51,6 +60,9 @@ func readChain(dir string) (*chain, error) {
 	for _, e := range entries {
 		if n, err := strconv.Atoi(strings.TrimSuffix(e.Name(), layerSuffix)); err == nil && layer(n).file() == e.Name() {
 			c.layers = append(c.layers, layer(n))
+		}
+		if n, err := strconv.Atoi(strings.TrimSuffix(e.Name(), markSuffix)); err == nil && layer(n).mark() == e.Name() {
+			c.marked = max(c.marked, layer(n))
 		}
 	}
 	slices.Sort(c.layers)
@@ -66,17 +78,43 @@ func openChain(dir string) (*chain, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := c.checkHeaders(); err != nil {
+	if err := c.checkLinks(); err != nil {
 		return nil, err
 	}
 	info, err := os.Stat(c.path(c.top()))
 	if err != nil {
 		return nil, err
 	}
-	if c.top() == 0 || info.Sys().(*syscall.Stat_t).Nlink > 1 {
+	if c.top() == 0 || info.Sys().(*syscall.Stat_t).Nlink > 1 || microvm.HasSums(c.path(c.top())) {
 		return c, c.push()
 	}
 	return c, nil
+}
+
+// checkLinks says whether each layer is there that the top one rests on, and has a header that sbx could have written.
+func (c *chain) checkLinks() error {
+	missing := func(name string) error {
+		return problem.New(problem.Conflict, "the disk in %s has lost its layer %q", c.dir, name).Next("`sbx doctor --state` says what can be saved")
+	}
+	if c.marked > c.top() {
+		return missing(c.marked.file())
+	}
+	// A merge that was cut short leaves layers that nothing rests on.
+	next := c.top().file()
+	for _, l := range slices.Backward(c.layers[1:]) {
+		o, err := openOverlay(c.path(l))
+		if err != nil {
+			return err
+		}
+		if l.file() == next {
+			next = o.below()
+		}
+		o.Close()
+	}
+	if next != layer(0).file() {
+		return missing(next)
+	}
+	return nil
 }
 
 func (c *chain) top() layer          { return c.layers[len(c.layers)-1] }
@@ -101,11 +139,28 @@ func (c *chain) pushSized(size int64) error {
 		return err
 	}
 	c.layers = append(c.layers, next)
+	_ = c.mark(c.dir) // It only helps to notice damage.
 	return nil
+}
+
+// mark needs no flush of its own, as long as the top layer's name has had one.
+func (c *chain) mark(dir string) error {
+	return os.WriteFile(filepath.Join(dir, c.top().mark()), nil, 0o600)
 }
 
 // drop deletes layers that are empty, or that a higher one hides entirely.
 func (c *chain) drop(layers ...layer) error {
+	// What is left of a layer after a crash must not be taken for that of a later one with its number.
+	for _, l := range layers {
+		for _, path := range []string{filepath.Join(c.dir, l.mark()), microvm.SumsOf(c.path(l))} {
+			if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+				return err
+			}
+		}
+	}
+	if err := durable.Sync(c.dir); err != nil {
+		return err
+	}
 	for _, l := range layers {
 		if err := os.Remove(c.path(l)); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
@@ -117,19 +172,24 @@ func (c *chain) drop(layers ...layer) error {
 
 // sealed gives the chain under the top, which nothing writes to any more.
 func (c *chain) sealed() *chain {
-	return &chain{c.dir, slices.Clone(c.layers[:len(c.layers)-1])}
+	return &chain{dir: c.dir, layers: slices.Clone(c.layers[:len(c.layers)-1])}
 }
 
-// share makes the directory dst a disk of the same layers.
-func (c *chain) share(dst string) error {
-	names := []string{microvm.KernelFile, microvm.BootModulesFile, microvm.RootFile, microvm.ModulesFile}
+// share makes the directory dst a disk of the same layers, which nothing writes to
+// any more. Those that have no checksums get them, which for a capture is just the last.
+func (c *chain) share(ctx context.Context, dst string) error {
+	var names []string
 	for _, l := range c.layers {
-		names = append(names, l.file())
-	}
-	for _, name := range names {
-		if err := durable.Share(filepath.Join(c.dir, name), filepath.Join(dst, name)); err != nil {
+		if err := microvm.WriteSums(ctx, c.path(l)); err != nil {
 			return err
 		}
+		names = append(names, l.file())
+	}
+	if err := microvm.ShareImages(c.dir, dst); err != nil {
+		return err
+	}
+	if err := errors.Join(microvm.ShareWithSums(c.dir, dst, names...), c.mark(dst)); err != nil {
+		return err
 	}
 	return durable.Sync(dst)
 }

@@ -12,6 +12,7 @@ import (
 
 	"sbx/internal/base/link"
 	"sbx/pkg/driver/internal/microvm"
+	"sbx/pkg/driver/internal/sweeper"
 )
 
 type machine struct {
@@ -21,6 +22,8 @@ type machine struct {
 	console io.Writer
 	ram     *ram
 	volumes int
+	// sweeper is stopped whenever the chain changes or is shared.
+	sweeper *sweeper.Sweeper
 
 	// mu is held for as long as the guest is frozen for a capture, so that
 	// retryWrites cannot thaw it in the middle of one.
@@ -36,9 +39,16 @@ func (m *machine) Run(ctx context.Context) error {
 	err := m.thaw()
 	m.mu.Unlock()
 	if err == nil {
+		m.sweeper.Stop()
 		m.compact(ctx, maxLayersAtStart)
+		m.sweeper.Start()
 	}
 	return err
+}
+
+func (m *machine) Kill() {
+	m.sweeper.Close()
+	m.Process.Kill()
 }
 
 func (m *machine) thaw() error {
@@ -47,6 +57,8 @@ func (m *machine) thaw() error {
 }
 
 func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
+	m.sweeper.Stop()
+	defer m.sweeper.Start()
 	m.compact(ctx, maxLayers)
 	if err := errors.Join(os.Mkdir(disk, 0o700), os.Mkdir(memory, 0o700), m.ram.check(ctx)); err != nil {
 		return err
@@ -64,7 +76,7 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(microvm.SyncVolumes(disk, m.volumes), m.disk.sealed().share(disk)); err != nil {
+	if err := errors.Join(microvm.SyncVolumes(disk, m.volumes), m.disk.sealed().share(ctx, disk)); err != nil {
 		return err
 	}
 	return m.ram.finish(ctx, memory)

@@ -128,14 +128,17 @@ func (*qemu) NewDisk(ctx context.Context, dir string, img *image.Image, shape dr
 
 // CloneDisk links every file. The second link is itself what stops anyone
 // writing to the top layer again: see [openChain].
-func (*qemu) CloneDisk(_ context.Context, src, dst string) error {
+func (*qemu) CloneDisk(ctx context.Context, src, dst string) error {
 	c, err := readChain(src)
 	if err != nil {
+		return err
+	}
+	if err := c.checkLinks(); err != nil {
 		return err
 	}
 	// After a crash, the last writes may be in the host's cache alone.
 	if err := errors.Join(durable.Sync(c.path(c.top())), os.Mkdir(dst, 0o700)); err != nil {
 		return err
 	}
-	return c.share(dst)
+	return c.share(ctx, dst)
 }

@@ -6,7 +6,6 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"syscall"
 
@@ -19,12 +18,13 @@ import (
 	"sbx/pkg/driver/internal/microvm"
 )
 
-// An overlay is an open qcow2 layer. sbx reads them itself only to check and to salvage a disk.
+// An overlay is an open qcow2 layer. sbx reads them itself only to check, sweep and salvage a disk.
 type overlay struct {
 	*os.File
 	size    int64
 	l1At    int64
 	l1Count int64
+	belowAt int64
 }
 
 // openOverlay refuses features that sbx never asks for. With one of them, an
@@ -37,7 +37,7 @@ func openOverlay(path string) (*overlay, error) {
 	const dirtyOrCorrupt = 3
 	be, h := binary.BigEndian, make([]byte, 80)
 	_, err = f.ReadAt(h, 0)
-	o := &overlay{f, int64(be.Uint64(h[24:])), int64(be.Uint64(h[40:])), int64(be.Uint32(h[36:]))}
+	o := &overlay{f, int64(be.Uint64(h[24:])), int64(be.Uint64(h[40:])), int64(be.Uint32(h[36:])), int64(be.Uint64(h[8:]))}
 	if err != nil || string(h[:8]) != "QFI\xfb\x00\x00\x00\x03" || be.Uint32(h[20:]) != clusterBits ||
 		be.Uint32(h[32:]) != 0 || be.Uint64(h[72:])&^dirtyOrCorrupt != 0 || o.l1Count > 1<<20 {
 		f.Close()
@@ -46,27 +46,39 @@ func openOverlay(path string) (*overlay, error) {
 	return o, nil
 }
 
-func (c *chain) checkHeaders() error {
-	for _, l := range c.layers[1:] {
-		o, err := openOverlay(c.path(l))
-		if err != nil {
-			return err
-		}
-		o.Close()
+// below names the layer that this one was laid on, or was last merged down to.
+func (o *overlay) below() string {
+	name := make([]byte, len(layer(0).file()))
+	n, _ := o.ReadAt(name, o.belowAt) // A name that cannot be read is that of no layer.
+	return string(name[:n])
+}
+
+// offsetBits of an entry in a table are a place in the file.
+const offsetBits = 0x00fffffffffffe00
+
+// tables gives the place of each table of clusters, or 0 for one that is not there.
+func (o *overlay) tables() ([]int64, error) {
+	l1 := make([]byte, 8*o.l1Count)
+	if _, err := o.ReadAt(l1, o.l1At); err != nil {
+		return nil, fmt.Errorf("%s is cut short: %w", o.Name(), err)
 	}
-	return nil
+	tables := make([]int64, o.l1Count)
+	for i := range tables {
+		tables[i] = int64(binary.BigEndian.Uint64(l1[8*i:]) & offsetBits)
+	}
+	return tables, nil
 }
 
 // each visits the clusters that the layer has: where the guest sees each, and
 // where it is in the file, or 0 for one of zeros. It goes on after an error.
 func (o *overlay) each(ctx context.Context, visit func(seen, stored int64) error) (first error) {
-	const offsetBits, zeros, perTable = 0x00fffffffffffe00, 1, cluster / 8
-	be, l1, l2 := binary.BigEndian, make([]byte, 8*o.l1Count), make([]byte, cluster)
-	if _, err := o.ReadAt(l1, o.l1At); err != nil {
-		return fmt.Errorf("%s is cut short: %w", o.Name(), err)
+	const zeros, perTable = 1, cluster / 8
+	be, l2 := binary.BigEndian, make([]byte, cluster)
+	tables, err := o.tables()
+	if err != nil {
+		return err
 	}
-	for i := range o.l1Count {
-		table := int64(be.Uint64(l1[8*i:]) & offsetBits)
+	for i, table := range tables {
 		if table == 0 || ctx.Err() != nil {
 			continue
 		}
@@ -75,7 +87,7 @@ func (o *overlay) each(ctx context.Context, visit func(seen, stored int64) error
 			continue
 		}
 		for j := range int64(perTable) {
-			entry, seen := be.Uint64(l2[8*j:]), (i*perTable+j)*cluster
+			entry, seen := be.Uint64(l2[8*j:]), (int64(i)*perTable+j)*cluster
 			if entry&zeros != 0 {
 				first = cmp.Or(first, visit(seen, 0))
 			} else if entry&offsetBits != 0 {
@@ -86,38 +98,10 @@ func (o *overlay) each(ctx context.Context, visit func(seen, stored int64) error
 	return cmp.Or(context.Cause(ctx), first)
 }
 
-func (*qemu) CheckDisk(ctx context.Context, dir string) error {
-	c, err := readChain(dir)
-	if err != nil {
-		return err
+func (q *qemu) Salvage(ctx context.Context, disk, dst string) (string, error) {
+	if microvm.IsVolume(disk) {
+		return "", q.CloneVolume(ctx, disk, dst)
 	}
-	for _, l := range c.layers[1:] {
-		if err := checkLayer(ctx, c.path(l)); err != nil {
-			return err
-		}
-	}
-	return microvm.CheckFiles(dir, layer(0).file())
-}
-
-func checkLayer(ctx context.Context, path string) error {
-	o, err := openOverlay(path)
-	if err != nil {
-		return err
-	}
-	defer o.Close()
-	length, err := o.Seek(0, io.SeekEnd)
-	if err != nil {
-		return err
-	}
-	return o.each(ctx, func(_, stored int64) error {
-		if stored >= length {
-			return fmt.Errorf("%s is cut short: it has %d bytes, and data at byte %d", path, length, stored)
-		}
-		return nil
-	})
-}
-
-func (*qemu) Salvage(ctx context.Context, disk, dst string) (string, error) {
 	c, err := readChain(disk)
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", driver.ErrOtherDriver, err)

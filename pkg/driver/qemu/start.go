@@ -14,6 +14,7 @@ import (
 	"sbx/internal/sys/unixsock"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/microvm"
+	"sbx/pkg/driver/internal/sweeper"
 )
 
 func (*qemu) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
@@ -22,6 +23,8 @@ func (*qemu) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error
 	if m.disk, err = openChain(spec.Disk); err != nil {
 		return nil, err
 	}
+	var r reclaimer
+	m.sweeper = sweeper.New(func(ctx context.Context) error { return r.reclaim(ctx, m.disk.sealed()) })
 	if m.ram, err = newRAM(spec); err != nil {
 		return nil, err
 	}

@@ -24,6 +24,11 @@ const (
 	ModulesFile     = "modules.ext4"
 )
 
+// ShareImages gives the disk directory dst the immutable files of src.
+func ShareImages(src, dst string) error {
+	return ShareWithSums(src, dst, KernelFile, BootModulesFile, RootFile, ModulesFile)
+}
+
 // NewDisk makes dir with the immutable files of img, and an empty ext4 file
 // system of the given size in the sparse file named writable.
 func NewDisk(ctx context.Context, dir string, img *image.Image, writable string, size int64) error {
@@ -41,7 +46,11 @@ func NewDisk(ctx context.Context, dir string, img *image.Image, writable string,
 	for name, src := range map[string]string{
 		KernelFile: kernel.ELF, BootModulesFile: kernel.BootModules, RootFile: root, ModulesFile: kernel.ModulesDisk,
 	} {
-		if err := durable.Share(src, filepath.Join(dir, name)); err != nil {
+		// The checksums stay in the cache too, or a file that was damaged there would get new ones.
+		if err := WriteSums(ctx, src); err != nil {
+			return err
+		}
+		if err := shareWithSums(src, filepath.Join(dir, name)); err != nil {
 			return err
 		}
 	}

@@ -2,7 +2,6 @@ package microvm
 
 import (
 	"context"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
@@ -67,22 +66,29 @@ func SyncVolumes(disk string, count int) (err error) {
 	return err
 }
 
-// CheckFiles says whether a disk directory has its immutable files, and an ext4 file system in the file named writable.
-func CheckFiles(dir, writable string) error {
-	for _, name := range []string{KernelFile, BootModulesFile} {
-		if _, err := os.Stat(filepath.Join(dir, name)); err != nil {
-			return err
-		}
-	}
-	for _, name := range []string{RootFile, ModulesFile, writable} {
-		if err := checkExt4(filepath.Join(dir, name)); err != nil {
-			return err
-		}
-	}
-	return nil
+// IsVolume tells the directory of a volume from that of a disk.
+func IsVolume(dir string) bool {
+	_, err := os.Lstat(filepath.Join(dir, VolumeFile))
+	return err == nil
 }
 
-// checkExt4 reads the superblock alone. The rest has checksums that the guest's kernel checks.
+// CheckVolume says whether a volume has an ext4 file system of its full length.
+func CheckVolume(dir string) error { return checkExt4(filepath.Join(dir, VolumeFile)) }
+
+// CheckFiles says whether a disk directory has its immutable files as they
+// were, and an ext4 file system in the file named writable.
+func CheckFiles(ctx context.Context, dir, writable string) error {
+	var found []error
+	for _, name := range []string{RootFile, ModulesFile, writable} {
+		found = append(found, checkExt4(filepath.Join(dir, name)))
+	}
+	for _, name := range []string{KernelFile, BootModulesFile, RootFile, ModulesFile} {
+		found = append(found, CheckSums(ctx, filepath.Join(dir, name), nil))
+	}
+	return Worst(found...)
+}
+
+// checkExt4 reads the superblock alone. The guest's kernel checks the other metadata, and nothing checks the contents.
 func checkExt4(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
@@ -93,7 +99,7 @@ func checkExt4(path string) error {
 	if err != nil {
 		return err
 	}
-	le, super := binary.LittleEndian, make([]byte, 64)
+	super := make([]byte, 64)
 	if _, err := f.ReadAt(super, 1024); err != nil || le.Uint16(super[56:]) != 0xEF53 {
 		return fmt.Errorf("%s is damaged: it has no ext4 superblock", path)
 	}
