@@ -3,11 +3,13 @@ package workspace
 import (
 	"context"
 	"errors"
-	"fmt"
+	"os"
 
+	"sbx/internal/base/checked"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/proto/agentproto"
+	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
@@ -25,8 +27,9 @@ func (c *creation) createRescue(ctx context.Context, req api.CreateRequest, r re
 	if req.From != "" || req.Repo != "" || len(req.Volumes) > 0 {
 		return api.Workspace{}, problem.New(problem.Invalid, "--rescue cannot be used with --from, --repo or --volume").Next("leave those out")
 	}
-	if !c.exists(req.Rescue) {
-		return api.Workspace{}, notFound(req.Rescue)
+	source, err := c.findRescueSource(req.Rescue)
+	if err != nil {
+		return api.Workspace{}, err
 	}
 	shape, err := shapeOf(req)
 	if err != nil {
@@ -37,17 +40,18 @@ func (c *creation) createRescue(ctx context.Context, req api.CreateRequest, r re
 		return api.Workspace{}, err
 	}
 	defer b.end()
-	return b.commitUnless(c.buildRescue(b.ctx, w, req, warm.Base{Shape: shape}))
+	return b.commitUnless(c.buildRescue(b.ctx, w, req, source, warm.Base{Shape: shape}))
 }
 
-func (c *creation) buildRescue(ctx context.Context, w *workspace, req api.CreateRequest, base warm.Base) error {
+func (c *creation) buildRescue(ctx context.Context, w *workspace, req api.CreateRequest, source rescueSource, base warm.Base) error {
+	ctx = checked.Remember(ctx)
 	scratch, release, err := c.machines.Stage()
 	if err != nil {
 		return err
 	}
 	defer release()
 	copied := driver.VolumeDir(scratch, 0)
-	kind, subdir, err := c.salvage(ctx, req.Rescue, copied)
+	kind, subdir, err := c.salvage(ctx, source, copied)
 	if err != nil {
 		return err
 	}
@@ -59,7 +63,7 @@ func (c *creation) buildRescue(ctx context.Context, w *workspace, req api.Create
 		return err
 	}
 	dir := w.dir.Machine()
-	if err := c.warm.CloneBase(ctx, base, dir); err != nil {
+	if err := c.cloneSoundBase(ctx, base, dir); err != nil {
 		return err
 	}
 	contents, err := machine.Read(dir)
@@ -77,22 +81,51 @@ func (c *creation) buildRescue(ctx context.Context, w *workspace, req api.Create
 	return nil
 }
 
-func (c *creation) salvage(ctx context.Context, name, dst string) (kind, subdir string, err error) {
-	ctx, release, err := c.locks.lock(ctx, name)
-	if err != nil {
-		return "", "", err
+// cloneSoundBase makes the base anew if need be. It shares files with the disk that is rescued, and may share the damage.
+func (c *creation) cloneSoundBase(ctx context.Context, base warm.Base, dir layout.Machine) error {
+	if err := c.warm.CloneBase(ctx, base, dir); err != nil {
+		return err
 	}
-	defer release()
-	dir := c.home.Workspace(name)
-	// One that is broken cannot be told to stop in any other way.
-	if err := c.supervisors.Pause(ctx, dir); err != nil && !errors.Is(err, supervisorapi.ErrGone) {
-		return "", "", fmt.Errorf("pause %s, to copy its disk: %w", name, err)
+	err := base.Driver.CheckDisk(ctx, dir.Disk())
+	if saved, unread := machine.ReadMemory(dir.Memory()); err == nil && unread == nil {
+		err = saved.Check(ctx, dir.Memory(), machine.Everything) // It has the program that the rescue would boot with.
 	}
-	progress.Step(ctx, "Copying the disk of %s", name)
-	for _, d := range c.drivers {
-		if subdir, err := d.Salvage(ctx, dir.Machine().Disk(), dst); !errors.Is(err, driver.ErrOtherDriver) {
-			return d.VolumeKind(), subdir, err
+	if err == nil || errors.Is(err, driver.ErrNothingLost) || ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	progress.Notice(ctx, "the booted template is made again, because of this: %v", err)
+	c.pool.Drain()
+	if err := errors.Join(os.RemoveAll(string(dir)), c.warm.Prune(), c.drivers.Prune(ctx)); err != nil {
+		return err
+	}
+	return c.warm.CloneBase(ctx, base, dir)
+}
+
+func (c *creation) salvage(ctx context.Context, source rescueSource, dst string) (kind, subdir string, err error) {
+	if source.kind == "" {
+		var release func()
+		if ctx, release, err = c.locks.lock(ctx, source.name); err != nil {
+			return "", "", err
+		}
+		defer release()
+		// One that is broken cannot be told to stop in any other way.
+		if err := c.supervisors.Pause(ctx, c.home.Workspace(source.name)); err != nil && !errors.Is(err, supervisorapi.ErrGone) {
+			return "", "", problem.New(problem.Conflict, "pause %s, to copy its disk: %w", source.name, err).Next("run `sbx stop %s`, and try again", source.name)
 		}
 	}
-	return "", "", problem.New(problem.Conflict, "%s has no disk that can be read", name).Next("`sbx snapshot ls %s` lists its earlier states", name)
+	progress.Step(ctx, "Copying the disk of %s", source)
+	disk := source.disk(c.home)
+	for _, d := range c.drivers {
+		subdir, err := d.Salvage(ctx, disk, dst)
+		if errors.Is(err, driver.ErrOtherDriver) {
+			continue
+		}
+		if err == nil {
+			if found := d.CheckDisk(ctx, disk); found != nil && ctx.Err() == nil {
+				progress.Notice(ctx, "%s: %v", source, found)
+			}
+		}
+		return d.VolumeKind(), subdir, err
+	}
+	return "", "", problem.New(problem.Conflict, "%s has no disk that can be read", source).Next("`sbx snapshot ls` lists earlier states")
 }

@@ -6,15 +6,17 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"path/filepath"
+	"os"
+	"slices"
 
-	"sbx/internal/base/names"
+	"sbx/internal/base/checked"
 	"sbx/internal/base/progress"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/internal/state/timers"
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
+	"sbx/pkg/driver"
 	"sbx/workspace/internal/drivers"
 	"sbx/workspace/internal/supervisorapi"
 )
@@ -35,58 +37,76 @@ func (h *housekeeping) verify(ctx context.Context) ([]api.Check, error) {
 	if err := errors.Join(err, snapshotsErr, volumesErr); err != nil {
 		return nil, err
 	}
+	ctx = checked.Remember(ctx)
 	checks := []api.Check{}
+	// What is removed while it is read seems damaged, and is left out.
+	add := func(dir string, check api.Check) {
+		if _, err := os.Lstat(dir); err == nil {
+			checks = append(checks, check)
+		}
+	}
 	for _, name := range all {
 		if w, err := h.observe(name); err == nil {
-			checks = append(checks, h.verifyWorkspace(ctx, w))
+			add(string(w.dir), h.verifyWorkspace(ctx, w, disks))
 		}
 	}
 	for _, s := range snapshots {
-		check := api.Check{Name: "snapshot " + s.Name, Status: "ok", Detail: "records and disk are whole"}
-		_, contents, err := h.snapshots.Inspect(s.Name)
-		if err == nil {
-			err = h.verifyDisk(ctx, contents, h.home.Snapshot(s.Name).Machine())
-		}
-		if err != nil {
-			check = damage(check, err, "its workspace, and what was made from it, have links of their own to the files; `sbx snapshot rm "+s.Name+"` deletes it")
-		} else {
-			check = verifyMemory(ctx, check, h.home.Snapshot(s.Name).Machine())
-		}
-		checks = append(checks, check)
+		add(string(h.home.Snapshot(s.Name)), h.verifySnapshot(ctx, s.Name))
 	}
 	for _, v := range disks {
-		check := api.Check{Name: "volume " + v.Name, Status: "ok", Detail: "its record is whole and its data is there"}
-		if v.Problem != "" {
-			check = damage(check, errors.New(v.Problem), "snapshots of a workspace that had it hold copies")
-		}
-		checks = append(checks, check)
+		add(string(h.home.Volume(v.Name)), h.verifyVolume(ctx, v))
+	}
+	removed, _ := h.removedWorkspaces() // `sbx undelete --list` reports a failure.
+	for _, k := range removed {
+		add(string(h.home.RemovedWorkspace(k.id())), h.verifyRemoved(ctx, k))
+	}
+	bases, setups := h.warm.Keys()
+	for _, key := range bases {
+		add(string(h.home.Base(key)), h.verifyCapture(ctx, "base "+key, h.home.Base(key)))
+	}
+	for _, key := range setups {
+		add(string(h.home.Setup(key)), h.verifyCapture(ctx, "set-up "+key, h.home.Setup(key).Machine()))
 	}
 	return checks, context.Cause(ctx)
 }
 
+func whole(name string) api.Check {
+	return api.Check{Name: name, Status: "ok", Detail: "records and disk are whole"}
+}
+
 func damage(check api.Check, err error, remedy string) api.Check {
+	if errors.Is(err, driver.ErrNothingLost) {
+		return api.Check{Name: check.Name, Status: "warn", Detail: err.Error(), Remedy: "none is needed; it can be used as it is"}
+	}
 	if errors.Is(err, durable.ErrNewer) {
 		remedy = "upgrade sbx; nothing is damaged"
 	}
 	return api.Check{Name: check.Name, Status: "fail", Detail: err.Error(), Remedy: remedy}
 }
 
-func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace) api.Check {
-	check := api.Check{Name: "workspace " + w.name, Status: "ok", Detail: "records and disk are whole"}
-	rescue := fmt.Sprintf("`sbx create %s --rescue %s` gives a workspace with", names.WithSuffix(w.name, "-rescue"), w.name)
+func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace, all []api.Volume) api.Check {
+	check, dir, source := whole("workspace "+w.name), w.dir.Machine(), rescueSource{name: w.name}
 	switch w.state {
 	case api.Broken:
-		return damage(check, w.damage, rescue+" its files")
-	case api.Creating, api.Running:
-		check.Detail = "its records are whole; its disk is in use, and was not read"
-	default:
-		// It may have been woken meanwhile, and then its disk changes under the check.
-		if err := h.verifyDisk(ctx, w.machine, w.dir.Machine()); err != nil {
-			if running, _ := supervisorapi.Running(w.dir); !running {
-				return damage(check, err, rescue+" what can be read of its files, and `sbx snapshot ls "+w.name+"` lists its earlier states")
-			}
+		return damage(check, w.damage, source.remedy(dir))
+	case api.Creating:
+		check.Detail = "its records are whole; its disk is being made, and was not read"
+		return check
+	case api.Running:
+		check.Detail = "its records are whole, and so is its disk as of its last pause, stop or capture"
+	}
+	// A volume that has lost its tag cannot be told from a copy, and would be deleted with the workspace.
+	for _, v := range all {
+		if v.Problem != "" && v.Kind != "" && slices.ContainsFunc(w.record.Volumes, func(m api.Mount) bool { return m.Volume == v.Name }) {
+			return damage(check, fmt.Errorf("its volume %s cannot be found: %s is damaged or missing", v.Name, layout.VolumeTag("")), source.remedy(dir))
 		}
-		check = verifyMemory(ctx, check, w.dir.Machine())
+	}
+	check = h.verifyDisks(ctx, check, w.machine, dir, source.remedy(dir)+"; `sbx snapshot ls "+w.name+"` lists its earlier states")
+	if check.Status == "fail" {
+		return check
+	}
+	if w.state != api.Running {
+		check = verifyMemory(ctx, check, dir)
 	}
 	if _, err := timers.Read(w.dir); err != nil {
 		return api.Check{Name: check.Name, Status: "warn", Detail: err.Error(), Remedy: "nothing else is lost; `sbx ttl " + w.name + " --idle 30m` writes its timers anew"}
@@ -94,13 +114,96 @@ func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace) api.Ch
 	return check
 }
 
-func (h *housekeeping) verifyDisk(ctx context.Context, contents machine.Record, dir layout.Machine) error {
-	progress.Step(ctx, "Reading %s", filepath.Base(filepath.Dir(string(dir))))
+func (h *housekeeping) verifySnapshot(ctx context.Context, name string) api.Check {
+	check, dir := whole("snapshot "+name), h.home.Snapshot(name).Machine()
+	remedy := rescueSource{kind: snapshotSource, name: name}.remedy(dir) + "; `sbx snapshot rm " + name + "` deletes it"
+	_, contents, err := h.snapshots.Inspect(name)
+	if err != nil {
+		return damage(check, err, remedy)
+	}
+	if check = h.verifyDisks(ctx, check, contents, dir, remedy); check.Status == "fail" {
+		return check
+	}
+	return verifyMemory(ctx, check, dir)
+}
+
+func (h *housekeeping) verifyVolume(ctx context.Context, v api.Volume) api.Check {
+	check := whole("volume " + v.Name)
+	remedy := rescueSource{kind: volumeSource, name: v.Name}.command() + " gives a workspace with what can be read of its files; snapshots of a workspace that had it hold copies"
+	i := slices.IndexFunc(h.drivers, func(d drivers.Named) bool { return d.VolumeKind() == v.Kind })
+	switch data := h.home.Volume(v.Name).Data(); {
+	case v.Problem != "":
+		return damage(check, errors.New(v.Problem), remedy)
+	case v.Workspace != "":
+		check.Detail = "its record is whole; its disk is checked with the workspace " + v.Workspace
+	case i >= 0:
+		progress.Step(ctx, "Reading %s", check.Name)
+		err := h.drivers[i].CheckDisk(ctx, data)
+		// A workspace may have taken it meanwhile.
+		if _, gone := os.Lstat(data); err != nil && gone == nil {
+			return damage(check, err, remedy)
+		}
+	}
+	return check
+}
+
+// verifyRemoved only warns, since removal is how a user is rid of damage.
+func (h *housekeeping) verifyRemoved(ctx context.Context, k removedWorkspace) api.Check {
+	check, dir := whole("removed "+k.id()), h.home.RemovedWorkspace(k.id()).Machine()
+	remedy := "if it is still wanted, run `sbx undelete " + k.id() + "` and check again"
+	if contents, err := machine.Read(dir); err != nil {
+		check = damage(check, err, remedy)
+	} else {
+		contents.Volumes = nil // Those that were not copies have gone home.
+		check = h.verifyDisks(ctx, check, contents, dir, remedy)
+	}
+	if check.Status == "fail" {
+		check.Status = "warn"
+	}
+	return check
+}
+
+func (h *housekeeping) verifyCapture(ctx context.Context, name string, dir layout.Machine) api.Check {
+	const remedy = "`sbx prune` deletes it, and it is made again when it is needed; if it is damaged again, delete $SBX_CACHE too"
+	contents, err := machine.Read(dir)
+	if err != nil {
+		return damage(whole(name), err, remedy)
+	}
+	check := h.verifyDisks(ctx, whole(name), contents, dir, remedy)
+	if check.Status == "ok" {
+		if check = verifyMemory(ctx, check, dir); check.Status != "ok" {
+			check.Remedy = remedy
+		}
+	}
+	return check
+}
+
+// verifyDisks reads the disk of a machine, and its volumes.
+func (h *housekeeping) verifyDisks(ctx context.Context, check api.Check, contents machine.Record, dir layout.Machine, remedy string) api.Check {
+	progress.Step(ctx, "Reading %s", check.Name)
 	d, err := h.drivers.Get(contents.Driver)
 	if err != nil {
-		return err
+		return damage(check, fmt.Errorf("%s is damaged: %w", dir.Record(), err), remedy)
 	}
-	return d.CheckDisk(ctx, dir.Disk())
+	read := func(prefix, disk string) {
+		err := d.CheckDisk(ctx, disk)
+		if err == nil {
+			return
+		}
+		found := damage(check, fmt.Errorf("%s%w", prefix, err), remedy)
+		if check.Status != "ok" {
+			found.Detail = check.Detail + "; " + found.Detail
+		}
+		if check.Status == "fail" {
+			found.Status, found.Remedy = check.Status, check.Remedy
+		}
+		check = found
+	}
+	read("", dir.Disk())
+	for i, v := range contents.Volumes {
+		read(fmt.Sprintf("in its volume at %q, ", v.Path), driver.VolumeDir(dir.Disk(), i))
+	}
+	return check
 }
 
 func verifyMemory(ctx context.Context, check api.Check, dir layout.Machine) api.Check {

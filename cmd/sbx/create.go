@@ -61,7 +61,7 @@ The first create builds the template and boots it, which is slow. Later ones res
 		}),
 	}
 	options.register(cmd.Flags())
-	cmd.Flags().StringVar(&options.rescue, "rescue", "", "give it a copy of the files of a `workspace` that no longer starts, in /rescue")
+	cmd.Flags().StringVar(&options.rescue, "rescue", "", "give it a copy of the files of a `workspace` that no longer starts, or of snapshot:NAME or volume:NAME, in /rescue")
 	cmd.Flags().BoolVar(&ifMissing, "if-missing", false, "succeed if NAME exists, leaving it as it is")
 	a.silenceFlag(cmd)
 	jsonFlag(cmd, &asJSON)

@@ -16,7 +16,7 @@ func (a *app) doctor() *cobra.Command {
 		Short: "Show what this host can run, and the remedy for what it cannot",
 		Long: `Show what this host can run, and the remedy for what it cannot. The exit code is 1 if create cannot work.
 
-With --state, read every workspace, snapshot and volume, and say what can be saved of any that is damaged. Nothing is changed.`,
+With --state, read every workspace, snapshot, volume, base and set-up, and say what can be saved of any that is damaged. Nothing is changed.`,
 		Example: "  sbx doctor\n  sbx doctor --state",
 		Args:    needs(0),
 		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {

@@ -91,6 +91,7 @@ type CreateRequest struct {
 	Labels      map[string]string `json:"labels,omitempty"`
 	Volumes     []Mount           `json:"volumes,omitempty"`
 	// Rescue names a workspace that need not be able to start. The new one has a copy of its files in /rescue.
+	// It may also be snapshot:NAME or volume:NAME, and /volume-N after a workspace or a snapshot names one of its volumes.
 	Rescue string `json:"rescue,omitempty"`
 
 	Setup
