@@ -40,7 +40,7 @@ func (r *removal) refuseUnsaved(ctx context.Context, w *workspace) error {
 	case ctx.Err() != nil:
 		return context.Cause(ctx)
 	case len(work) > 0:
-		return refusal(w.name, work)
+		return refusal(w, work)
 	case err == nil:
 		return nil
 	}
@@ -63,12 +63,16 @@ func (r *removal) refuseUnsaved(ctx context.Context, w *workspace) error {
 		Next("%sif there is none to keep, run `sbx rm --force %s`", next, w.name)
 }
 
-func refusal(name string, work []string) error {
+func refusal(w *workspace, work []string) error {
 	if len(work) > maxWorkShown {
 		work = append(work[:maxWorkShown], "and more")
 	}
-	return problem.New(problem.Conflict, "%s has work that exists nowhere else:\n  %s", name, strings.Join(work, "\n  ")).
-		Next("commit it to a branch, and push that or take it with `sbx git pull %s`; `sbx rm --force %[1]s` deletes it for good", name)
+	named, ask := strings.Join(work, "\n  "), ""
+	if w.state != api.Running && strings.Contains(named, "pushed") {
+		ask = "if it is pushed already, `sbx start " + w.name + "` lets the next try ask origin; "
+	}
+	return problem.New(problem.Conflict, "%s has work that exists nowhere else:\n  %s", w.name, named).
+		Next("commit it to a branch, and push that or take it with `sbx git pull %s`; %s`sbx rm --force %[1]s` deletes it for good", w.name, ask)
 }
 
 // searchRunning fails with [supervisorapi.ErrGone] if the workspace does not run.

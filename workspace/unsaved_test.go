@@ -67,7 +67,7 @@ func TestTheSearchLeavesAHeldWorkspaceAsleep(t *testing.T) {
 			t.Errorf("it starts with %+v", cfg)
 		}
 	}
-	for phrase, work := range map[string][]string{"/app: an edit": {"/app: an edit"}, "cannot tell": nil} {
+	for phrase, work := range map[string][]string{"/app: an edit": {"/app: an edit"}, "sbx start a": {"/app: unpushed commits"}, "cannot tell": nil} {
 		s.work = work
 		h.expectRefusal(h.operation("rm a").run(), problem.Conflict, phrase)
 		settings, _ := timers.Read(w.dir)
@@ -78,7 +78,7 @@ func TestTheSearchLeavesAHeldWorkspaceAsleep(t *testing.T) {
 	}
 	s.work = []string{}
 	h.do("rm a")
-	if h.expectKept("a"); launches != 3 {
+	if h.expectKept("a"); launches != 4 {
 		t.Errorf("%d copies were searched", launches)
 	}
 }
