@@ -102,7 +102,11 @@ func Instructions(name, text string) ([]Instruction, error) {
 		if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
 			line = max(located.Locations[0][0].Start.Line, 1)
 		}
-		return nil, Instruction{Where: fmt.Sprintf("%s:%d", name, line)}.Fault("%v", err)
+		fault := Instruction{Where: fmt.Sprintf("%s:%d", name, line)}.Fault("%v", err)
+		if strings.Contains(err.Error(), "unterminated heredoc") {
+			fault.Hint = "end it with a line that has only the word after <<, with no space before or after"
+		}
+		return nil, fault
 	}
 	if len(tree.AST.Children) > maxInstructions {
 		return nil, problem.New(problem.Invalid, "%s has more than %d instructions", name, maxInstructions).Next("join some of them")
