@@ -239,3 +239,23 @@ func TestRemovedForksGiveTheirSpaceBack(t *testing.T) {
 	h.Expect("a", "sha256sum <~/f", digest)
 	h.Sbx("doctor", "--state")
 }
+
+func TestAVolumeOutlivesItsRecords(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t)
+	h.Sbx("volume", "create", "v")
+	h.Sbx("volume", "create", "w")
+	h.Sbx("create", "a", "--volume", "v:/v", "--volume", "w:/w")
+	h.Sh("a", "echo one >/v/file; echo two >/w/file")
+	h.Sbx("stop", "a")
+	spoil(t, filepath.Join(h.Home, "workspaces/a/machine/disk/volume-0/tag.json"), "removed")
+	spoil(t, filepath.Join(h.Home, "volumes/w/volume.json"), "garbled")
+	checks := diagnose(h)
+	expectIn(h, checks["workspace a"].Detail+checks["workspace a"].Remedy, "its volume v", "tag.json", "--rescue a/volume-0")
+	expectIn(h, checks["volume w"].Detail, "volume.json")
+	h.Expect(h.Sbx("create", "--rescue", "a/volume-0"), "cat /rescue/file", "one")
+	h.Expect(runRemedy(h, checks["volume w"]), "cat /rescue/file", "two")
+	for _, source := range []string{"a/volume-2", "a/../a", "snapshot:../workspaces/a", "volume:v", "volume:"} {
+		expectIn(h, h.Try("create", "--rescue", source).Stderr, "there is no disk named")
+	}
+}

@@ -95,10 +95,13 @@ func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace, all []
 	case api.Running:
 		check.Detail = "its records are whole, and so is its disk as of its last pause, stop or capture"
 	}
-	// A volume that has lost its tag cannot be told from a copy, and would be deleted with the workspace.
 	for _, v := range all {
-		if v.Problem != "" && v.Kind != "" && slices.ContainsFunc(w.record.Volumes, func(m api.Mount) bool { return m.Volume == v.Name }) {
-			return damage(check, fmt.Errorf("its volume %s cannot be found: %s is damaged or missing", v.Name, layout.VolumeTag("")), source.remedy(dir))
+		if v.Workspace != w.name || v.Kind == "" {
+			continue
+		}
+		// Without its tag, the data cannot be told from a copy.
+		if _, err := h.findVolumeSource(rescueSource{kind: volumeSource, name: v.Name}, fs.ErrNotExist); err != nil {
+			return damage(check, fmt.Errorf("its volume %s cannot be found: the %s beside its data is damaged or missing, unless a restore is under way", v.Name, layout.VolumeTag("")), source.remedy(dir))
 		}
 	}
 	check = h.verifyDisks(ctx, check, w.machine, dir, source.remedy(dir)+"; `sbx snapshot ls "+w.name+"` lists its earlier states")
