@@ -71,7 +71,8 @@ func (b bundle) runc() ociRuntime {
 	return ociRuntime{b, []string{rig.Need(b.T, "runc"), "--root", filepath.Join(b.Dir, "runc-state")}}
 }
 
-// runsc is that of the gVisor that sbx has, with the fastest options under which it writes to the host's disk.
+// runsc is that of the gVisor that sbx has, with the fastest options under which it writes to the host's disk,
+// as sbx does. So its root overlay, which it would throw away at the end, is off.
 func (b bundle) runsc() ociRuntime {
 	// It needs modules that sbx does not, which go into a copy of go.mod.
 	module := goCommand(b.T, "env", "GOMOD")

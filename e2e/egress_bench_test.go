@@ -52,8 +52,7 @@ func reportDownload(h *rig.Host, what string, mib int, script string) {
 			samples[where] = append(samples[where], took)
 		}
 	}
-	speed := func(where string) float64 { return float64(mib<<20) / 1e6 / samples[where].Percentile(50).Seconds() }
-	rig.Figure(what+": on the host (baseline)", "%6.0f MB/s", speed("host"))
-	rig.Figure(what+": in a guest", "%6.0f MB/s  %.2f x the host", speed("open"), speed("open")/speed("host"))
-	rig.Figure(what+": with an allowlist", "%6.0f MB/s  %.2f x without", speed("listed"), speed("listed")/speed("open"))
+	h.Rate(what+" on the host (baseline)", int64(mib)<<20, samples["host"], samples["host"])
+	h.Rate(what+" in a guest", int64(mib)<<20, samples["open"], samples["host"])
+	h.Rate(what+" with an allowlist, against none", int64(mib)<<20, samples["listed"], samples["open"])
 }

@@ -105,7 +105,6 @@ func BenchmarkGit(b *testing.B) {
 		rig.Must(b, os.RemoveAll(h.Dir+"/clone"))
 	}
 	create()()
-	driver := h.Info("w").Driver
 	tidy()
 
 	var clone, bare, both, first, second rig.Samples
@@ -120,11 +119,10 @@ func BenchmarkGit(b *testing.B) {
 		second.Time(create("--repo", source))
 		tidy()
 	}
-	fmt.Printf("\n%s, a repository of 20,000 files\n", driver)
-	rig.Report("git clone", clone, nil)
-	rig.Report("bare create", bare, nil)
-	rig.Report("first create (baseline: both of those)", first, both)
-	rig.Report("second create (baseline: bare create)", second, bare)
+	h.Report("git clone", clone, nil)
+	h.Report("bare create", bare, nil)
+	h.Report("first create (baseline: both of those)", first, both)
+	h.Report("second create (baseline: bare create)", second, bare)
 
 	plain := h.Tool("git", "clone", "-q", fresh(), "clone")
 	wait := h.Start(plain)
@@ -135,7 +133,12 @@ func BenchmarkGit(b *testing.B) {
 	atRest := daemon.PrivateBytes()
 	wait = h.Start(h.Command("create", "w", "--repo", fresh()))
 	var result rig.Result
-	sbxPeak := peakMemory(func() []rig.Process { return family(daemon.PID) }, func() { result = wait() }) - atRest
+	var sbxPeak int64
+	wholePeak := peakMemory(h.Processes, func() {
+		sbxPeak = peakMemory(func() []rig.Process { return family(daemon.PID) }, func() { result = wait() }) - atRest
+	}) - atRest
 	rig.Equal(b, result.String(), result.Code, 0)
-	rig.Figure("peak memory of the clone", "%.0f MB in the daemon and its gits, %.0f MB in git clone: %.2f x", float64(sbxPeak)/1e6, float64(gitPeak)/1e6, float64(sbxPeak)/float64(gitPeak))
+	h.Figure("peak memory of git clone", float64(gitPeak)/1e6, "MB")
+	h.Figure("peak memory that a create adds to the daemon and its gits", float64(sbxPeak)/1e6, "MB")
+	h.Figure("peak memory of the same with the whole guest", float64(wholePeak)/1e6, "MB")
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"io"
 	"slices"
 	"strings"
@@ -47,12 +46,14 @@ func (d driven) driver() (name string) {
 	return name
 }
 
-func (d driven) fork(parent string, req api.ForkRequest) {
-	children, err := d.c.Fork(d.T.Context(), parent, req)
-	rig.Must(d.T, err)
+func (d driven) fork(args ...string) {
 	var all sync.WaitGroup
-	for _, child := range children {
-		all.Go(func() { d.run(child.Name) })
+	for child := range strings.FieldsSeq(d.Sbx(append([]string{"fork"}, args...)...)) {
+		all.Go(func() {
+			if r := d.Try("exec", child, "--", "true"); r.Code != 0 {
+				d.T.Error(r)
+			}
+		})
 	}
 	all.Wait()
 }
@@ -63,7 +64,6 @@ func eachDriver(b *testing.B, measure func(d driven), env ...string) {
 		b.Run(driver, func(b *testing.B) {
 			h := rig.New(b, append(env, "SBX_DRIVER="+driver)...)
 			h.Sbx("create", "parent")
-			fmt.Printf("\n%s (%s)\n", b.Name(), h.Info("parent").Isolation)
 			measure(drive(h))
 		})
 	}
@@ -75,11 +75,14 @@ func settled(s *rig.Samples, do func()) {
 	s.Time(do)
 }
 
-// BenchmarkLifecycle times each operation until the first guest command has
-// finished. Rounds interleave them, so that noise hits all alike.
+// BenchmarkLifecycle times each operation until the first guest command has finished. It
+// launches the CLI for each step, as the bare side launches runsc. Rounds interleave them, so that noise hits all alike.
 func BenchmarkLifecycle(b *testing.B) {
 	eachDriver(b, func(d driven) {
-		ctx := d.T.Context()
+		typed := func(verb, name string) {
+			d.Sbx(verb, name)
+			d.Sbx("exec", name, "--", "true")
+		}
 		var bare bareRuntime
 		if d.driver() == "gvisor" {
 			bare = newBundle(d.Host).runsc().bare()
@@ -87,47 +90,45 @@ func BenchmarkLifecycle(b *testing.B) {
 			bare = bareMicroVM(d.Host, d.Sbx("create", "bare"))
 		}
 		d.Sbx("create", "cold")
-		var boot, capture, restore, both, create, createCLI, resume, fork, forkTen, pause rig.Samples
+		var boot, capture, restore, both, create, resume, fork, forkTen, pause rig.Samples
 		for round := range rig.Rounds(20) {
 			d.Sbx("stop", "cold")
-			settled(&boot, func() { d.then(d.c.Start(ctx, "cold")) })
+			settled(&boot, func() { typed("start", "cold") })
 			bare(&capture, &restore)
 			both = append(both, capture[round]+restore[round])
-			settled(&create, func() { d.create(api.CreateRequest{Name: "new"}) })
+			settled(&create, func() { typed("create", "new") })
 			settled(&pause, func() { d.Sbx("pause", "new") })
-			settled(&resume, func() { d.then(d.c.Start(ctx, "new")) })
-			settled(&createCLI, func() { d.Sbx("exec", d.Sbx("create", "typed"), "--", "true") })
-			settled(&fork, func() { d.fork("parent", api.ForkRequest{Name: "child"}) })
-			d.Sbx("rm", "new", "typed", "child")
+			settled(&resume, func() { typed("resume", "new") })
+			settled(&fork, func() { d.fork("parent", "child") })
+			d.Sbx("rm", "--force", "new", "child")
 			if round%4 == 0 {
-				settled(&forkTen, func() { d.fork("parent", api.ForkRequest{Name: "of-ten", Count: 10}) })
-				d.Sbx(append([]string{"rm"}, slices.DeleteFunc(strings.Fields(d.Sbx("ls", "-q")), func(name string) bool { return !strings.HasPrefix(name, "of-ten") })...)...)
+				settled(&forkTen, func() { d.fork("parent", "of-ten", "--count", "10") })
+				d.Sbx(append([]string{"rm", "--force"}, slices.DeleteFunc(strings.Fields(d.Sbx("ls", "-q")), func(name string) bool { return !strings.HasPrefix(name, "of-ten") })...)...)
 			}
 		}
 		d.Sbx("rm", "cold")
-		rig.Report("the bare runtime's restore (baseline)", restore, nil)
-		rig.Report("create with no pool", create, restore)
-		rig.Report("the same with two CLI commands", createCLI, restore)
-		rig.Report("resume", resume, restore)
-		rig.Report("the bare runtime's capture and restore (baseline)", both, nil)
-		rig.Report("fork of a running workspace", fork, both)
-		rig.Report("fork --count 10, against one fork", forkTen, fork)
-		rig.Figure("captures for each fork command", "%.2f", float64(strings.Count(d.Sbx("logs", "parent"), "msg=captured"))/float64(len(fork)+len(forkTen)))
-		rig.Report("the parent's freeze", freezes(d), nil)
-		rig.Report("pause, with the CLI", pause, nil)
-		rig.Report("cold boot from disk (baseline)", boot, nil)
-		rig.Report("create with no pool", create, boot)
+		d.Report("the bare runtime's restore (baseline)", restore, nil)
+		d.Report("create with no pool", create, restore)
+		d.Report("resume", resume, restore)
+		d.Report("the bare runtime's capture and restore (baseline)", both, nil)
+		d.Report("fork of a running workspace", fork, both)
+		d.Report("fork --count 10, against one fork", forkTen, fork)
+		d.Figure("each fork command", float64(strings.Count(d.Sbx("logs", "parent"), "msg=captured"))/float64(len(fork)+len(forkTen)), "captures")
+		d.Report("the parent's freeze", freezes(d, "parent", rig.Rounds(10), func() {}, new(rig.Samples)), nil)
+		d.Report("pause", pause, nil)
+		d.Report("cold boot from disk (baseline)", boot, nil)
+		d.Report("create, against a cold boot", create, boot)
 		reportIdleForks(d.Host)
 	})
 }
 
-// freezes gives the longest that the parent took to echo a byte during each of some snapshots.
-func freezes(d driven) (longest rig.Samples) {
+// freezes gives the longest that the parent took to echo a byte during each of some snapshots, and adds their times to took.
+func freezes(d driven, parent string, rounds int, before func(), took *rig.Samples) (longest rig.Samples) {
 	in, toGuest := io.Pipe()
 	fromGuest, out := io.Pipe()
 	defer toGuest.Close()
 	go func() {
-		_, err := d.c.Run(d.T.Context(), "parent", api.ExecRequest{Argv: api.Argv{"cat"}}, client.Streams{Stdin: in, Stdout: out})
+		_, err := d.c.Run(d.T.Context(), parent, api.ExecRequest{Argv: api.Argv{"cat"}}, client.Streams{Stdin: in, Stdout: out})
 		out.CloseWithError(err)
 	}()
 	echo := func() {
@@ -138,10 +139,12 @@ func freezes(d driven) (longest rig.Samples) {
 		rig.Must(d.T, err)
 	}
 	echo()
-	for range rig.Rounds(10) {
+	for range rounds {
+		before()
 		done := make(chan error, 1)
 		go func() {
-			_, err := d.c.Snapshot(d.T.Context(), "parent", api.SnapshotRequest{Name: "frozen"})
+			var err error
+			took.Time(func() { _, err = d.c.Snapshot(d.T.Context(), parent, api.SnapshotRequest{Name: "frozen"}) })
 			done <- err
 		}()
 		var echoes rig.Samples
@@ -169,8 +172,8 @@ func reportIdleForks(h *rig.Host) {
 	}
 	memoryBefore, diskBefore := costs(1)
 	memory, disk := costs(further)
-	rig.Figure("each further idle fork", "%.1f MB of private memory and %.1f MB of disk, mean of %d",
-		float64(memory-memoryBefore)/further/1e6, float64(disk-diskBefore)/further/1e6, further)
+	h.Figure("private memory of each further idle fork", float64(memory-memoryBefore)/further/1e6, "MB")
+	h.Figure("disk of each further idle fork", float64(disk-diskBefore)/further/1e6, "MB")
 }
 
 func privateBytes(h *rig.Host) (total int64) {

@@ -34,11 +34,11 @@ func BenchmarkPool(b *testing.B) {
 		for i := range 20 {
 			burst.Time(func() { d.create(api.CreateRequest{Name: fmt.Sprint("burst-", i)}) })
 		}
-		rig.Report("runc run (baseline)", run, nil)
-		rig.Report("create from the pool", create, run)
-		rig.Report("20 creates in a row, which empty the pool", burst, run)
-		rig.Report("runc exec (baseline)", runcExec, nil)
-		rig.Report("exec through the API", exec, runcExec)
-		rig.Report("exec with the CLI", execCLI, runcExec)
+		d.Report("runc run (baseline)", run, nil)
+		d.Report("create from the pool", create, run)
+		d.Report("20 creates in a row, which empty the pool", burst, run)
+		d.Report("runc exec (baseline)", runcExec, nil)
+		d.Report("exec through the API", exec, runcExec)
+		d.Report("exec with the CLI", execCLI, runcExec)
 	}, "SBX_POOL=2")
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"fmt"
 	"path/filepath"
 	"testing"
 
@@ -45,10 +44,9 @@ func BenchmarkCapturedSetup(b *testing.B) {
 					}
 				}
 			}
-			fmt.Printf("\n%s\n", driver)
-			rig.Report(cases[0].what, cases[0].samples, nil)
+			h.Report(cases[0].what, cases[0].samples, nil)
 			for _, c := range cases[1:] {
-				rig.Report(c.what, c.samples, cases[0].samples)
+				h.Report(c.what, c.samples, cases[0].samples)
 			}
 		})
 	}

@@ -49,10 +49,12 @@ func measureSizes(b *testing.B) {
 				s.added += before - rig.JSON[api.Usage](d.Host, "df").FreeBytes
 			}
 		}
-		rig.Report("create from a snapshot of 200 MB (baseline)", small.create, nil)
-		rig.Report("create from a snapshot of 2 GB", large.create, small.create)
-		rig.Report("snapshot after a 10 MB change in 200 MB (baseline)", small.snapshot, nil)
-		rig.Report("snapshot after a 10 MB change in 2 GB", large.snapshot, small.snapshot)
-		rig.Figure("disk that the change and the snapshot add", "%.0f MB and %.0f MB", float64(small.added)/float64(rounds)/1e6, float64(large.added)/float64(rounds)/1e6)
+		d.Report("create from a snapshot of 200 MB (baseline)", small.create, nil)
+		d.Report("create from a snapshot of 2 GB", large.create, small.create)
+		d.Report("snapshot after a 10 MB change in 200 MB (baseline)", small.snapshot, nil)
+		d.Report("snapshot after a 10 MB change in 2 GB", large.snapshot, small.snapshot)
+		for _, s := range []*side{small, large} {
+			d.Figure(fmt.Sprintf("disk that the change and the snapshot add in %d MB", s.megabytes), float64(s.added)/float64(rounds)/1e6, "MB")
+		}
 	})
 }

@@ -22,8 +22,7 @@ func BenchmarkSSH(b *testing.B) {
 	h.Sbx("create", "api")
 	stock := startStockSSHD(h)
 	gateway := func(command string) *exec.Cmd { return h.ssh("sbx-api", command) }
-	// The stock client prefers a costly key exchange and a slower cipher than sbx's config does.
-	plain := func(command string) *exec.Cmd { return h.Tool("ssh", append(stock, "127.0.0.1", command)...) }
+	// The key exchange and the cipher are those of sbx's config. The client's own choice would slow sshd down.
 	tuned := func(command string) *exec.Cmd {
 		return h.Tool("ssh", append(stock, "-o", "KexAlgorithms=curve25519-sha256", "-c", "aes128-gcm@openssh.com", "127.0.0.1", command)...)
 	}
@@ -38,7 +37,7 @@ func BenchmarkSSH(b *testing.B) {
 		name            string
 		ssh             func(string) *exec.Cmd
 		login, up, down rig.Samples
-	}{{name: "stock sshd", ssh: plain}, {name: "sshd with sbx's algorithms", ssh: tuned}, {name: "sbx", ssh: gateway}}
+	}{{name: "sshd", ssh: tuned}, {name: "sbx", ssh: gateway}}
 	var paused rig.Samples
 	for round := range rig.Rounds(20) {
 		for i := range servers {
@@ -60,18 +59,12 @@ func BenchmarkSSH(b *testing.B) {
 		timePrompt(h, &paused)
 	}
 
-	fmt.Printf("\nssh (%s)\n", h.Info("api").Driver)
 	for _, s := range servers {
-		rig.Report("ssh true: "+s.name, s.login, servers[0].login)
+		h.Report("ssh true to "+s.name, s.login, servers[0].login)
+		h.Rate("256 MiB up to "+s.name, bulk, s.up, servers[0].up)
+		h.Rate("256 MiB down from "+s.name, bulk, s.down, servers[0].down)
 	}
-	rate := func(s rig.Samples) float64 { return bulk / s.Percentile(50).Seconds() / (1 << 20) }
-	for _, s := range servers {
-		rig.Figure("256 MiB up: "+s.name, "%6.0f MiB/s  %.2f x baseline", rate(s.up), rate(s.up)/rate(servers[0].up))
-	}
-	for _, s := range servers {
-		rig.Figure("256 MiB down: "+s.name, "%6.0f MiB/s  %.2f x baseline", rate(s.down), rate(s.down)/rate(servers[0].down))
-	}
-	rig.Report("ssh to a prompt on a paused workspace", paused, nil)
+	h.Report("ssh to a prompt on a paused workspace", paused, nil)
 }
 
 func timePrompt(h sshHost, samples *rig.Samples) {

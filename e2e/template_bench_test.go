@@ -22,7 +22,7 @@ func BenchmarkTemplateBuild(b *testing.B) {
 		h.Sbx("template", "rm", name)
 	}
 	// The first round boots each image.
-	rig.Report("template build, one new RUN", changed[1:], nil)
-	rig.Report("template build, all cached", cached[1:], nil)
-	rig.Report("create --image, cached", create[1:], nil)
+	h.Report("template build, one new RUN", changed[1:], nil)
+	h.Report("template build, all cached", cached[1:], nil)
+	h.Report("create --image, cached", create[1:], nil)
 }

@@ -18,14 +18,13 @@ import (
 func BenchmarkTimers(b *testing.B) {
 	h := rig.New(b)
 	h.Sbx("create", "idle")
-	fmt.Printf("\ntimers (%s)\n", h.Info("idle").Isolation)
 	b.Run("running", func(b *testing.B) {
 		h := h.In(b)
 		forks := strings.Fields(h.Sbx("fork", "idle", "--count", "49"))
 		time.Sleep(5 * time.Second)
 		// A minute, so that each guest is asked for its CPU time once.
 		reportHostCPU(h, "50 idle workspaces", time.Minute)
-		rig.Figure("50 idle workspaces", "%.1f MB of private memory each, with the daemon's", float64(privateBytes(h))/50/1e6)
+		h.Figure("private memory of each, with the daemon's", float64(privateBytes(h))/50/1e6, "MB")
 		whileWatched(h, func() {
 			time.Sleep(30 * time.Second) // for the measuring to slow down
 			reportHostCPU(h, "50 idle workspaces, watched as by the TUI", 20*time.Second)
@@ -46,9 +45,9 @@ func BenchmarkTimers(b *testing.B) {
 			return times
 		}
 		ten := ls(9)
-		rig.Report("ls of 10 paused workspaces (baseline)", ten, nil)
-		rig.Report("ls of 1,000 paused workspaces", ls(990), ten)
-		rig.Figure("processes besides the daemon", "%d", len(h.Processes())-1)
+		h.Report("ls of 10 paused workspaces (baseline)", ten, nil)
+		h.Report("ls of 1,000 paused workspaces", ls(990), ten)
+		h.Figure("besides the daemon", float64(len(h.Processes())-1), "processes")
 		whileWatched(h, func() { reportHostCPU(h, "1,000 paused workspaces, watched as by the TUI", 15*time.Second) })
 	})
 }
@@ -62,8 +61,12 @@ func whileWatched(h *rig.Host, do func()) {
 	do()
 }
 
-// reportHostCPU covers the daemon, the supervisors and the runtimes.
 func reportHostCPU(h *rig.Host, what string, over time.Duration) {
+	h.Figure(what, 100*hostCPU(h, over), "%-of-a-core")
+}
+
+// hostCPU gives how many cores the daemon, the supervisors and the runtimes use.
+func hostCPU(h *rig.Host, over time.Duration) float64 {
 	processes := h.Processes()
 	used := func() (total time.Duration) {
 		for _, p := range processes {
@@ -82,5 +85,5 @@ func reportHostCPU(h *rig.Host, what string, over time.Duration) {
 		h.T.Skip("NOT MEASURED: this kernel has no /proc/PID/schedstat")
 	}
 	time.Sleep(over)
-	rig.Figure(what, "%.1f%% of one core", 100*(used()-before).Seconds()/over.Seconds())
+	return (used() - before).Seconds() / over.Seconds()
 }

@@ -152,15 +152,15 @@ func TestAnUploadGetsAnEarlyRefusal(t *testing.T) {
 
 func TestAFailedReaderCutsTheUploadShort(t *testing.T) {
 	bothWays(t, func(t *testing.T, way string) {
-		var cut atomic.Bool
+		cut := make(chan bool, 1)
 		d := serve(t, way, func(w http.ResponseWriter, r *http.Request) {
 			_, err := io.Copy(io.Discard, r.Body)
-			cut.Store(err != nil)
+			cut <- err != nil
 			fmt.Fprintln(w, refusal)
 		})
 		_, err := d.client.ImportSnapshot(t.Context(), "", io.MultiReader(strings.NewReader("half"), iotest.ErrReader(errors.New("bad disk"))))
 		wantError(t, err, "bad disk")
-		if !cut.Load() {
+		if !<-cut {
 			t.Error("the daemon took the upload for whole")
 		}
 	})

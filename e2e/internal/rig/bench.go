@@ -1,7 +1,6 @@
 package rig
 
 import (
-	"fmt"
 	"math"
 	"os"
 	"slices"
@@ -33,19 +32,39 @@ func Rounds(usual int) int {
 	return usual
 }
 
-// Report prints a row of the benchmark's table. With a baseline it adds the ratio of the medians.
-func Report(what string, s, baseline Samples) {
-	ms := func(p float64) float64 { return float64(s.Percentile(p)) / float64(time.Millisecond) }
-	row := fmt.Sprintf("p50 %8.1f ms  p95 %8.1f ms  p99 %8.1f ms  n=%-3d", ms(50), ms(95), ms(99), len(s))
-	if len(baseline) > 0 {
-		row += fmt.Sprintf("  %.2f x baseline", float64(s.Percentile(50))/float64(baseline.Percentile(50)))
+// Report gives a row of a benchmark as one of its own, so that benchstat can compare runs. Its time is the
+// median. With a baseline it adds the ratio of the medians, and with enough samples to have one, p95.
+func (h *Host) Report(what string, s, baseline Samples) {
+	metrics := map[string]float64{"ns/op": float64(s.Percentile(50)), "samples": float64(len(s))}
+	if len(s) >= 20 {
+		metrics["p95-ns"] = float64(s.Percentile(95))
 	}
-	Figure(what, "%s", row)
+	if len(baseline) > 0 {
+		metrics["x-baseline"] = float64(s.Percentile(50)) / float64(baseline.Percentile(50))
+	}
+	h.row(what, metrics)
 }
 
-// Figure prints a row that is not a time.
-func Figure(what, format string, args ...any) {
-	fmt.Printf("  %-52s %s\n", what, fmt.Sprintf(format, args...))
+// Rate is Report for samples that each moved so many bytes.
+func (h *Host) Rate(what string, bytes int64, s, baseline Samples) {
+	h.row(what, map[string]float64{
+		"MB/s": float64(bytes) / 1e6 / s.Percentile(50).Seconds(), "samples": float64(len(s)),
+		"x-baseline": float64(baseline.Percentile(50)) / float64(s.Percentile(50)),
+	})
+}
+
+// Figure is Report for what is not a time.
+func (h *Host) Figure(what string, value float64, unit string) {
+	h.row(what, map[string]float64{unit: value})
+}
+
+func (h *Host) row(what string, metrics map[string]float64) {
+	h.T.(*testing.B).Run(what, func(b *testing.B) {
+		b.ReportMetric(0, "ns/op") // or it would give the time of this function
+		for unit, value := range metrics {
+			b.ReportMetric(value, unit)
+		}
+	})
 }
 
 // Drivers names those that work on this host, or the one in $SBX_TEST_DRIVER.
