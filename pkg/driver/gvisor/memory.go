@@ -65,12 +65,12 @@ func (m *memory) pass(l *sandboxSpec, dir string) (files memoryFiles, err error)
 		return nil, err
 	}
 	m.rememberBundle(sums)
-	var layers map[uint32]*os.File
+	var saved memlayer.Reader
 	if isFlat(dir) {
 		m.stack = nil
 		files, err = openFlat(dir)
 	} else if files, err = openMemoryFiles(dir, os.O_RDONLY, stateFile, indexFile, memlayer.IndexFile); err == nil {
-		layers, err = m.stack.Restore(dir, sums, m.limit)
+		saved, err = m.stack.Restore(dir, sums, m.limit)
 	}
 	if err != nil {
 		files.close()
@@ -79,7 +79,7 @@ func (m *memory) pass(l *sandboxSpec, dir string) (files memoryFiles, err error)
 	for _, f := range files {
 		l.config.Memory = append(l.config.Memory, l.pass(f))
 	}
-	for number, f := range layers {
+	for number, f := range saved.Layers {
 		l.config.MemoryLayers, files = append(l.config.MemoryLayers, control.Layer{Number: number, File: l.pass(f)}), append(files, f)
 	}
 	return files, nil

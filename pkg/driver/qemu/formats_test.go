@@ -2,6 +2,7 @@ package qemu
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"os"
 	"os/exec"
@@ -28,7 +29,7 @@ func TestQEMUFindsNoFaultInOurOverlays(t *testing.T) {
 	}
 }
 
-func TestChangesReadBackOrAreRefused(t *testing.T) {
+func TestChangesOfFormat1ReadBackOrAreRefused(t *testing.T) {
 	const pages = 256
 	path := filepath.Join(t.TempDir(), changesFile)
 	rapid.Check(t, func(t *rapid.T) {
@@ -36,16 +37,17 @@ func TestChangesReadBackOrAreRefused(t *testing.T) {
 		for _, i := range rapid.SliceOfN(rapid.IntRange(0, pages-1), 0, 200).Draw(t, "changed") {
 			want[i*page+i] = 1
 		}
-		out, err := createChanges(path)
-		if err != nil {
-			t.Fatal(err)
+		var file []byte
+		add := func(first, count int) error {
+			header := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint64(nil, uint64(first*page)), uint32(count*page))
+			data := want[first*page:][:count*page]
+			file = append(binary.LittleEndian.AppendUint32(append(file, header...), runSum(header, data)), data...)
+			return nil
 		}
-		err = eachRun(pages, func(i int) bool { return want[i*page+i] == 1 }, func(first, count int) error {
-			return out.add(int64(first)*page, want[first*page:][:count*page])
-		})
+		err := errors.Join(eachRun(pages, func(i int) bool { return want[i*page+i] == 1 }, add), add(0, 0))
 		got := make([]byte, len(want))
 		apply := func(offset int64, data []byte) error { copy(got[offset:], data); return nil }
-		if err := errors.Join(err, out.close(), readChanges(path, pages*page, apply)); err != nil || !bytes.Equal(got, want) {
+		if err := errors.Join(err, os.WriteFile(path, file, 0o600), readChanges(path, apply)); err != nil || !bytes.Equal(got, want) {
 			t.Fatalf("the pages did not come back: %v", err)
 		}
 
@@ -59,7 +61,7 @@ func TestChangesReadBackOrAreRefused(t *testing.T) {
 		if err := errors.Join(err, os.WriteFile(path, data, 0o600)); err != nil {
 			t.Fatal(err)
 		}
-		if err := readChanges(path, pages*page, apply); !errors.Is(err, errDamaged) {
+		if err := readChanges(path, apply); !errors.Is(err, errDamaged) {
 			t.Fatalf("damage gave %v", err)
 		}
 	})

@@ -60,16 +60,21 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 	m.sweeper.Stop()
 	defer m.sweeper.Start()
 	m.compact(ctx, maxLayers)
-	if err := errors.Join(os.Mkdir(disk, 0o700), os.Mkdir(memory, 0o700), m.ram.check(ctx)); err != nil {
+	if err := os.Mkdir(disk, 0o700); err != nil {
 		return err
 	}
+	c, err := m.ram.begin(ctx, memory)
+	if err != nil {
+		return err
+	}
+	defer c.layer.Close()
 	if err := m.prepareTop(); err != nil {
 		return err
 	}
 	m.mu.Lock()
-	err := m.switchTop(func() error { return m.qmp.do("stop", nil) })
+	err = m.switchTop(func() error { return m.qmp.do("stop", nil) })
 	if err == nil {
-		err = errors.Join(microvm.CopyVolumes(m.disk.dir, disk, m.volumes), m.save(ctx, memory, false))
+		err = errors.Join(microvm.CopyVolumes(m.disk.dir, disk, m.volumes), m.save(ctx, c, false))
 	}
 	err = errors.Join(err, m.thaw())
 	m.mu.Unlock()
@@ -79,22 +84,24 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 	if err := errors.Join(microvm.SyncVolumes(disk, m.volumes), m.disk.sealed().share(ctx, disk)); err != nil {
 		return err
 	}
-	return m.ram.finish(ctx, memory)
+	return m.ram.finish(ctx, c)
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {
-	if err := errors.Join(os.Mkdir(memory, 0o700), m.ram.check(ctx)); err != nil {
+	c, err := m.ram.begin(ctx, memory)
+	if err != nil {
 		return err
 	}
+	defer c.layer.Close()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.frozen = true
-	err := m.qmp.do("stop", nil)
+	err = m.qmp.do("stop", nil)
 	if err == nil {
-		err = m.save(ctx, memory, true)
+		err = m.save(ctx, c, true)
 	}
 	if err == nil {
-		err = m.ram.finish(ctx, memory)
+		err = m.ram.finish(ctx, c)
 	}
 	if err != nil {
 		return errors.Join(err, m.thaw())
@@ -104,13 +111,13 @@ func (m *machine) Suspend(ctx context.Context, memory string) error {
 
 // save writes what changes while the guest runs. With flush, QEMU also closes
 // its images until the next "cont", which unlike "stop" reports a failed flush.
-func (m *machine) save(ctx context.Context, memory string, flush bool) error {
+func (m *machine) save(ctx context.Context, c capture, flush bool) error {
 	// This command saves the devices without the RAM. It does not need Xen.
-	err := m.qmp.do("xen-save-devices-state", object{"filename": filepath.Join(memory, devicesFile), "live": flush})
+	err := m.qmp.do("xen-save-devices-state", object{"filename": filepath.Join(c.dir, devicesFile), "live": flush})
 	if err != nil {
 		return err
 	}
-	return m.ram.saveChanges(ctx, memory)
+	return m.ram.saveChanges(ctx, c)
 }
 
 // retryWrites lets a guest that QEMU held on a full host disk try again, until there is room.

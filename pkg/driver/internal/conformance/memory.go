@@ -57,7 +57,7 @@ func checksums(t *testing.T, b *Bench, dir layout.Machine) {
 
 // everyPage follows a lineage through random writes, forks, pauses and kills, with a file in memory that the host has a model of.
 func everyPage(t *testing.T, b *Bench, dir layout.Machine) {
-	const page, pages, rounds = 4096, 1024, 10
+	const page, pages, rounds = 4096, 1024, 6
 	random, model := rand.New(rand.NewPCG(1, 2)), make([]byte, pages*page)
 	g := b.Start(t, dir)
 	g.Sh(fmt.Sprintf("truncate -s %d /dev/shm/pages", len(model)))

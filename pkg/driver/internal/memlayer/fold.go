@@ -7,7 +7,6 @@ import (
 	"io"
 	"maps"
 	"os"
-	"path/filepath"
 	"slices"
 )
 
@@ -50,13 +49,11 @@ func (s *Stack) fold(x Index, top string) (folded Index, err error) {
 	if len(doomed) == 0 {
 		return x, nil
 	}
-	from := map[uint32]*os.File{}
-	for number := range doomed {
-		if from[number], err = os.Open(filepath.Join(s.dir, layerFile(number))); err != nil {
-			return nil, err
-		}
-		defer from[number].Close()
+	from, err := openReader(slices.DeleteFunc(slices.Clone(x), func(e Extent) bool { return !doomed[e.Layer] }), func(uint32) string { return s.dir })
+	if err != nil {
+		return nil, err
 	}
+	defer from.Close()
 	to, err := os.OpenFile(top, os.O_WRONLY, 0)
 	if err != nil {
 		return nil, err
@@ -69,17 +66,17 @@ func (s *Stack) fold(x Index, top string) (folded Index, err error) {
 	if size%PageSize != 0 {
 		return nil, errors.New("the new layer of the memory ends inside a page")
 	}
-	// Without ReadFrom, the buffer gathers single pages into large writes.
-	out, block := bufio.NewWriterSize(struct{ io.Writer }{to}, 1<<20), uint32(size/PageSize)
+	out := bufio.NewWriterSize(to, 1<<20)
+	err = from.Each(func(_ uint64, data []byte) error {
+		_, err := out.Write(data)
+		return err
+	})
+	block := uint32(size / PageSize)
 	for _, e := range x {
 		if doomed[e.Layer] {
-			bytes := int64(e.Pages) * PageSize
-			if _, err := io.CopyN(out, io.NewSectionReader(from[e.Layer], int64(e.Block)*PageSize, bytes), bytes); err != nil {
-				return nil, err
-			}
 			e.Layer, e.Block, block = s.top, block, block+e.Pages
 		}
 		folded = folded.add(e)
 	}
-	return folded, out.Flush()
+	return folded, errors.Join(err, out.Flush())
 }

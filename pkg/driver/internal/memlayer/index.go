@@ -9,12 +9,13 @@ package memlayer
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"io"
 	"math"
 	"os"
 	"sort"
+
+	"sbx/internal/sys/filesum"
 )
 
 // PageSize is the unit of all numbers of pages and blocks.
@@ -80,7 +81,7 @@ func (x Index) Bytes() (bytes int64) {
 // Write is the inverse of [ReadIndex].
 func (x Index) Write(w io.Writer) error { return binary.Write(w, binary.LittleEndian, x) }
 
-var errIndex = errors.New("the index of the memory's layers is damaged")
+var errIndex = fmt.Errorf("the index of the memory's layers %w", filesum.ErrDamaged)
 
 // ReadIndex reads an index of at most limit bytes of memory. A sandbox or a stranger may have written it.
 func ReadIndex(f *os.File, limit int64) (Index, error) {
@@ -105,18 +106,4 @@ func ReadIndex(f *os.File, limit int64) (Index, error) {
 		end = e.end()
 	}
 	return x, nil
-}
-
-// A Reader reads saved memory. Its methods may be called at the same time.
-type Reader struct {
-	Index  Index
-	Layers map[uint32]*os.File
-}
-
-// Read fills data, which is whole pages, from the given page on.
-func (r Reader) Read(page uint64, data []byte) error {
-	return r.Index.each(page, uint64(len(data)/PageSize), func(e Extent) error {
-		_, err := r.Layers[e.Layer].ReadAt(data[(e.Page-page)*PageSize:][:int(e.Pages)*PageSize], int64(e.Block)*PageSize)
-		return err
-	})
 }

@@ -107,23 +107,20 @@ func (g *guest) restore(dir string, want map[uint64]uint64) *guest {
 	for name, sum := range sums {
 		must(g.t, sum.Check(context.Background(), filepath.Join(dir, name)))
 	}
-	layers, err := child.stack.Restore(dir, sums, limit)
+	saved, err := child.stack.Restore(dir, sums, limit)
 	must(g.t, err)
-	index, err := Saved(dir, limit)
-	if must(g.t, err); index.Bytes() != int64(len(want))*PageSize {
+	defer saved.Close()
+	if index := saved.Index; index.Bytes() != int64(len(want))*PageSize {
 		g.t.Fatalf("%d bytes were saved of %d pages", index.Bytes(), len(want))
 	}
 	child.eachRun(func(page uint64, want []byte) error {
 		got := make([]byte, len(want))
-		if must(g.t, Reader{index, layers}.Read(page, got)); !bytes.Equal(got, want) {
+		if must(g.t, saved.Read(page, got)); !bytes.Equal(got, want) {
 			g.t.Fatalf("the run at page %d is wrong", page)
 		}
 		child.tracker.Restored(page, got)
 		return nil
 	})
-	for _, f := range layers {
-		f.Close()
-	}
 	return child
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/filesum"
@@ -34,35 +35,22 @@ func NewStack(dir string) (*Stack, error) {
 	return &Stack{dir: dir, top: 1, last: Capture{Number: restored}}, errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700))
 }
 
-// Restore takes up the layers of a memory directory, of at most limit bytes of memory. The caller closes the files.
-func (s *Stack) Restore(memory string, sums filesum.Sums, limit int64) (layers map[uint32]*os.File, err error) {
+// Restore takes up the layers of a memory directory, of at most limit bytes of memory.
+func (s *Stack) Restore(memory string, sums filesum.Sums, limit int64) (Reader, error) {
 	index, err := Saved(memory, limit)
 	if err != nil {
-		return nil, err
+		return Reader{}, err
 	}
-	// The pages are read only after the guest has begun to run, when it is too late to boot instead.
-	for _, e := range index {
-		if (int64(e.Block)+int64(e.Pages))*PageSize > sums[layerFile(e.Layer)].Bytes {
-			return nil, errIndex
-		}
-	}
-	live := index.live()
-	if len(live) > maxLayers {
-		return nil, errIndex
+	// The pages may be read only after the guest has begun to run, when it is too late to boot instead.
+	beyondItsLayer := func(e Extent) bool { return (int64(e.Block)+int64(e.Pages))*PageSize > sums[layerFile(e.Layer)].Bytes }
+	if slices.ContainsFunc(index, beyondItsLayer) || len(index.live()) > maxLayers {
+		return Reader{}, errIndex
 	}
 	if err := s.adopt(memory, index, sums); err != nil {
-		return nil, err
+		return Reader{}, err
 	}
-	s.last.Basis, layers = restored, map[uint32]*os.File{}
-	for number := range live {
-		if layers[number], err = os.Open(filepath.Join(memory, layerFile(number))); err != nil {
-			for _, f := range layers {
-				f.Close()
-			}
-			return nil, err
-		}
-	}
-	return layers, nil
+	s.last.Basis = restored
+	return openReader(index, func(uint32) string { return memory })
 }
 
 // Saved gives the index of a memory directory.
@@ -152,6 +140,27 @@ func (s *Stack) Push(ctx context.Context, memory string, changes Index, known fi
 		_ = s.forget() // The capture is whole, and the next one needs no links.
 	}
 	return sums, nil
+}
+
+// Drain is for a caller that keeps the pages of a capture elsewhere. It visits them all, and
+// leaves the stack and the new layer empty. The caller needs a new Tracker, and pushes no changes.
+func (s *Stack) Drain(memory string, changes Index, visit func(page uint64, data []byte) error) (err error) {
+	defer func() { err = errors.Join(err, s.forget(), os.Truncate(filepath.Join(memory, layerFile(s.top)), 0)) }()
+	index, err := s.overlay(changes)
+	if err != nil {
+		return err
+	}
+	all, err := openReader(index, func(layer uint32) string {
+		if layer == s.top {
+			return memory
+		}
+		return s.dir
+	})
+	if err != nil {
+		return err
+	}
+	defer all.Close()
+	return all.Each(visit)
 }
 
 func writeIndex(path string, x Index) error {

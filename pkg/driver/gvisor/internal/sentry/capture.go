@@ -142,9 +142,7 @@ func (s *sandbox) restore() error {
 			log.Warningf("read the saved memory: %v", err)
 			os.Exit(1)
 		}
-		for _, layer := range saved.Layers {
-			layer.Close()
-		}
+		saved.Close()
 	}()
 	return pages.WaitMetadata()
 }
