@@ -28,12 +28,11 @@ build:
 build-raced:
 	CGO_ENABLED=1 go build -race $(RACED)
 
-# Other systems of .goreleaser.yaml, without optimisation, which is quicker. gVisor
-# then overflows the linker's limit on nosplit stacks, so linux/arm64 is only compiled.
-UNOPTIMISED = -gcflags='all=-N -l -dwarf=false'
+# Other systems of .goreleaser.yaml. macOS is built without optimisation, which is
+# quicker. On Linux gVisor would then overflow the linker's limit on nosplit stacks.
 build-foreign:
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build $(UNOPTIMISED) -o /dev/null ./cmd/sbx
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go list $(UNOPTIMISED) -export -f '{{.Export}}' ./cmd/sbx
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' -o /dev/null ./cmd/sbx
+	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/sbx
 
 # Fails if a program that imports the released packages could stop compiling.
 api:
