@@ -3,6 +3,7 @@ package e2e
 import (
 	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -67,10 +68,10 @@ func BenchmarkLivedIn(b *testing.B) {
 		var reads, first rig.Samples
 		firstFreeze := freezes(d, "home", 1, func() {}, &first)
 		type side struct {
-			name, parent                                            string
-			change                                                  func(name string)
-			fork, forkOfFork, snapshot, fromSnapshot, pause, resume rig.Samples
-			added                                                   []int64
+			name, parent                                                     string
+			change                                                           func(name string)
+			fork, forkOfFork, snapshot, fromSnapshot, pause, resume, hundred rig.Samples
+			added                                                            []int64
 		}
 		idle := &side{name: "idle", parent: "parent", change: func(string) {}}
 		lived := &side{name: "lived-in", parent: "home", change: func(name string) { d.Sh(name, "curl -fs localhost:8081 'localhost:8080/move?to=0&sum=1'") }}
@@ -90,6 +91,10 @@ func BenchmarkLivedIn(b *testing.B) {
 				settled(&s.forkOfFork, run("fork", "child", "grandchild"))
 				d.Sbx("rm", "--force", "child", "grandchild")
 				rest()
+				var paused []string
+				settled(&s.hundred, func() { paused = strings.Fields(d.Sbx("fork", s.parent, "--paused", "--count", "100")) })
+				d.Sbx(append([]string{"rm", "--force"}, paused...)...)
+				rest()
 				settled(&s.snapshot, func() { d.Sbx("snapshot", s.parent, "kept") })
 				settled(&s.fromSnapshot, run("create", "new", "--from", "kept"))
 				d.Sbx("rm", "--force", "new")
@@ -105,6 +110,7 @@ func BenchmarkLivedIn(b *testing.B) {
 			d.Report(s.name+" fork", s.fork, idle.fork)
 			d.Figure(s.name+" fork adds", float64(slices.Sorted(slices.Values(s.added))[len(s.added)/2])/1e6, "MB")
 			d.Report(s.name+" fork of a fork", s.forkOfFork, idle.fork)
+			d.Report(s.name+" 100 paused forks", s.hundred, s.fork)
 			d.Report(s.name+" snapshot", s.snapshot, idle.fork)
 			d.Report(s.name+" create from a snapshot", s.fromSnapshot, idle.fromSnapshot)
 			d.Report(s.name+" pause", s.pause, idle.fork)

@@ -14,14 +14,18 @@ import (
 	"sbx/internal/base/units"
 	"sbx/internal/state/checkouts"
 	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/room"
 )
 
-// Fork makes running copies of a workspace from one capture. The parent stays as it is.
+// Fork makes copies of a workspace from one capture. The parent stays as it is.
 func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) ([]api.Workspace, error) {
 	if req.Count < 0 || req.Count > maxForks {
 		return nil, problem.New(problem.Invalid, "cannot make %d forks at once", req.Count).Next("choose --count from 1 to %d", maxForks)
+	}
+	if req.Paused && wantsBranch(req) {
+		return nil, problem.New(problem.Invalid, "--branch needs forks that run, so it cannot go with --paused").Next("switch branches with `sbx exec` when you use each fork")
 	}
 	scratch, release, err := c.machines.Stage()
 	if err != nil {
@@ -41,13 +45,14 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 	began := time.Now()
 	err = c.withLock(ctx, name, func(ctx context.Context, parent *workspace) error {
 		source = parent
-		child := record{Parent: name, Env: parent.record.Env, Labels: parent.record.Labels}
+		child := record{Parent: name, Env: parent.record.Env, Labels: parent.record.Labels, NeverWoken: req.Paused}
 		child.Git = parent.record.Git
 		child.Containment, child.Size = parent.record.Containment, parent.record.Size
 		if err := b.addChildren(name, req, child); err != nil {
 			return err
 		}
 		b.timers = parent.inheritedTimers()
+		defer c.locks.admitSessions(name)()
 		return c.power.capture(ctx, parent, captured)
 	})
 	if err != nil {
@@ -57,19 +62,24 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 	inherited := sync.OnceValue(func() checkouts.State { return c.inheritedGitState(ctx, source, req) })
 	go inherited()
 	defer inherited()
-	claim, err := c.admitForks(b.ctx, name, captured, len(b.members))
+	claim, err := c.admitForks(b.ctx, name, captured, len(b.members), req.Paused)
 	if err != nil {
 		return nil, err
 	}
 	defer claim.Release()
-	progress.Step(ctx, "Starting the forks of %s", name)
+	progress.Step(ctx, "Making the forks of %s", name)
 	err = b.each(func(ctx context.Context, w *workspace) error {
 		ctx = claim.Cover(ctx)
 		if err := c.machines.Clone(ctx, captured, w.dir.Machine()); err != nil {
 			return err
 		}
-		w.forkBegan = began
-		if err := c.startNew(ctx, w); err != nil {
+		var err error
+		if w.forkBegan = began; req.Paused {
+			w.machine, err = machine.Read(w.dir.Machine())
+		} else {
+			err = c.startNew(ctx, w)
+		}
+		if err != nil {
 			return err
 		}
 		return c.branchOut(ctx, w, req, inherited())
@@ -81,8 +91,11 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 }
 
 // admitForks claims the room of all the children before the first takes any.
-func (c *creation) admitForks(ctx context.Context, parent string, captured layout.Machine, count int) (*room.Claim, error) {
-	each := c.room.ToClone(captured).Plus(c.room.ToStart(captured))
+func (c *creation) admitForks(ctx context.Context, parent string, captured layout.Machine, count int, paused bool) (*room.Claim, error) {
+	each := c.room.ToClone(captured)
+	if !paused {
+		each = each.Plus(c.room.ToStart(captured))
+	}
 	if count == 1 {
 		return c.room.Admit(ctx, "a fork of "+parent, each)
 	}

@@ -15,6 +15,8 @@ import (
 type nameLocks struct {
 	mu     sync.Mutex
 	queues map[string][]*waiter // the first of a queue has the lock
+	// capturing has the names whose holder is only copying the workspace.
+	capturing sync.Map
 }
 
 type waiter struct {
@@ -84,6 +86,17 @@ func (t *nameLocks) interrupt(name string) {
 	for _, other := range t.queues[name] {
 		other.cancel(problem.New(problem.Conflict, "%s is being removed", name))
 	}
+}
+
+// admitSessions is for the holder of name's lock. Until done, sessions into its running guest need not queue.
+func (t *nameLocks) admitSessions(name string) (done func()) {
+	t.capturing.Store(name, true)
+	return func() { t.capturing.Delete(name) }
+}
+
+func (t *nameLocks) admitsSessions(name string) bool {
+	_, capturing := t.capturing.Load(name)
+	return capturing
 }
 
 // busy reports whether an operation on name is under way.

@@ -47,7 +47,11 @@ func (p *power) wake(ctx context.Context, w *workspace) error {
 	if err := w.refuseHeld(); err != nil {
 		return err
 	}
-	err := p.startSupervisor(ctx, w, false)
+	err := p.startSupervisor(ctx, w, w.record.NeverWoken)
+	if err == nil && w.record.NeverWoken {
+		w.record.NeverWoken = false
+		err = w.record.write(w.dir)
+	}
 	if err != nil && problem.From(err).Hint == "" {
 		return problem.New(problem.From(err).Code, "start %s: %w", w.name, err).Next("read its log: sbx logs %s", w.name)
 	}

@@ -34,6 +34,8 @@ type record struct {
 
 	Env    map[string]string `json:"env,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
+	// NeverWoken marks a fork that was made paused. Like any other, it must not run on if it cannot be given its own identity.
+	NeverWoken bool `json:"never_woken,omitempty"`
 }
 
 func readRecord(dir layout.Workspace) (record, error) {

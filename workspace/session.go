@@ -23,6 +23,14 @@ func (p *power) Exec(ctx context.Context, name string, req api.ExecRequest) (*Se
 // connect opens a session, waking the workspace if need be. Callers queue for
 // its lock, so many at once cause one wake.
 func (p *power) connect(ctx context.Context, name string, open func(context.Context, layout.Workspace) (*Session, error)) (session *Session, err error) {
+	if p.locks.admitsSessions(name) {
+		if w, err := p.observe(name); err == nil && w.state == api.Running {
+			p.login(ctx, w)
+			if session, err := open(ctx, w.dir); !errors.Is(err, supervisorapi.ErrGone) {
+				return session, err
+			}
+		}
+	}
 	err = p.withLock(ctx, name, func(ctx context.Context, w *workspace) error {
 		// On a slow host, a very short idle limit can run out between the wake and the session.
 		for wakes := 0; ; wakes++ {

@@ -33,6 +33,7 @@ func (s *snapshotting) Snapshots() *snapshot.Store { return s.snapshots }
 // Snapshot keeps a workspace as it is now under a name, or under one made from the time.
 func (s *snapshotting) Snapshot(ctx context.Context, name string, req api.SnapshotRequest) (info api.Snapshot, err error) {
 	err = s.withLock(ctx, name, func(ctx context.Context, w *workspace) error {
+		defer s.locks.admitSessions(name)()
 		info, err = s.snapshot(ctx, w, cmp.Or(req.Name, s.snapshotName(name)))
 		return err
 	})

@@ -45,6 +45,7 @@ With --count the children are CHILD-1 to CHILD-N. Without CHILD they are NAME wi
 	cmd.Flags().StringVarP(&count, "count", "n", "", "make this `number` of forks from one capture, up to 100")
 	cmd.Flags().BoolVar(&req.Branch, "branch", false, "put each fork on a new git branch, named after it")
 	cmd.Flags().StringVar(&req.BranchPrefix, "branch-prefix", "", "start the names of those branches with this `text`")
+	cmd.Flags().BoolVar(&req.Paused, "paused", false, "leave the forks asleep, taking no memory until they are used")
 	a.silenceFlag(cmd)
 	jsonFlag(cmd, &asJSON)
 	return cmd

@@ -106,6 +106,8 @@ type ForkRequest struct {
 	// Branch puts each child on a new branch, BranchPrefix and its name. A prefix implies it.
 	Branch       bool   `json:"branch,omitempty"`
 	BranchPrefix string `json:"branch_prefix,omitempty"`
+	// Paused leaves the children asleep, so that they take no memory until they are used.
+	Paused bool `json:"paused,omitempty"`
 }
 
 // RemoveRequest says how to remove a workspace. It goes in the query.

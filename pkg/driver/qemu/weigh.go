@@ -5,6 +5,7 @@ import (
 
 	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
+	"sbx/pkg/driver/internal/memlayer"
 	"sbx/pkg/driver/internal/microvm"
 )
 
@@ -14,7 +15,8 @@ func (*qemu) WeighStart(spec driver.Spec) (own, shared int64) {
 	if spec.Memory == "" {
 		return microvm.WeighBoot(spec.Shape), 0
 	}
-	return microvm.Overhead + host.Allocated(filepath.Join(spec.Memory, changesFile)), host.Allocated(filepath.Join(spec.Memory, baseFile))
+	index, _ := memlayer.Saved(spec.Memory, spec.Shape.MemoryBytes)
+	return microvm.Overhead + index.Bytes() + host.Allocated(filepath.Join(spec.Memory, changesFile)), host.Allocated(filepath.Join(spec.Memory, baseFile))
 }
 
 // WeighClone leaves the layers out, since clones link them.

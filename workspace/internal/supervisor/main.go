@@ -40,6 +40,8 @@ type supervisor struct {
 	// machineLock is held by the start and by each operation on the machine. The one
 	// that ends the machine keeps it, so nothing is served after that.
 	machineLock chan struct{}
+	// lentLock gives a session a lock that is held already, in place of machineLock. See [supervisor.lendLock].
+	lentLock chan chan struct{}
 
 	// These are set by the start.
 	record      machine.Record
@@ -75,7 +77,7 @@ func Main() int {
 		return 2
 	}
 	launch := supervisorapi.NewChannel(conn)
-	s := &supervisor{lock: os.NewFile(supervisorapi.LockFD, "lock"), machineLock: make(chan struct{}, 1), ended: make(chan struct{})}
+	s := &supervisor{lock: os.NewFile(supervisorapi.LockFD, "lock"), machineLock: make(chan struct{}, 1), lentLock: make(chan chan struct{}), ended: make(chan struct{})}
 	if err := launch.Receive(&s.Config); err != nil {
 		return 1
 	}

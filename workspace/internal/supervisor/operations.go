@@ -80,7 +80,24 @@ func (s *supervisor) describeMemory(dir string) error {
 	return machine.Memory{Runtime: s.Runtime, AgentSeed: s.key.Seed(), SavedAt: time.Now().UTC()}.Write(dir)
 }
 
+// lendLock lets sessions begin during an operation after which the guest goes on, until done.
+func (s *supervisor) lendLock() (done func()) {
+	over, lock := make(chan struct{}), make(chan struct{})
+	go func() {
+		for {
+			select {
+			case s.lentLock <- lock:
+				lock <- struct{}{} // until the session lets go
+			case <-over:
+				return
+			}
+		}
+	}()
+	return func() { over <- struct{}{} }
+}
+
 func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
+	defer s.lendLock()()
 	answers, err := s.prepareCapture(ctx)
 	if err != nil {
 		return err

@@ -123,10 +123,15 @@ func (s *supervisor) unpack(dir string, archive io.Reader) error {
 
 // session takes a client's socket from the daemon and serves it.
 func (s *supervisor) session(c *supervisorapi.Channel, serve func(client *net.UnixConn)) {
-	s.machineLock <- struct{}{}
+	var lock chan struct{}
+	select {
+	case s.machineLock <- struct{}{}:
+		lock = s.machineLock
+	case lock = <-s.lentLock:
+	}
 	s.sessions.Add(1)
 	defer s.usage.enter()()
-	<-s.machineLock
+	<-lock
 	defer s.sessions.Done()
 	c.Finish(nil)
 	client, err := c.ReceiveSocket()
