@@ -50,7 +50,7 @@ func openKernel(path string) (*kernelImage, error) {
 
 func (k *kernelImage) close() { _ = unix.Munmap(k.file) } // fails only on what is not a mapping
 
-// findSymbols gives the physical addresses of those names that the kernel has once.
+// findSymbols gives the physical addresses of names that the kernel has once each.
 // Debian strips its kernels, so they come from the table behind /proc/kallsyms, which
 // scripts/kallsyms.c of Linux 6.1 writes in these parts, each aligned to 8 bytes:
 //
@@ -61,40 +61,39 @@ func (k *kernelImage) close() { _ = unix.Munmap(k.file) } // fails only on what 
 func findSymbols(rodata []byte, names ...string) (map[string]int64, error) {
 	le := binary.LittleEndian
 	tokens, end := findTokens(rodata)
-	for at := end&^7 - 16; at > 0 && tokens != nil; at -= 8 {
+	at := end&^7 - 16
+	for ; at > 0; at -= 8 {
 		// The base is the start of the kernel's code, on a boundary of 2 MiB.
-		base := le.Uint64(rodata[at:])
-		if base < kernelMap || base%(2<<20) != 0 {
-			continue
-		}
-		count := le.Uint64(rodata[at+8:])
-		if count == 0 || count > uint64(at/4) {
-			continue
-		}
-		offsets := rodata[(at-4*int(count))&^7:]
-		found, seen := map[string]int64{}, map[string]int{}
-		whole := eachName(rodata[at+16:end], int(count), func(i int, packed []byte) {
-			for _, wanted := range names {
-				if spells(packed, tokens, wanted) {
-					// Only per-CPU symbols have offsets that are not negative.
-					found[wanted] = int64(base-kernelMap) - 1 - int64(int32(le.Uint32(offsets[4*i:])))
-					if seen[wanted]++; seen[wanted] > 1 {
-						delete(found, wanted)
-					}
-				}
-			}
-		})
-		if whole && len(found) == len(names) {
-			return found, nil
+		if base, count := le.Uint64(rodata[at:]), le.Uint64(rodata[at+8:]); base >= kernelMap && base%(2<<20) == 0 && count <= uint64(at/4) {
+			break
 		}
 	}
-	return nil, errNoSymbols
+	if at <= 0 {
+		return nil, errNoSymbols
+	}
+	base, count := int64(le.Uint64(rodata[at:])-kernelMap), int(le.Uint64(rodata[at+8:]))
+	offsets := rodata[(at-4*count)&^7:]
+	found, matches := map[string]int64{}, 0
+	whole := eachName(rodata[at+16:end], count, func(i int, packed []byte) {
+		for _, name := range names {
+			if spells(packed, tokens, name) {
+				// Only per-CPU symbols have offsets that are not negative.
+				found[name] = base - 1 - int64(int32(le.Uint32(offsets[4*i:])))
+				matches++
+			}
+		}
+	})
+	if !whole || len(found) != len(names) || matches != len(names) {
+		return nil, errNoSymbols
+	}
+	return found, nil
 }
 
 // findTokens also says where they begin.
 func findTokens(rodata []byte) (tokens [][]byte, start int) {
 	digits := []byte("0\x001\x002\x003\x004\x005\x006\x007\x008\x009\x00")
-	for at := 0; ; at += len(digits) {
+	// A kernel has a few tables of digits. An imported snapshot's file could have any number.
+	for at, tries := 0, 0; tries < 16; at, tries = at+len(digits), tries+1 {
 		next := bytes.Index(rodata[at:], digits)
 		if next < 0 {
 			return nil, 0
@@ -113,6 +112,7 @@ func findTokens(rodata []byte) (tokens [][]byte, start int) {
 			}
 		}
 	}
+	return nil, 0
 }
 
 // eachName reports whether names has as many as it should.
