@@ -23,7 +23,7 @@ func TestCommandsOnAHungWorkspaceEndAndLoseNothing(t *testing.T) {
 		process.Signal(syscall.SIGSTOP)
 		cause := fmt.Sprintf("process %d, is stopped", process.PID)
 		h.Refused(125, cause, "exec", "a", "--timeout", "3s", "--", "touch", "late")
-		commands := [][]string{{"ports", "a"}, {"pause", "a"}, {"fork", "a", "b"}, {"start", "a"}, {"snapshot", "a", "t"}, {"restore", "a", "s"}}
+		commands := [][]string{{"ports", "a"}, {"pause", "a"}, {"fork", "a", "b"}, {"start", "a"}, {"snapshot", "a", "t"}, {"snapshot", "restore", "a", "s"}}
 		for _, args := range commands[:rig.Effort(2+i, len(commands))] {
 			h.Refused(1, cause, args...)
 		}
