@@ -1,6 +1,6 @@
 // Package gitsync brings repositories into workspaces, and work back out. All
-// that needs a credential is done on the host, and no file of a repository's
-// tree is ever written there.
+// that needs a credential is done on the host, and no path of a repository's
+// tree is ever made there.
 package gitsync
 
 import (

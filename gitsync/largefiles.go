@@ -34,7 +34,7 @@ func (c *Checkout) fetchLFS(files []file) (map[plumbing.Hash]string, error) {
 	}
 	event := progress.Event{Step: "Fetching the large files of " + c.Name, Bytes: true}
 	for _, f := range files {
-		if c.skipLFS || !f.lfs() || names[f.hash] != "" {
+		if c.skipLFS || !f.lfs || names[f.hash] != "" {
 			continue
 		}
 		_, text, err := c.objects.Read(f.hash.String(), lfs.MaxPointer+1)

@@ -120,13 +120,19 @@ func (c *Checkout) pack(ctx context.Context) (string, error) {
 
 // writeTree gives the size with which each of the files was written.
 func (c *Checkout) writeTree(ctx context.Context, a archive, files []file) ([]int64, error) {
+	converter, err := c.newConverter(ctx, files)
+	defer converter.close()
+	if err != nil {
+		return nil, err
+	}
 	large, err := c.fetchLFS(files)
 	if err != nil {
 		return nil, err
 	}
+	c.plan(converter, files, large)
 	var hashes []plumbing.Hash
 	for _, f := range files {
-		if f.hasContent() {
+		if f.hasContent() && !f.converted {
 			hashes = append(hashes, f.hash)
 		}
 	}
@@ -136,17 +142,23 @@ func (c *Checkout) writeTree(ctx context.Context, a archive, files []file) ([]in
 	}
 	sizes := make([]int64, len(files))
 	for i, f := range files {
-		switch f.mode {
-		case filemode.Dir, filemode.Submodule:
+		switch {
+		case f.mode == filemode.Dir, f.mode == filemode.Submodule:
 			err = a.dir(f.path)
-		case filemode.Symlink:
+		case f.mode == filemode.Symlink:
 			sizes[i], err = int64(len(f.target)), a.header(tar.Header{Typeflag: tar.TypeSymlink, Name: f.path, Linkname: f.target, Mode: 0o777})
+		case f.converted:
+			var path string
+			if path, err = converter.next(ctx); err != nil {
+				return nil, c.refusedAttributes(err)
+			}
+			sizes[i], err = a.copy(f.path, f.permissions(), path)
 		default:
 			err = blobs.Next(func(h hostgit.Header, content io.Reader) (err error) {
-				if path := large[f.hash]; path != "" && f.lfs() {
+				if path := large[f.hash]; path != "" && f.lfs {
 					sizes[i], err = a.copy(f.path, f.permissions(), path)
 				} else {
-					sizes[i], err = a.blob(f, h.Size, content)
+					sizes[i], err = h.Size, a.file(f.path, f.permissions(), h.Size, content)
 				}
 				return err
 			})
@@ -252,18 +264,6 @@ type archive struct {
 	prefix string
 	time   time.Time
 	buf    []byte
-}
-
-func (a archive) blob(f file, size int64, content io.Reader) (written int64, _ error) {
-	if f.crlf() && size <= maxConverted {
-		data, err := io.ReadAll(content)
-		if err != nil {
-			return 0, err
-		}
-		data = f.convert(data)
-		size, content = int64(len(data)), bytes.NewReader(data)
-	}
-	return size, a.file(f.path, f.permissions(), size, content)
 }
 
 func (a archive) header(h tar.Header) error {

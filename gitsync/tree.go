@@ -2,7 +2,6 @@ package gitsync
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/go-git/go-git/v5/plumbing"
@@ -27,6 +26,7 @@ type file struct {
 	mode   filemode.FileMode
 	hash   plumbing.Hash
 	target string // of a symbolic link
+	// attributes are set by a converter.
 	attributes
 }
 
@@ -40,27 +40,15 @@ type walker struct {
 // write anywhere but at the listed paths.
 func (c *Checkout) listFiles(tree plumbing.Hash) ([]file, error) {
 	w := &walker{Checkout: c}
-	err := w.walk("", tree, nil)
+	err := w.walk("", tree)
 	return w.files, err
 }
 
-func (w *walker) walk(dir string, hash plumbing.Hash, rules []rule) error {
+func (w *walker) walk(dir string, hash plumbing.Hash) error {
 	entries, err := w.entries(hash)
 	if err != nil {
 		return err
 	}
-	for _, entry := range entries {
-		if entry.Name == ".gitattributes" && entry.Mode.IsFile() && entry.Mode != filemode.Symlink {
-			_, text, err := w.objects.Read(entry.Hash.String(), maxAttributes)
-			if err != nil {
-				return w.unreadable(err)
-			}
-			rules = slices.Concat(rules, parseRules(dir, string(text)))
-			rules = rules[:min(len(rules), maxRules)]
-			break
-		}
-	}
-
 	seen := make(map[string]bool, len(entries))
 	for _, entry := range entries {
 		f := file{path: dir + entry.Name, mode: entry.Mode, hash: entry.Hash}
@@ -76,18 +64,18 @@ func (w *walker) walk(dir string, hash plumbing.Hash, rules []rule) error {
 			return w.refuse(f, "is too long")
 		}
 		seen[entry.Name] = true
-		if err := w.add(f, rules); err != nil {
+		if err := w.add(f); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (w *walker) add(f file, rules []rule) error {
+func (w *walker) add(f file) error {
 	switch f.mode {
 	case filemode.Dir:
 		w.files = append(w.files, f)
-		return w.walk(f.path+"/", f.hash, rules)
+		return w.walk(f.path+"/", f.hash)
 	case filemode.Submodule:
 	case filemode.Symlink:
 		_, target, err := w.objects.Read(f.hash.String(), maxPath+1)
@@ -102,7 +90,6 @@ func (w *walker) add(f file, rules []rule) error {
 		if f.mode == filemode.Deprecated {
 			f.mode = filemode.Regular
 		}
-		f.attributes = attributesOf(f.path, rules)
 	default:
 		return w.refuse(f, "has the unknown mode "+f.mode.String())
 	}

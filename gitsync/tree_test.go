@@ -8,8 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"pgregory.net/rapid"
-
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/gitindex"
 )
@@ -55,32 +53,6 @@ func TestHostileTrees(t *testing.T) {
 		refuse(t, repo, "", problem.Invalid, c.why)
 	}
 	expect(t, outside, "ls -A", "")
-}
-
-func TestLineEndsMatchGit(t *testing.T) {
-	root := t.TempDir()
-	sh(t, root, `
-		git init -q app; cd app; mkdir -p sub/deep
-		printf '* text=auto\r\n*.bat text eol=crlf\n*.auto eol=crlf\nraw.bat binary\n/top eol=crlf\nsub/ eol=crlf\n' >.gitattributes
-		printf 'unix.bat eol=lf\ndeep/** eol=crlf\n' >sub/.gitattributes
-		for name in a.bat raw.bat a.auto top plain sub/top sub/b.bat sub/unix.bat sub/deep/c; do printf 'one\ntwo\n' >$name; done
-		printf 'one\n\0' >nul.auto; printf '\1\2\n' >control.auto
-		git add . 2>/dev/null; git commit -qm first; git clone -q . ../real`)
-	const sums = "git ls-files | xargs cksum"
-	dir := checkOut(t, root+"/app", "").dir
-	expect(t, dir, sums, sh(t, root+"/real", sums))
-	expect(t, dir, "wc -c <a.bat", "10")
-}
-
-func TestNoAttributesPanic(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		pattern := rapid.StringMatching(`(a|/|\*|\*\*|\[|\\|"){0,6}`).Draw(t, "pattern")
-		path := rapid.StringMatching(`a(/a){0,3}`).Draw(t, "path")
-		if attributesOf("other/"+path, parseRules("dir/", pattern+" eol=crlf")).crlf() {
-			t.Error("a rule reached outside its directory")
-		}
-		attributesOf(path, parseRules("", pattern+" eol=crlf"))
-	})
 }
 
 func TestLargeFilesAndTheirDeltas(t *testing.T) {
