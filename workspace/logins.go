@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"os"
 	"sync"
 	"time"
 
@@ -9,6 +10,7 @@ import (
 	"sbx/internal/proto/caller"
 	"sbx/internal/state/checkouts"
 	"sbx/internal/state/layout"
+	"sbx/workspace/internal/gitlogin"
 )
 
 // maxLogins bounds the daemon's memory of them. The one used longest ago goes first.
@@ -26,13 +28,32 @@ type usedLogin struct {
 	at time.Time
 }
 
-// keep lays login over what is known for the grant, and gives the result.
-func (l *logins) keep(grant string, login gitsync.Login) gitsync.Login {
+// begin remembers the login of a create.
+func (l *logins) begin(grant string, login gitsync.Login) {
+	if login.Env == nil {
+		login.Env = os.Environ()
+	}
+	login.Env = gitlogin.Allowed(login.Env)
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if old, found := l.known[grant]; found {
-		login = gitsync.Login{Env: caller.Merge(old.Env, login.Env), Credentials: old.Credentials}
-	} else if l.known == nil {
+	l.store(grant, login)
+}
+
+// keep adds a later command's credentials to what is known for the grant, and gives the result.
+func (l *logins) keep(grant string, command []string) gitsync.Login {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	login := l.known[grant].Login
+	if login.Env == nil {
+		login.Env = gitlogin.Usual()
+	}
+	login.Env = gitlogin.Keep(login.Env, command)
+	l.store(grant, login)
+	return login
+}
+
+func (l *logins) store(grant string, login gitsync.Login) {
+	if l.known == nil {
 		l.known = map[string]usedLogin{}
 	}
 	l.known[grant] = usedLogin{login, time.Now()}
@@ -45,7 +66,6 @@ func (l *logins) keep(grant string, login gitsync.Login) gitsync.Login {
 		}
 		delete(l.known, oldest)
 	}
-	return login
 }
 
 func (l *logins) seal(home layout.Home, grant checkouts.Grant) ([]byte, error) {
@@ -54,10 +74,10 @@ func (l *logins) seal(home layout.Home, grant checkouts.Grant) ([]byte, error) {
 	return checkouts.Seal(home, grant)
 }
 
-// login adds the caller's environment to what is known for the workspace, and gives the result.
+// login adds the caller's credentials to what is known for the workspace, and gives the result.
 func (s *stateDir) login(ctx context.Context, w *workspace) gitsync.Login {
 	if w.record.Git.ID == "" {
 		return gitsync.Login{}
 	}
-	return s.logins.keep(w.record.Git.ID, gitsync.Login{Env: caller.Env(ctx)})
+	return s.logins.keep(w.record.Git.ID, caller.Env(ctx))
 }

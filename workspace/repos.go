@@ -69,7 +69,7 @@ func (g *gitAccess) fetchRepos(ctx context.Context, req api.CreateRequest, scrat
 		c.Grant(&grant.Access, &login)
 		r.list = append(r.list, c)
 	}
-	g.logins.keep(grant.ID, login)
+	g.logins.begin(grant.ID, login)
 	seal, err := g.logins.seal(g.home, grant)
 	return repos{r.list, grant, seal}, err
 }

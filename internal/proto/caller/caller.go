@@ -10,8 +10,6 @@ import (
 	"encoding/base64"
 	"net"
 	"net/http"
-	"os"
-	"slices"
 	"strings"
 )
 
@@ -20,8 +18,6 @@ const (
 	// maxEntry and maxTotal keep the header well inside what a server reads.
 	maxEntry = 32 << 10
 	maxTotal = 256 << 10
-
-	agentVariable = "SSH_AUTH_SOCK"
 )
 
 // Attach adds an environment to a request that may change something.
@@ -56,27 +52,4 @@ func Handler(next http.Handler) http.Handler {
 func Env(ctx context.Context) []string {
 	env, _ := ctx.Value(key{}).([]string)
 	return env
-}
-
-// Merge lays a newer environment over an older one. What the newer lacks stays,
-// so that a cron job's command does not take a login's credentials away, and so
-// does an ssh agent when the newer one is gone.
-func Merge(older, newer []string) []string {
-	merged := slices.Clone(older)
-	for _, entry := range newer {
-		name, value, _ := strings.Cut(entry, "=")
-		prefix := name + "="
-		at := slices.IndexFunc(merged, func(old string) bool { return strings.HasPrefix(old, prefix) })
-		if at < 0 {
-			merged = append(merged, entry)
-		} else if name != agentVariable || exists(value) {
-			merged[at] = entry
-		}
-	}
-	return merged
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,9 +17,9 @@ import (
 	"sbx/gitsync"
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/agentproto"
-	"sbx/internal/proto/caller"
 	"sbx/internal/state/audit"
 	"sbx/pkg/api"
+	"sbx/workspace/internal/gitlogin"
 	"sbx/workspace/internal/supervisorapi"
 )
 
@@ -43,16 +44,31 @@ func (s *supervisor) serveGit(ctx context.Context, req supervisorapi.GitRequest)
 
 // noteCaller takes the login of whoever made a request. What it returns is for the request's end.
 func (s *supervisor) noteCaller(req supervisorapi.Request) (done func()) {
+	s.git.mu.Lock()
+	defer s.git.mu.Unlock()
 	if len(req.Caller) > 0 {
-		s.git.mu.Lock()
-		s.Git.Login.Env = caller.Merge(s.Git.Login.Env, req.Caller)
-		s.git.mu.Unlock()
+		s.Git.Login.Env = gitlogin.Keep(s.Git.Login.Env, req.Caller)
+		s.callers = append(s.callers, &req.Caller)
 	}
 	return func() {
+		s.git.mu.Lock()
+		s.callers = slices.DeleteFunc(s.callers, func(env *[]string) bool { return env == &req.Caller })
+		s.git.mu.Unlock()
 		if req.Op == supervisorapi.OpExec || req.Op == supervisorapi.OpSSH || req.Op == supervisorapi.OpHooks {
 			s.git.poke()
 		}
 	}
+}
+
+// login is what the broker authenticates with now.
+func (s *supervisor) login() gitsync.Login {
+	s.git.mu.Lock()
+	defer s.git.mu.Unlock()
+	login := s.Git.Login
+	for _, env := range s.callers {
+		login.Env = gitlogin.During(login.Env, *env)
+	}
+	return login
 }
 
 // startGit serves the broker and keeps the last known state, until the machine ends.
@@ -68,11 +84,7 @@ func (s *supervisor) startGit() error {
 	server := &http.Server{ReadHeaderTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 16 << 10, ErrorLog: slog.NewLogLogger(slog.DiscardHandler, slog.LevelError)}
 	broker := gitsync.NewBroker(gitsync.BrokerConfig{
 		Access: s.Git.Access, Cache: s.Cache.Mirrors(), Scratch: s.Dir.Broker(),
-		Login: func() gitsync.Login {
-			s.git.mu.Lock()
-			defer s.git.mu.Unlock()
-			return s.Git.Login
-		},
+		Login: s.login,
 		Pushed: func(p gitsync.Push) {
 			// A guest can be refused or send files at any rate, and must not push its real pushes out of the log that way.
 			switch {

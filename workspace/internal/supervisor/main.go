@@ -62,6 +62,8 @@ type supervisor struct {
 	health   health
 	// lastSaved is the weight of the guest, but for what it has now.
 	lastSaved atomic.Pointer[supervisorapi.Weight]
+	// callers are the environments of the requests being served, oldest first. git.mu guards them.
+	callers []*[]string
 	// ended is closed when an operation has ended the machine and replied.
 	ended chan struct{}
 }

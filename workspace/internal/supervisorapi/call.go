@@ -12,6 +12,7 @@ import (
 	"sbx/internal/proto/caller"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/unixsock"
+	"sbx/workspace/internal/gitlogin"
 )
 
 // Do implements [Supervisors].
@@ -73,7 +74,7 @@ func exchange(ctx context.Context, dir layout.Workspace, req Request) (*Channel,
 	if err != nil {
 		return nil, err
 	}
-	req.Caller = caller.Env(ctx)
+	req.Caller = gitlogin.Allowed(caller.Env(ctx)) // a supervisor of an older sbx keeps all that it is sent
 	if err = c.greet(ctx, req); err == nil {
 		err = c.await(ctx)
 	}
