@@ -209,4 +209,19 @@ func TestGitLFSThroughTheBroker(t *testing.T) {
 		rm -r .git/lfs/objects data.bin; git checkout data.bin; } >&2; tail -1 data.bin`, "9000")
 	h.Sbx("create", "b", "--repo", source)
 	h.Expect("b", "git status --porcelain; tail -1 data.bin; git show HEAD:data.bin | wc -l", "9000\n3")
+
+	// The work of a submodule, and large files, can also leave without the server.
+	h.Sh("a", `{ git submodule add "$(git config lfs.url | sed 's|/info/lfs||')" lib; cd lib; git config user.name T; git config user.email t@example.com
+		seq 7000 >data.bin; git commit -qam inner; cd ..; seq 8000 >data.bin; git commit -qam outer; } >&2`)
+	h.Refused(1, "sbx git pull a", "rm", "a")
+	app := h.Dir + "/app"
+	pull := h.Command("git", "pull", "a")
+	pull.Dir = app
+	h.Output(pull)
+	h.Sbx("rm", "a")
+	for dir, want := range map[string]string{app: "8000", app + "/.git/sbx/modules/lib.git": "7000"} {
+		show := h.Tool("sh", "-c", "git show sbx/a/main:data.bin | git lfs smudge | tail -1")
+		show.Dir = dir
+		rig.Equal(t, dir, h.Output(show), want)
+	}
 }

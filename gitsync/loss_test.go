@@ -17,19 +17,6 @@ func TestPullKeepsWhatItReplaces(t *testing.T) {
 	expect(t, host, "git log --all --format=%s | grep -c -e ^fix -e ^more; git for-each-ref refs/sbx/kept/w | wc -l", "6\n4")
 }
 
-func TestPullLeavesLFSWorkUnsaved(t *testing.T) {
-	t.Parallel()
-	host := fixture(t) + "/app"
-	dir := checkOut(t, host, "").dir
-	sh(t, dir, `git switch -qc large; echo '*.bin filter=lfs' >.gitattributes; git add .; git commit -qm large
-		git rm -q .gitattributes; git commit -qm plain; git switch -q trunk; git commit -q --allow-empty -m work`)
-	_, err := exchangeWith(t, host, dir).Pull(t.Context())
-	check(t, err)
-	if got := unsaved(t, Repo{Dir: dir}); got != "unpushed commits on large (2)" {
-		t.Errorf("got %q", got)
-	}
-}
-
 func TestWorkInALaterSubmodule(t *testing.T) {
 	t.Parallel()
 	root := fixture(t)

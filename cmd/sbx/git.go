@@ -26,8 +26,11 @@ func (a *app) git() *cobra.Command {
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	pull := a.exchange(&cobra.Command{
-		Use:     "pull NAME",
-		Short:   "Bring a workspace's branches into this repository, as sbx/NAME/*",
+		Use:   "pull NAME",
+		Short: "Bring a workspace's branches into this repository, as sbx/NAME/*",
+		Long: `Bring a workspace's branches into this repository, as sbx/NAME/*, with the content of their files in Git LFS.
+
+Commits made in a submodule go to that submodule here. If it is not checked out, they go to a repository under .git/sbx/modules.`,
 		Example: "  sbx git pull api && git merge sbx/api/main",
 		Args:    needs(0, "NAME"),
 	}, func(ctx context.Context, e *gitsync.Exchange, _ []string) ([]gitsync.Move, error) { return e.Pull(ctx) })
@@ -114,7 +117,11 @@ func (a *app) exchange(cmd *cobra.Command, do func(context.Context, *gitsync.Exc
 		}
 		var rows [][]string
 		for _, m := range moves {
-			rows = append(rows, []string{m.Ref, fmt.Sprintf("%.12s", cmp.Or(m.From, "new")), fmt.Sprintf("%.12s", m.To)})
+			row := []string{m.Ref, fmt.Sprintf("%.12s", cmp.Or(m.From, "new")), fmt.Sprintf("%.12s", m.To)}
+			if m.Repository != "" {
+				row = append(row, "in "+m.Repository)
+			}
+			rows = append(rows, row)
 		}
 		if len(moves) == 0 {
 			a.say("already up to date")
