@@ -25,7 +25,7 @@ type Reclaimer struct {
 	sole []uint32
 }
 
-// Reclaim costs a look at the directory, unless there is news. The caller sees to it
+// Reclaim costs a look at the directory and the head, unless there is news. The caller sees to it
 // that the disk is not captured meanwhile, and that its last capture was finished.
 //
 // All that a later state of the disk uses of a sealed layer, it inherits from
@@ -50,13 +50,13 @@ func (r *Reclaimer) Reclaim(ctx context.Context) error {
 		return err
 	}
 	defer files.Close()
+	h, err := files.head()
+	if err != nil || h == r.head && slices.Equal(sole, r.sole) {
+		return err
+	}
 	stable, err := Open(files, Options{Boot: noBoot})
 	if err != nil {
 		return err
-	}
-	h := stable.base
-	if h == r.head && slices.Equal(sole, r.sole) {
-		return nil
 	}
 	if allBytes-stable.space.used >= minSlack {
 		if err := r.sweep(ctx, files, stable, layers); err != nil {

@@ -59,8 +59,9 @@ func (r source) read(b []byte, off int64) (n int, err error) {
 	defer spareBlocks.Put(spare)
 	for n < len(b) && err == nil {
 		from := off + int64(n)
-		skip, good := int(from%BlockSize), 0
+		skip := int(from % BlockSize)
 		blocks := min(readBlocks, blocksFor(int64(skip+len(b)-n)))
+		var good int
 		good, err = r.readChecked(spare[:blocks*BlockSize], r.at.plus(from/BlockSize))
 		n += copy(b[n:], spare[min(skip, good):good])
 	}
