@@ -353,3 +353,40 @@ func TestALostTopLayerIsNotTakenForAnEarlierState(t *testing.T) {
 		t.Errorf("the check gave %v", err)
 	}
 }
+
+func TestAChangeThatMeetsADamagedNodeIsUndone(t *testing.T) {
+	original, want := history(t, memoryScratch(t), true)
+	s, files, _, err := inspect(original)
+	must(t, err)
+	var leaves []span
+	must(t, walk(s.space.fds, s.base.Root, 0, func(n *node) {
+		if n.level == 0 && numberIn(n.items[0].key) > RootIno {
+			leaves = append(leaves, n.home)
+		}
+	}))
+	files.Close()
+	for _, leaf := range leaves {
+		dir := copyOf(t, original)
+		flip(t, dir, leaf.At, 20)
+		d := open(t, dir, Options{})
+		after, refused := map[string][]byte{}, 0
+		for name, data := range want {
+			// The names change first, and then the file's own attributes.
+			if err := d.Rename(RootIno, name, RootIno, "moved-"+name, false, 0); errors.Is(err, ErrDamaged) {
+				after[name], refused = data, refused+1
+			} else {
+				must(t, err)
+				after["moved-"+name] = data
+			}
+		}
+		if refused == 0 || refused > len(want)/4 {
+			t.Errorf("one node prevented %d of %d changes", refused, len(want))
+		}
+		must(t, d.Settle())
+		d.kill()
+		flip(t, dir, leaf.At, 20)
+		if !same(readable(t, dir), after) {
+			t.Error("with the node mended, the files are not as the changes said")
+		}
+	}
+}

@@ -55,6 +55,11 @@ type Store struct {
 	// base is the last checkpoint, whether or not the head names it yet.
 	base    head
 	nextIno uint64
+	// began is the space as it was before the current group of changes.
+	began struct {
+		used  int64
+		freed int
+	}
 	// replayed counts the records that Open found.
 	replayed uint64
 	// active says that base has a journal that this process may append to.
@@ -133,15 +138,25 @@ func (s *Store) update(change func() error) error {
 	if err := s.makeJournalRoom(); err != nil {
 		return err
 	}
+	s.begin()
+	s.tree.keepUndo = true
 	err := change()
+	s.tree.keepUndo = false
 	if damage := s.tree.takeError(); damage != nil {
-		if len(s.journal.ops) > 0 {
+		// A damaged node must not cost the guest the files that are in others.
+		s.journal.ops, s.space.used, s.space.freed = s.journal.ops[:0], s.began.used, s.space.freed[:s.began.freed]
+		if s.tree.rollBack() != nil {
 			s.broken = damage
 		}
 		return damage
 	}
 	s.commit()
 	return err
+}
+
+// begin marks the point to which a group of changes is rolled back.
+func (s *Store) begin() {
+	s.tree.undo, s.began.used, s.began.freed = s.tree.undo[:0], s.space.used, len(s.space.freed)
 }
 
 // makeJournalRoom comes before each record, which must fit in a quarter of a segment.
@@ -159,6 +174,7 @@ func (s *Store) commit() {
 		return
 	}
 	s.journal.seal(s.nextIno, s.space.used)
+	s.begin()
 	if s.journal.flush() == nil && (s.journal.full() || s.tree.dirty > maxDirtyNodes) {
 		_ = s.checkpoint(nil) // The journal has room to go on, and the next commit tries again.
 	}

@@ -2,6 +2,7 @@ package store
 
 import (
 	"errors"
+	"slices"
 	"strings"
 )
 
@@ -23,6 +24,32 @@ type tree struct {
 	// err is the first failure to read a node. The node counts as empty, so
 	// that callers need check only once, with takeError.
 	err error
+	// undo has what the changes since it was emptied replaced, if keepUndo.
+	undo     []replaced
+	keepUndo bool
+}
+
+type replaced struct {
+	key, value string
+	existed    bool
+}
+
+func (t *tree) replacing(key, value string, existed bool) {
+	if t.keepUndo {
+		t.undo = append(t.undo, replaced{key, value, existed})
+	}
+}
+
+// rollBack undoes the changes, unless that too meets damage.
+func (t *tree) rollBack() error {
+	for _, r := range slices.Backward(t.undo) {
+		if r.existed {
+			t.put(r.key, r.value)
+		} else {
+			t.delete(r.key)
+		}
+	}
+	return t.takeError()
 }
 
 func (t *tree) init(space *space, root span) {
@@ -135,7 +162,7 @@ func (t *tree) touch(n *node) {
 	t.dirty++
 }
 
-// put and delete return the change in the bytes that the tree holds.
+// put and delete return the change in the bytes that the tree holds. They leave alone a key whose node cannot be read.
 func (t *tree) put(key, value string) int64 {
 	growth, right := t.putIn(t.root, item{key: key, value: value})
 	if right != nil {
@@ -154,15 +181,21 @@ func (t *tree) putIn(n *node, it item) (growth int, right *node) {
 		var found bool
 		growth = it.size()
 		if at, found = n.find(it.key); found {
+			t.replacing(it.key, n.items[at].value, true)
 			growth -= n.items[at].size()
 			n.items[at] = it
 			n.size += growth
 		} else {
+			t.replacing(it.key, "", false)
 			n.insert(at, it)
 		}
 	} else {
 		at = n.below(it.key)
-		if growth, right = t.putIn(t.child(n, at), it); right != nil {
+		child := t.child(n, at)
+		if child != n.items[at].child {
+			return 0, nil
+		}
+		if growth, right = t.putIn(child, it); right != nil {
 			n.insert(at+1, pointer(right))
 		}
 	}
@@ -184,6 +217,7 @@ func (t *tree) deleteIn(n *node, key string) (growth int) {
 	t.touch(n)
 	if n.level == 0 {
 		if at, found := n.find(key); found {
+			t.replacing(key, n.items[at].value, true)
 			growth = -n.items[at].size()
 			n.remove(at)
 		}
@@ -191,6 +225,9 @@ func (t *tree) deleteIn(n *node, key string) (growth int) {
 	}
 	at := n.below(key)
 	child := t.child(n, at)
+	if child != n.items[at].child {
+		return 0
+	}
 	if growth = t.deleteIn(child, key); len(child.items) == 0 {
 		n.remove(at)
 	}
