@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -68,6 +69,7 @@ func TestCrashes(t *testing.T) {
 	})
 }
 
+// replaceInFile edits a record, which then has no checksum.
 func replaceInFile(t testing.TB, path, old, new string) {
 	t.Helper()
 	data, err := os.ReadFile(path)
@@ -75,6 +77,7 @@ func replaceInFile(t testing.TB, path, old, new string) {
 	if !strings.Contains(string(data), old) {
 		t.Fatalf("%s does not hold %q", path, old)
 	}
+	data = regexp.MustCompile(`"crc32": "\w+",`).ReplaceAll(data, nil)
 	// It may be a link to a file that others use.
 	rig.Must(t, os.Remove(path))
 	rig.Must(t, os.WriteFile(path, []byte(strings.Replace(string(data), old, new, 1)), 0o600))

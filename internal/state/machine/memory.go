@@ -3,7 +3,6 @@ package machine
 import (
 	"context"
 	"fmt"
-	"hash/crc32"
 	"maps"
 	"os"
 	"path/filepath"
@@ -23,8 +22,6 @@ type Memory struct {
 	// it, which is harmless: it never enters a guest, and guests cannot reach each other.
 	AgentSeed []byte    `json:"agent_seed"`
 	SavedAt   time.Time `json:"saved_at"`
-	// SeedSum is the CRC-32 of AgentSeed. With a wrong key the guest would run, and take no commands.
-	SeedSum uint32 `json:"seed_sum,omitempty"`
 	// HasSums says that the driver recorded the checksums of the files.
 	HasSums bool `json:"has_sums,omitempty"`
 }
@@ -32,15 +29,12 @@ type Memory struct {
 func ReadMemory(dir string) (Memory, error) {
 	var m Memory
 	err := durable.ReadRecord(layout.MemoryRecord(dir), format, &m)
-	if err == nil && m.SeedSum != 0 && m.SeedSum != crc32.ChecksumIEEE(m.AgentSeed) {
-		err = fmt.Errorf("%s %w: its key fails its checksum", layout.MemoryRecord(dir), filesum.ErrDamaged)
-	}
 	return m, err
 }
 
 func (m Memory) Write(dir string) error {
 	_, err := os.Stat(filepath.Join(dir, filesum.File))
-	m.SeedSum, m.HasSums = crc32.ChecksumIEEE(m.AgentSeed), err == nil
+	m.HasSums = err == nil
 	return durable.WriteRecord(layout.MemoryRecord(dir), format, m)
 }
 

@@ -1,9 +1,11 @@
 package durable
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"os"
 
 	"sbx/internal/base/problem"
@@ -13,14 +15,25 @@ import (
 var ErrNewer = errors.New("was written by a newer sbx")
 
 // envelope keeps the format number readable whatever becomes of the rest.
-type envelope[T any] struct {
+type envelope struct {
 	Format int `json:"format"`
-	Data   T   `json:"data"`
+	// Sum is of Data without its white space. Older records have none.
+	Sum  string          `json:"crc32,omitempty"`
+	Data json.RawMessage `json:"data"`
+}
+
+func sum(data json.RawMessage) string {
+	var compact bytes.Buffer
+	_ = json.Compact(&compact, data) // What is not JSON is refused for that.
+	return fmt.Sprintf("%08x", crc32.ChecksumIEEE(compact.Bytes()))
 }
 
 // WriteRecord publishes v as JSON under a format number.
 func WriteRecord(path string, format int, v any) error {
-	data, err := json.MarshalIndent(envelope[any]{format, v}, "", "  ")
+	data, err := json.Marshal(v)
+	if err == nil {
+		data, err = json.MarshalIndent(envelope{format, sum(data), data}, "", "  ")
+	}
 	if err != nil {
 		return err
 	}
@@ -34,7 +47,7 @@ func ReadRecord(path string, format int, v any) error {
 	if err != nil {
 		return err
 	}
-	var e envelope[json.RawMessage]
+	var e envelope
 	if err := json.Unmarshal(data, &e); err != nil {
 		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
@@ -44,6 +57,9 @@ func ReadRecord(path string, format int, v any) error {
 	if e.Format > format {
 		return problem.New(problem.Conflict, "%s %w: it has format %d, and this one reads up to %d", path, ErrNewer, e.Format, format).
 			Next("upgrade sbx")
+	}
+	if e.Sum != "" && e.Sum != sum(e.Data) {
+		return fmt.Errorf("%s is damaged: it fails its checksum", path)
 	}
 	if err := json.Unmarshal(e.Data, v); err != nil {
 		return fmt.Errorf("%s is damaged: %w", path, err)
