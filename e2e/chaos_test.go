@@ -49,19 +49,21 @@ type chaos struct {
 	kills   map[string]int
 	// succeeded has the kinds of operation that were acknowledged, and calmFailures counts those that failed after the last kill.
 	succeeded, calmFailures map[string]int
+	// damaged counts the workspaces that had a file spoiled, by what came of it.
+	damaged map[string]int
 
 	killing atomic.Bool
 
 	operations, failures, checks atomic.Int64
 }
 
-// TestOperationsAmidKills runs random operations from several workers, while another kills whatever it finds.
+// TestOperationsAmidKills runs random operations from several workers, while another kills whatever it finds, and spoils files.
 // $SBX_TEST_OPERATIONS, $SBX_TEST_KILLS and $SBX_TEST_SEED choose a longer or another run.
 func TestOperationsAmidKills(t *testing.T) {
 	seed, operations, kills := uint64(setting("SBX_TEST_SEED", 1)), setting("SBX_TEST_OPERATIONS", 90), setting("SBX_TEST_KILLS", 12)
 	h := rig.New(t, "SBX_POOL=1", "SBX_MEMORY=256M")
 	c := &chaos{h: h, common: ledger{map[string]bool{}, map[string]bool{}}, clients: map[*os.Process]bool{}, kills: map[string]int{}}
-	c.succeeded, c.calmFailures = map[string]int{}, map[string]int{}
+	c.succeeded, c.calmFailures, c.damaged = map[string]int{}, map[string]int{}, map[string]int{}
 	h.Sbx("create", "common")
 	c.killing.Store(true)
 	var workers sync.WaitGroup
@@ -101,8 +103,8 @@ func TestOperationsAmidKills(t *testing.T) {
 	h.Sbx("doctor", "--state")
 	expectOnlyWorkspaces(h)
 	expectNoLeftovers(h)
-	t.Logf("seed %d: %d operations, of which %d failed; %d checks against the model; kills: %v; successes: %v",
-		seed, c.operations.Load(), c.failures.Load(), c.checks.Load(), c.kills, c.succeeded)
+	t.Logf("seed %d: %d operations, of which %d failed; %d checks against the model; kills: %v; successes: %v; damaged files: %v",
+		seed, c.operations.Load(), c.failures.Load(), c.checks.Load(), c.kills, c.succeeded, c.damaged)
 }
 
 // kindOf names the operation in a command line.
@@ -121,7 +123,7 @@ func kindOf(args []string) string {
 func (c *chaos) awaitsASuccess() (waiting bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for _, kind := range []string{"exec", "pause", "stop", "start", "create", "create --from", "fork", "snapshot", "snapshot restore", "snapshot rm", "rm"} {
+	for _, kind := range []string{"exec", "pause", "stop", "start", "create", "create --from", "fork", "snapshot", "snapshot restore", "snapshot rm", "rm", "undelete"} {
 		if c.succeeded[kind] > 0 {
 			continue
 		}
@@ -130,7 +132,7 @@ func (c *chaos) awaitsASuccess() (waiting bool) {
 			c.h.T.Errorf("%s never succeeded, even with nothing being killed", kind)
 		}
 	}
-	return waiting
+	return waiting || len(c.damaged) == 0
 }
 
 func (c *chaos) kill(random *rand.Rand) bool {
@@ -219,9 +221,11 @@ func (w *worker) during(name string, do func()) (l ledger) {
 
 func (w *worker) read(name string) []string {
 	w.checks.Add(1)
-	// A crash may leave zeros for a write that was never synced.
-	return strings.Fields(strings.ReplaceAll(w.insist("exec", name, "--", "sh", "-c", "touch log; cat log"), "\x00", " "))
+	return logMarks(w.insist("exec", name, "--", "sh", "-c", "touch log; cat log"))
 }
+
+// logMarks passes over zeros, which a crash may leave for a write that was never synced.
+func logMarks(log string) []string { return strings.Fields(strings.ReplaceAll(log, "\x00", " ")) }
 
 func (w *worker) check(name string) {
 	var marks []string
@@ -283,7 +287,7 @@ func (w *worker) step() {
 			w.check(fresh)
 		}
 	}
-	operations := strings.Fields("write write write write check pause stop start create fork from snapshot restore rm rm forget")
+	operations := strings.Fields("write write write write check pause stop start create fork from snapshot restore rm undelete forget damage")
 	var acknowledged bool
 	switch operation, room := operations[w.random.IntN(len(operations))], len(w.workspaces) < 3; {
 	case operation == "check":
@@ -306,10 +310,20 @@ func (w *worker) step() {
 	case operation == "restore" && own != "" && snapshot != "" && len(w.snapshots) < 4:
 		w.restore(own, snapshot)
 	case operation == "rm" && own != "":
-		if _, acknowledged = w.operate("common", "rm", own); !acknowledged {
-			w.insist("rm", "--ignore-missing", own)
+		if _, acknowledged = w.operate("common", "rm", "--force", own); !acknowledged {
+			w.insist("rm", "--force", "--ignore-missing", own)
 		}
 		delete(w.workspaces, own)
+	case operation == "undelete" && own != "":
+		w.operate("common", "rm", own)
+		// A removal whose client was killed may still be under way, and this waits for it.
+		w.h.Try("ttl", own, "--idle", "30m")
+		for tries := 0; !w.exists(own) && tries < 12; tries++ {
+			w.operate("common", "undelete", own)
+		}
+		w.check(own)
+	case operation == "damage" && own != "":
+		w.damage(own, fresh+"-last")
 	case operation == "forget" && snapshot != "":
 		if _, acknowledged = w.operate("common", "snapshot", "rm", snapshot); !acknowledged {
 			w.insist("snapshot", "rm", "--ignore-missing", snapshot)

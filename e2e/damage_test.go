@@ -125,7 +125,7 @@ func smallFiles(t *testing.T, dir string) (names []string) {
 }
 
 // spoil leaves the file's other links alone.
-func spoil(t *testing.T, path, how string) {
+func spoil(t testing.TB, path, how string) {
 	rig.Must(t, durable.Copy(path, path+".new"))
 	rig.Must(t, os.Rename(path+".new", path))
 	switch how {
