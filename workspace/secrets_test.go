@@ -48,7 +48,7 @@ func TestASecretThatWasGrantedHasItsValue(t *testing.T) {
 		"the daemon dies, and the next one sweeps": {func(h *fakeHost, dir layout.Workspace, _ func()) error {
 			pins, err := filepath.Glob(filepath.Join(h.home.HeldSecrets(), "*.pin"))
 			h.must(errors.Join(err, os.Remove(pins[0])))
-			h.manager.containment.sweepSecrets()
+			h.manager.sweepSecrets()
 			return publish(dir)
 		}, true},
 		"the supervisor hangs after the change": {func(h *fakeHost, dir layout.Workspace, _ func()) error {

@@ -69,9 +69,12 @@ func TestTheCachesBasesAreBoundedToo(t *testing.T) {
 	}
 	used, busy, idle := fmt.Sprint(maxCount+2), fmt.Sprint(maxCount+1), []string{fmt.Sprint(maxCount - 1), fmt.Sprint(maxCount)}
 	held, lockErr := lock.Try(shared.BaseLock(busy))
+	if lockErr != nil {
+		t.Fatal(lockErr)
+	}
 	defer held.Close()
 	c.markShared(used)
-	err = errors.Join(err, lockErr, c.trimShared("0"))
+	err = errors.Join(err, c.trimShared("0"))
 	left := byLastUse(shared.Bases())
 	if err != nil || len(left) != maxCount+1 || slices.Contains(left, idle[0]) || slices.Contains(left, idle[1]) {
 		t.Errorf("kept %q, %v", left, err)
