@@ -142,7 +142,7 @@ func unquote(name string) string {
 	return name
 }
 
-// locateScript gives a place's real paths, its gitlinks, and then the paths at which there may be more places.
+// locateScript gives a place's real paths, its gitlinks and tracked files named HEAD, and then the paths at which there may be more places.
 // With $1 it searches the working tree, and with $2 it fails where there is no repository.
 // Without find, it misses the repositories that git does not know of.
 const locateScript = `if [ -z "$2" ] && ! command git rev-parse --git-dir >/dev/null 2>&1; then end; end; end; end; exit; fi
@@ -150,7 +150,7 @@ dir=$(git rev-parse --absolute-git-dir) && common=$(git rev-parse --git-common-d
 tree=
 [ "$GIT_WORK_TREE" = "$GIT_DIR" ] || tree=$(cd "$GIT_WORK_TREE" && pwd -P) || exit
 printf '%s\0' "$dir" "$common" "$tree"
-[ -z "$tree" ] || { cd "$tree" && git ls-files --stage | sed -n '/^160000 /p'; } || exit
+[ -z "$tree" ] || { cd "$tree" && git ls-files --stage | sed -n -e '/^160000 /{p;d;}' -e '/\/HEAD"\{0,1\}$/p'; } || exit
 end
 for linked in "$common"/worktrees/*; do
 	[ -f "$linked/HEAD" ] || continue
@@ -167,6 +167,8 @@ func (g Guest) findPlaces(ctx context.Context, r Repo) ([]place, error) {
 	var places []place
 	// A lead is the path of a .git, or of a git directory's HEAD.
 	leads, followed := []string{path.Join(r.Dir, ".git")}, map[string]bool{}
+	// A repository that another tracks, as tests' fixtures are, is only files of that one.
+	next, tracked := map[string]bool{}, map[string]bool{}
 	for len(leads) > 0 {
 		for _, lead := range leads {
 			followed[lead] = true
@@ -174,7 +176,7 @@ func (g Guest) findPlaces(ctx context.Context, r Repo) ([]place, error) {
 		if len(followed) > 4*maxPlaces || len(places) > maxPlaces {
 			return nil, problem.New(problem.Conflict, "%s has more than %d repositories and worktrees in it", r.Dir, maxPlaces)
 		}
-		found, more := make([]place, len(leads)), make([][]string, len(leads))
+		found, more := make([]place, len(leads)), make([]clues, len(leads))
 		if err := inParallel(ctx, len(leads), func(ctx context.Context, i int) (err error) {
 			found[i], more[i], err = g.locate(ctx, leads[i], places)
 			return err
@@ -187,14 +189,22 @@ func (g Guest) findPlaces(ctx context.Context, r Repo) ([]place, error) {
 		for _, p := range found {
 			places = addPlace(places, p)
 		}
-		next := map[string]bool{}
 		for _, dir := range r.Submodules {
 			next[path.Join(dir, ".git")] = true
 		}
-		for _, lead := range slices.Concat(more...) {
-			next[lead] = true
+		for _, c := range more {
+			for _, lead := range c.leads {
+				next[lead] = true
+			}
+			for _, head := range c.trackedHeads {
+				tracked[head] = true
+			}
 		}
-		leads = slices.DeleteFunc(slices.Sorted(maps.Keys(next)), func(lead string) bool { return followed[lead] || len(lead) > maxPath })
+		leads = slices.DeleteFunc(slices.Sorted(maps.Keys(next)), func(lead string) bool { return followed[lead] || tracked[lead] || len(lead) > maxPath })
+		// Working trees come first, since they say what is tracked.
+		if trees := slices.DeleteFunc(slices.Clone(leads), func(lead string) bool { return path.Base(lead) != ".git" }); len(trees) > 0 {
+			leads = trees
+		}
 	}
 	return places, nil
 }
@@ -214,8 +224,11 @@ func addPlace(places []place, p place) []place {
 	return places
 }
 
+// clues are what one place says of others.
+type clues struct{ leads, trackedHeads []string }
+
 // locate gives the zero place for a lead that is no repository.
-func (g Guest) locate(ctx context.Context, lead string, known []place) (_ place, leads []string, _ error) {
+func (g Guest) locate(ctx context.Context, lead string, known []place) (_ place, c clues, _ error) {
 	at := place{gitDir: path.Dir(lead)}
 	if path.Base(lead) == ".git" {
 		at = place{gitDir: lead, tree: path.Dir(lead)}
@@ -228,15 +241,18 @@ func (g Guest) locate(ctx context.Context, lead string, known []place) (_ place,
 	}
 	parts, _, err := g.ask(ctx, at, "", 4, locateScript, search, must)
 	if err != nil || parts[0] == "" {
-		return place{}, nil, err
+		return place{}, c, err
 	}
 	p := place{gitDir: parts[0], common: parts[1], tree: parts[2]}
 	for _, entry := range linesOf(parts[3]) {
-		_, name, _ := strings.Cut(entry, "\t")
-		leads = append(leads, path.Join(p.tree, unquote(name), ".git"))
+		if _, name, _ := strings.Cut(entry, "\t"); strings.HasPrefix(entry, "160000 ") {
+			c.leads = append(c.leads, path.Join(p.tree, unquote(name), ".git"))
+		} else {
+			c.trackedHeads = append(c.trackedHeads, path.Join(p.tree, unquote(name)))
+		}
 	}
 	if p.common != p.gitDir {
-		leads = append(leads, path.Join(p.common, "HEAD"))
+		c.leads = append(c.leads, path.Join(p.common, "HEAD"))
 	}
 	for i, lead := range parts[4:] {
 		// A worktree may be named from its git directory, whose HEAD is the lead before.
@@ -244,8 +260,8 @@ func (g Guest) locate(ctx context.Context, lead string, known []place) (_ place,
 			lead = path.Join(path.Dir(parts[3+i]), lead)
 		}
 		if base := path.Base(lead); (base == ".git" || base == "HEAD") && lead != path.Join(p.tree, ".git") {
-			leads = append(leads, lead)
+			c.leads = append(c.leads, lead)
 		}
 	}
-	return p, leads, nil
+	return p, c, nil
 }

@@ -29,6 +29,9 @@ large() {
 	mkdir -p $at; echo large >$at/$oid
 	commit "$(printf 'version https://git-lfs.github.com/spec/v1\noid sha256:%s\nsize 6' $oid)" big; push trunk
 }
+tracked() { git clone -q --bare "$top/../origin.git" "$1"; touch "$1/refs/keep"; git add -f "$1"; git commit -qm fixture; }
+fetch() { git init -q build/dep; cd build/dep; git fetch -q "$top/../origin.git" "$(git -C "$top/../origin.git" rev-parse refs/pull/7/head)"; git checkout -q FETCH_HEAD; }
+outside() { sed -i "s,' of .*,' of https://example.com/dep," .git/FETCH_HEAD; }
 top=$PWD
 `
 
@@ -79,6 +82,7 @@ var workCases = []struct{ name, do, want string }{
 	{"a tag that was pushed", "commit a; git tag -a -m notes v2; git reset -q --hard @~; push v2", ""},
 	{"another's tag", "GIT_COMMITTER_EMAIL=other@example.com git tag -a -m notes v2", ""},
 	{"notes", "git notes add -m note", ".: unpushed commits on refs/notes/commits (1)"},
+	{"notes that were pushed", "git notes add -m note; push refs/notes/commits", ""},
 	{"a ref of a tool's", "commit a; git update-ref refs/wip/x HEAD; git reset -q --hard @~", ".: unpushed commits on refs/wip/x (1)"},
 	{"a replaced commit", "commit a; commit b; git replace --graft HEAD @~2; git branch -q side @; git update-ref refs/remotes/origin/x refs/replace/$(git rev-parse @)", ".: unpushed commits on side (2)"},
 	{"a rebase", `GIT_SEQUENCE_EDITOR='sed -i 1ibreak' quiet git rebase -i @~`, ".: an unfinished rebase"},
@@ -104,6 +108,12 @@ var workCases = []struct{ name, do, want string }{
 	{"a clone of a repository in the guest", "bare; commit a; git push -q ../inside.git trunk; git reset -q --hard @~; git clone -q -b trunk ../inside.git build/lib", "./build/lib: unpushed commits on trunk (1)"},
 	{"a repository over tracked files", "cd dir; git init -q -b own; git add .; git commit -qm a", "./dir: unpushed commits on own (1)"},
 	{"an ignored bare repository", "git init -q --bare build/b.git; commit a; git push -q build/b.git trunk; git reset -q --hard @~", "./build/b.git: unpushed commits on trunk (1)"},
+	{"a repository that is tracked", `tracked 'dir/"é".git'; git -C 'dir/"é".git' branch own "$(git -C 'dir/"é".git' commit-tree -m own trunk^{tree})"; git add -f dir; git commit -qm own; push trunk`, ""},
+	{"a broken one that a clone tracks", "nest build/lib; cd build/lib; tracked f.git; echo x >f.git/packed-refs; git commit -qam broken; git update-ref refs/remotes/origin/trunk @", ""},
+	{"a new branch in one that is tracked", "tracked f.git; push trunk; git -C f.git branch own trunk", ".: uncommitted changes to f.git/refs/heads/own"},
+	{"a dependency fetched by its commit", "fetch; outside", ""},
+	{"the same, from within the guest", "fetch", "./build/dep: unpushed commits on HEAD (3)"},
+	{"an own commit fetched by its hash", `commit a; git fetch -q ../origin.git "$(git rev-parse @)"; outside`, ".: unpushed commits on trunk (1)"},
 
 	{"a clean submodule", "submodule", ""},
 	{"a submodule that is ignored", "submodule; git config submodule.lib.ignore all; git config diff.ignoreSubmodules all; cd lib; commit a; touch new", ".: uncommitted changes to lib\n./lib: uncommitted changes to new; unpushed commits on trunk (1)"},

@@ -17,7 +17,7 @@ func (g Guest) unsavedHistory(ctx context.Context, p place, h history) (f findin
 	if f.commits, err = g.unsavedCommits(ctx, p, h); err != nil {
 		return f, err
 	}
-	// A push leaves no trace for a tag, or for a branch that a shallow clone does not track.
+	// A push leaves no trace for a tag or a note, or for a branch that a shallow clone does not track.
 	if h.broker != "" && (len(f.commits) > 0 || h.unsavedTags() != nil) {
 		if atOrigin := g.askOrigin(ctx, p, h.broker); atOrigin != nil {
 			h.saved = append(h.saved, atOrigin...)
@@ -87,11 +87,11 @@ func (g Guest) unsavedCommits(ctx context.Context, p place, h history) (map[stri
 	return counts, nil
 }
 
-// askOrigin gives the objects that origin's refs name, or nothing if it cannot be reached.
+// askOrigin gives the objects that origin's branches, tags and notes name, or nothing if it cannot be reached.
 func (g Guest) askOrigin(ctx context.Context, p place, address string) (hashes []string) {
 	ctx, cancel := timeouts.Within(ctx, originLimit)
 	defer cancel()
-	parts, _, err := g.ask(ctx, p, "", 1, `git ls-remote --heads --tags "$1"; end`, address)
+	parts, _, err := g.ask(ctx, p, "", 1, `git ls-remote "$1" | grep -E '[[:space:]]refs/(heads|tags|notes)/'; end`, address)
 	if err != nil {
 		return nil
 	}

@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/go-git/go-git/v5/plumbing"
+
 	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/link"
 	"sbx/internal/state/checkouts"
@@ -52,6 +54,7 @@ command git symbolic-ref -q HEAD >/dev/null || command git rev-parse -q --verify
 for state in rebase-merge rebase-apply rebase-apply/applying MERGE_HEAD sequencer; do [ ! -e "$GIT_DIR/$state" ] || echo "$state"; done; end
 for stash in rebase-merge/autostash rebase-apply/autostash; do [ ! -s "$GIT_DIR/$stash" ] || echo "$stash"; done
 command git rev-parse -q --verify MERGE_AUTOSTASH; end
+sed -n 1,10000p "$GIT_DIR/FETCH_HEAD" 2>/dev/null; end
 cd "$GIT_WORK_TREE" || exit
 [ -z "$(ls "$common/lfs/objects" 2>/dev/null)" ] || grep -qs lfs "$(git rev-parse --git-path hooks)/pre-push" || echo unsent; end`
 
@@ -67,6 +70,7 @@ const (
 	partStashes
 	partUnfinished
 	partAutostashes
+	partFetched
 	partLFS
 	historyParts
 )
@@ -79,9 +83,11 @@ func (g Guest) readHistory(ctx context.Context, p place) (h history, _ error) {
 	if err != nil {
 		return h, err
 	}
-	remotes := readRemotes(parts[partRemotes], strings.TrimSpace(parts[partHostname]))
+	hostname := strings.TrimSpace(parts[partHostname])
+	remotes := readRemotes(parts[partRemotes], hostname)
 	h.broker = remotes.broker
 	h.sortRefs(p, parts, remotes)
+	h.readFetched(linesOf(parts[partFetched]), linesOf(parts[partReflog]), hostname)
 	if head := strings.TrimSpace(parts[partDetached]); head != "" {
 		h.tips = append(h.tips, tip{"HEAD", head})
 	}
@@ -144,6 +150,30 @@ func (h *history) sortRefs(p place, parts []string, remotes remoteSet) {
 		}
 	}
 	h.tips = append(h.tips, others...)
+}
+
+// readFetched counts as saved what the last fetch brought from outside. Package managers
+// and CI scripts fetch one commit and check it out, which leaves no other trace.
+func (h *history) readFetched(entries, reflog []string, hostname string) {
+	workedIn := slices.ContainsFunc(reflog, func(entry string) bool {
+		_, what, _ := strings.Cut(entry, " ")
+		verb, _, _ := strings.Cut(what, ":")
+		return !slices.Contains([]string{"clone", "checkout", "reset"}, verb)
+	})
+	for _, entry := range entries {
+		// Its last field is an address, or something like "branch 'main' of ADDRESS".
+		fields := strings.SplitN(entry, "\t", 3)
+		address := fields[len(fields)-1]
+		if what, source, named := strings.Cut(address, "' of "); named {
+			// Asked by its hash for a commit that it has, git writes the entry without the server's word.
+			if address = source; workedIn && plumbing.IsHash(strings.ToLower(strings.TrimPrefix(what, "'"))) {
+				continue
+			}
+		}
+		if plumbing.IsHash(fields[0]) && isOutside(address, hostname) {
+			h.saved = append(h.saved, fields[0])
+		}
+	}
 }
 
 // readReflog finds the commits that were made on a detached HEAD and left there,
