@@ -42,7 +42,14 @@ func TestRemovalCanBeUndone(t *testing.T) {
 	h.Sbx("resume", "a")
 	expectCount(h, "a", 1)
 
-	h.Sh("a", "printf x >file; echo unsynced >~/notes; echo one >/data/log")
+	h.Sh("a", `printf x >file; git -c user.name=t -c user.email=t@example.test tag -am release v1; git push -q origin v1
+		git config user.name t; git config user.email t@example.test`)
+	h.Sbx("fork", "a", "tagged", "--paused")
+	h.Sbx("rm", "tagged")
+	h.Sbx("undelete", "tagged")
+	h.Sbx("rm", "--force", "tagged")
+
+	h.Sh("a", "echo unsynced >~/notes; echo one >/data/log")
 	h.Sbx("rm", "a")
 	kept := rig.JSON[[]api.RemovedWorkspace](h, "undelete", "--list")
 	rig.Equal(t, "what is kept", len(kept), 1)

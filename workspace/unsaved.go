@@ -68,7 +68,7 @@ func refusal(w *workspace, work []string) error {
 		work = append(work[:maxWorkShown], "and more")
 	}
 	named, ask := strings.Join(work, "\n  "), ""
-	if w.state != api.Running && strings.Contains(named, "pushed") {
+	if w.state != api.Running && (w.refuseHeld() != nil || w.knownWork() != nil) && strings.Contains(named, "pushed") {
 		ask = "if it is pushed already, `sbx start " + w.name + "` lets the next try ask origin; "
 	}
 	return problem.New(problem.Conflict, "%s has work that exists nowhere else:\n  %s", w.name, named).
@@ -100,10 +100,18 @@ func lastSeenWork(w *workspace) (work []string, err error) {
 	return work, err
 }
 
+// knownWork is what was seen just before a pause or a stop. That is enough to refuse, but never
+// to delete: the guest ran on after it, and programs save their files when they are told to end.
+func (w *workspace) knownWork() []string {
+	if !w.gitState().Final || machine.Crashed(w.dir) {
+		return nil
+	}
+	work, _ := lastSeenWork(w)
+	return work
+}
+
 func (r *removal) searchAsleep(ctx context.Context, before *workspace) (work []string, _ error) {
-	// The last look is enough to refuse, but never to delete: the guest ran
-	// on after it, and programs save their files when they are told to end.
-	if work, _ := lastSeenWork(before); work != nil && before.gitState().Final && !machine.Crashed(before.dir) {
+	if work := before.knownWork(); work != nil {
 		return work, nil
 	}
 	err := r.withLock(ctx, before.name, func(ctx context.Context, w *workspace) (err error) {
@@ -119,7 +127,7 @@ func (r *removal) searchAsleep(ctx context.Context, before *workspace) (work []s
 }
 
 // searchCopy boots a copy of the disk, so the workspace stays exactly as it is, and may be held for
-// good reason. The copy has none of its processes and start commands, and no network, secret or grant.
+// good reason. The copy has none of its processes and start commands, and no network or secret.
 func (r *removal) searchCopy(ctx context.Context, w *workspace) ([]string, error) {
 	choice, err := r.drivers.Choose(ctx, w.machine.Driver)
 	if err != nil {
@@ -145,6 +153,10 @@ func (r *removal) searchCopy(ctx context.Context, w *workspace) ([]string, error
 	}
 	cfg := r.power.supervisorConfig(w, choice.Runtime, true)
 	cfg.Dir, cfg.Containment = dir, supervisorapi.Containment{Egress: api.Egress{Mode: api.EgressNone}}
+	// Only origin knows that a tag was pushed. A hold keeps the guest from even that.
+	if w.refuseHeld() == nil {
+		cfg.Git = supervisorapi.GitConfig{Access: gitsync.Access{Sources: w.record.Git.Sources, Push: "none"}, Login: r.login(ctx, w)}
+	}
 	if err := r.supervisors.Launch(ctx, cfg); err != nil {
 		return nil, err
 	}

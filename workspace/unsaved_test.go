@@ -83,6 +83,18 @@ func TestTheSearchLeavesAHeldWorkspaceAsleep(t *testing.T) {
 	}
 }
 
+func TestTheSearchOfAPausedWorkspaceMayOnlyReadOrigin(t *testing.T) {
+	h := newFakeHost(t)
+	_, s := withCheckout(h)
+	h.do("pause a")
+	var got supervisorapi.Config
+	s.work, s.launched = []string{}, func(cfg supervisorapi.Config) { got = cfg }
+	h.do("rm a")
+	if len(got.Git.Access.Sources) != 1 || got.Git.Access.Push != "none" || got.Egress.Mode != api.EgressNone || got.Secrets != nil {
+		t.Errorf("it starts with %+v", got)
+	}
+}
+
 func TestAnOlderSupervisorsQuickLookStillCounts(t *testing.T) {
 	h := newFakeHost(t)
 	w, _ := withCheckout(h)
