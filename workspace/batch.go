@@ -41,7 +41,7 @@ type batch struct {
 
 // newBatch begins a batch. The caller defers end.
 func (c *creation) newBatch(ctx context.Context) (*batch, error) {
-	if err := c.checkDiskFree(); err != nil {
+	if err := c.checkDiskFree(ctx); err != nil {
 		return nil, err
 	}
 	b := &batch{creation: c, id: cmp.Or(attempt.ID(ctx), rand.Text()), ctx: ctx}

@@ -76,7 +76,7 @@ func (i *images) starter(req api.CreateRequest, containment supervisorapi.Contai
 			return nil, err
 		}
 		choice, err := i.drivers.ChooseWithin(ctx, req.Driver, req.Isolation)
-		if err := cmp.Or(err, i.checkDiskFree()); err != nil {
+		if err := cmp.Or(err, i.checkDiskFree(ctx)); err != nil {
 			return nil, err
 		}
 		base := warm.Base{Driver: choice, Template: name, Image: img, Shape: shape}

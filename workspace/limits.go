@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"cmp"
+	"context"
 	"runtime"
 	"strings"
 	"unicode"
@@ -62,8 +63,12 @@ func shapeOf(req api.CreateRequest) (driver.Shape, error) {
 	return shape, nil
 }
 
-func (s *stateDir) checkDiskFree() error {
-	free, err := host.FreeDisk(string(s.home))
+func (s *stateDir) checkDiskFree(ctx context.Context) error {
+	_, free, err := s.room.Free()
+	if err == nil && free < startDisk {
+		s.reclaim(ctx, startDisk)
+		_, free, err = s.room.Free()
+	}
 	if err == nil && free < startDisk {
 		return problem.New(problem.NoRoom, "the disk of %s has %s free, and a new workspace needs %s", s.home, units.FormatSize(free), units.FormatSize(startDisk)).
 			Next("free some space; `sbx df` shows what sbx holds")

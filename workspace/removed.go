@@ -169,7 +169,7 @@ func (s *stateDir) makeRoom(ctx context.Context, need int64) {
 // reclaim is makeRoom for work that would be refused, unless it would be all the same.
 func (s *stateDir) reclaim(ctx context.Context, need int64) {
 	own, _ := tally{}.add(s.home.Removed()).sums()
-	if free, err := host.FreeDisk(string(s.home)); err == nil && free+own >= need {
+	if _, free, err := s.room.Free(); err == nil && free+own >= need {
 		s.makeRoom(ctx, need)
 	}
 }

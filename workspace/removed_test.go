@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/internal/state/timers"
@@ -130,6 +131,29 @@ func TestTheOldestRemovedGoFirst(t *testing.T) {
 	roomFor(0)
 	h.do("create last", "rm last", "create last", "pause last", "rm last")
 	h.expectKept("")
+}
+
+func TestANewWorkspaceTakesTheRoomOfRemovedOnes(t *testing.T) {
+	for _, line := range []string{"create c", "fork b c"} {
+		h := newFakeHost(t)
+		h.do("create a", "create b", "rm a")
+		// The disk is short by so much for as long as a is kept.
+		var short int64
+		kept := func() bool { _, found, _ := h.manager.findRemoved("a"); return found }
+		h.manager.diskIsLow = func(layout.Home, int64) bool { return kept() }
+		h.manager.room.Free = func() (memory, disk int64, _ error) {
+			if kept() {
+				return units.GiB, startDisk - short, nil
+			}
+			return units.GiB, startDisk, nil
+		}
+		short = startDisk / 2
+		h.expectRefusal(h.operation(line).run(), problem.NoRoom, "a new workspace needs")
+		h.expectKept("a")
+		short = 1
+		h.do(line)
+		h.expectKept("")
+	}
 }
 
 func TestUndeleteDropsOnlyATTLThatRanOut(t *testing.T) {
