@@ -47,13 +47,31 @@ func (p *power) wake(ctx context.Context, w *workspace) error {
 	if err := w.refuseHeld(); err != nil {
 		return err
 	}
-	err := p.startSupervisor(ctx, w, w.record.NeverWoken)
-	if err == nil && w.record.NeverWoken {
-		w.record.NeverWoken = false
-		err = w.record.write(w.dir)
-	}
+	err := p.startAsleep(ctx, w)
 	if err != nil && problem.From(err).Hint == "" {
 		return problem.New(problem.From(err).Code, "start %s: %w", w.name, err).Next("read its log: sbx logs %s", w.name)
+	}
+	return err
+}
+
+// startAsleep starts a workspace that is paused or stopped.
+func (p *power) startAsleep(ctx context.Context, w *workspace) error {
+	if !w.record.NeverWoken {
+		return p.startSupervisor(ctx, w, false)
+	}
+	// The mark goes first. A start outlives a Ctrl-C and the daemon, and
+	// with the mark left on, a later one could give up the user's processes.
+	w.record.NeverWoken = false
+	if err := w.record.write(w.dir); err != nil {
+		return err
+	}
+	err := p.startSupervisor(ctx, w, true)
+	if err == nil {
+		return nil
+	}
+	if running, lockErr := supervisorapi.Running(w.dir); lockErr == nil && !running && machine.HasMemory(w.dir.Machine()) {
+		w.record.NeverWoken = true
+		_ = w.record.write(w.dir) // without it, a fork whose agent is cut off runs under its parent's name
 	}
 	return err
 }
@@ -117,7 +135,7 @@ func (p *power) stop(ctx context.Context, w *workspace) error {
 	err := p.supervisors.Stop(ctx, w.dir)
 	if errors.Is(err, supervisorapi.ErrGone) && machine.HasMemory(w.dir.Machine()) {
 		// Its processes get to finish their writes, as they would in a running workspace.
-		if err = p.startSupervisor(ctx, w, false); err == nil {
+		if err = p.startAsleep(ctx, w); err == nil {
 			err = p.supervisors.Stop(ctx, w.dir)
 		} else if ctx.Err() == nil {
 			progress.Notice(ctx, "%s could not be woken to shut down (%v), so its disk stays as it was at the pause", w.name, err)
