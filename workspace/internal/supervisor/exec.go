@@ -109,12 +109,15 @@ func (s *supervisor) startCommand(req api.ExecRequest) (*agentclient.Process, er
 	if req.TimeoutMS > 0 {
 		limit = min(limit, time.Duration(req.TimeoutMS)*time.Millisecond+startSlack)
 	}
-	ctx, cancel := timeouts.Within(s.ending, limit)
+	ctx, cancel := s.whileStarting(limit)
 	defer cancel()
 	client, err := s.agent.connect(ctx, answerLimit)
 	var process *agentclient.Process
 	if err == nil {
 		process, err = client.Start(ctx, command)
+	}
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
 	}
 	return process, s.explainSilence(err)
 }

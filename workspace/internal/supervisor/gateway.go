@@ -8,7 +8,6 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"sbx/internal/base/link"
-	"sbx/internal/base/timeouts"
 	"sbx/internal/proto/agentclient"
 	"sbx/internal/proto/agentproto"
 	"sbx/pkg/api"
@@ -36,11 +35,13 @@ func (s *supervisor) serveSSH(client net.Conn, remote sshgw.Remote) {
 	// Only the owner can have reached this socket, so the two handshakes may run side by side.
 	var upstream sshgw.Upstream
 	ready, taken := make(chan struct{}), false
-	ctx, cancel := timeouts.Within(s.ending, startLimit)
+	ctx, cancel := s.whileStarting(startLimit)
 	defer cancel()
 	go func() {
 		defer close(ready)
-		upstream, err = s.agent.another(ctx)
+		if upstream, err = s.agent.another(ctx); err != nil && ctx.Err() != nil {
+			err = s.explainSilence(context.Cause(ctx))
+		}
 	}()
 	who := api.AuditEvent{Kind: api.AuditLogin, Key: cmp.Or(remote.Fingerprint, ssh.FingerprintSHA256(identity.Owner.PublicKey())), Address: remote.Address, Detail: remote.KeyName}
 	sshgw.Server{

@@ -42,6 +42,8 @@ type supervisor struct {
 	machineLock chan struct{}
 	// lentLock gives a session a lock that is held already, in place of machineLock. See [supervisor.lendLock].
 	lentLock chan chan struct{}
+	// lendings counts their beginnings and ends, so it is odd while the lock is lent.
+	lendings atomic.Int64
 
 	// These are set by the start.
 	record      machine.Record

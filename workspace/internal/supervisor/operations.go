@@ -82,6 +82,7 @@ func (s *supervisor) describeMemory(dir string) error {
 
 // lendLock lets sessions begin during an operation after which the guest goes on, until done.
 func (s *supervisor) lendLock() (done func()) {
+	s.lendings.Add(1)
 	over, lock := make(chan struct{}), make(chan struct{})
 	go func() {
 		for {
@@ -93,7 +94,32 @@ func (s *supervisor) lendLock() (done func()) {
 			}
 		}
 	}()
-	return func() { over <- struct{}{} }
+	return func() {
+		over <- struct{}{}
+		s.lendings.Add(1)
+	}
+}
+
+// whileStarting gives a session's start a context whose cause is a time-out once limit has passed.
+// A capture may freeze the guest for longer than that, so the limit begins anew after one.
+func (s *supervisor) whileStarting(limit time.Duration) (context.Context, context.CancelFunc) {
+	ctx, cancel := context.WithCancelCause(s.ending)
+	seen := s.lendings.Load()
+	go func() {
+		for {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(timeouts.Scale(limit)):
+			}
+			now := s.lendings.Load()
+			if now == seen && now%2 == 0 || s.checkHealth() != nil {
+				cancel(context.DeadlineExceeded)
+			}
+			seen = now
+		}
+	}()
+	return ctx, func() { cancel(nil) }
 }
 
 func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {

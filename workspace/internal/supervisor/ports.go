@@ -28,7 +28,7 @@ func (s *supervisor) dial(client *net.UnixConn, port uint16) {
 }
 
 func (s *supervisor) dialPort(port uint16) (streams.Stream, error) {
-	ctx, cancel := timeouts.Within(s.ending, startLimit)
+	ctx, cancel := s.whileStarting(startLimit)
 	defer cancel()
 	agent, err := s.agent.connect(ctx, answerLimit)
 	if err != nil {
@@ -41,7 +41,7 @@ func (s *supervisor) dialPort(port uint16) (streams.Stream, error) {
 	case s.ending.Err() != nil:
 		return nil, context.Cause(s.ending)
 	case ctx.Err() != nil:
-		return nil, s.explainSilence(ctx.Err())
+		return nil, s.explainSilence(context.Cause(ctx))
 	}
 	return nil, problem.New(problem.Unavailable, "%w", err).Next("`sbx ports %s` lists what listens there", s.Name)
 }
