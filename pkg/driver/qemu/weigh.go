@@ -19,5 +19,8 @@ func (*qemu) WeighStart(spec driver.Spec) (own, shared int64) {
 	return microvm.Overhead + index.Bytes() + host.Allocated(filepath.Join(spec.Memory, changesFile)), host.Allocated(filepath.Join(spec.Memory, baseFile))
 }
 
+// LayersMemory marks a driver whose captures share the mapped image, unless much of it has changed.
+func (*qemu) LayersMemory() {}
+
 // WeighClone leaves the layers out, since clones link them.
 func (*qemu) WeighClone(disk string) int64 { return microvm.WeighVolumes(disk) }

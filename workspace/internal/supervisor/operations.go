@@ -145,7 +145,7 @@ func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
 	if err := s.describeMemory(dst.Memory()); err != nil {
 		return err
 	}
-	s.noteSaved(dst.Memory())
+	s.noteSaved(dst.Memory(), s.health.process().Memory())
 	s.log.Info("captured")
 	return s.record.Write(dst)
 }

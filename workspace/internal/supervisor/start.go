@@ -169,7 +169,7 @@ func (s *supervisor) startRuntime(ctx context.Context, d driver.Driver, memory s
 	}
 	s.machine = m
 	s.weigher, _ = d.(driver.Weigher)
-	s.noteSaved(memory)
+	s.noteSaved(memory, 0)
 	if process, ok := m.(interface{ PID() int }); ok {
 		s.health.started(host.Process(process.PID()))
 	}

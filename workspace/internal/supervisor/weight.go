@@ -10,12 +10,16 @@ import (
 	"sbx/workspace/internal/supervisorapi"
 )
 
-// noteSaved takes the memory directory that the guest was restored from or has been captured into, or "" after a boot.
-func (s *supervisor) noteSaved(memory string) {
+// noteSaved takes the memory directory that the guest was restored from or has been captured
+// into, or "" after a boot. After a capture, held is what the runtime has for itself.
+func (s *supervisor) noteSaved(memory string, held int64) {
 	guest := supervisorapi.Weight{Limit: s.record.Shape.MemoryBytes}
+	_, guest.Layered = s.weigher.(interface{ LayersMemory() })
 	if s.weigher != nil && memory != "" {
 		guest.Saved, guest.Mapped = s.weigher.WeighStart(driver.Spec{Shape: s.record.Shape, Memory: memory})
 	}
+	// A microVM keeps its own copy of the pages that went into a new image. They are no growth.
+	guest.Saved = max(guest.Saved, held)
 	s.lastSaved.Store(&guest)
 }
 

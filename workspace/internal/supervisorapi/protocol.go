@@ -115,20 +115,26 @@ type Request struct {
 type Weight struct {
 	// Own is what its runtime has for itself.
 	Own int64 `json:"own"`
-	// Saved and Mapped are what a restore of its last saved memory would load, and map.
+	// Saved is how much of Own its last saved memory accounts for, and Mapped what a restore of that would map.
 	Saved  int64 `json:"saved"`
 	Mapped int64 `json:"mapped"`
+	// Layered says that the driver mostly shares the mapped image, and saves only what has changed.
+	Layered bool `json:"layered,omitempty"`
 	// Limit is the guest's size.
 	Limit int64 `json:"limit"`
 }
 
-// ToSave gives the disk that saving the memory takes. It takes at least what the guest has grown by, and a copy
-// of the mapped image unless there are reflinks. How much of the rest has changed is known only afterwards.
+// ToSave gives the disk that saving the memory takes. It takes at least what the guest has grown by, and
+// at least the mapped image if that is sure to be copied. How much more is known only afterwards.
 func (w Weight) ToSave(reflinks bool) (least, most int64) {
 	if reflinks {
 		w.Mapped = 0
 	}
-	return min(max(w.Own-w.Saved, 0)+w.Mapped, w.Limit), min(w.Own+w.Mapped, w.Limit)
+	// A page that the guest has rewritten is in both, so they do not add up.
+	if least = max(w.Own-w.Saved, 0); !w.Layered {
+		least = max(least, w.Mapped)
+	}
+	return min(least, w.Limit), min(w.Own+w.Mapped, w.Limit)
 }
 
 // A GitRequest with no field set asks for the present state.
