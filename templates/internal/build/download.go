@@ -59,7 +59,7 @@ func (c *copying) fetch(ctx context.Context, job *store.Job, source, file string
 	sum := sha256.New()
 	err = rootfs.Create(file, func(w io.Writer) error {
 		return c.help(ctx, nil, writeFunc(func(p []byte) (int, error) {
-			if err := budget.Spend(int64(len(p))); err != nil {
+			if err := budget.Take(int64(len(p))); err != nil {
 				return 0, err
 			}
 			size += int64(len(p))

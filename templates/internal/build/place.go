@@ -65,7 +65,7 @@ func (p *placer) write(name string, h tar.Header) error {
 	if h.Typeflag == tar.TypeDir {
 		p.made[name] = true
 	}
-	if err := p.budget.Spend(h.Size + 1024); err != nil {
+	if err := p.budget.Take(h.Size + 1024); err != nil {
 		return err
 	}
 	return p.out.WriteHeader(&h)

@@ -74,8 +74,8 @@ func (b *Budget) Expanding(compressed int64) *Budget {
 	}}
 }
 
-// Spend fails once the budget is used up.
-func (b *Budget) Spend(n int64) error {
+// Take counts n bytes against the budget, and fails once that is used up.
+func (b *Budget) Take(n int64) error {
 	if n > b.limit || b.spent.Add(n) > b.limit {
 		return b.refusal()
 	}
@@ -101,7 +101,7 @@ func Clean(dst io.Writer, src io.Reader, budget *Budget) error {
 		for key, value := range h.PAXRecords {
 			size = min(size, MaxBytes) + int64(len(key)+len(value))
 		}
-		if err := budget.Spend(min(size, MaxBytes) + 1024); err != nil {
+		if err := budget.Take(min(size, MaxBytes) + 1024); err != nil {
 			return err
 		}
 		if h.Typeflag == tar.TypeXGlobalHeader {
@@ -119,7 +119,7 @@ func Clean(dst io.Writer, src io.Reader, budget *Budget) error {
 	}
 	for {
 		n, err := src.Read(buf)
-		if refusal := budget.Spend(int64(n)); refusal != nil {
+		if refusal := budget.Take(int64(n)); refusal != nil {
 			return refusal
 		}
 		if errors.Is(err, io.EOF) {

@@ -228,7 +228,7 @@ func Clone(src, dst string) error {
 		}
 	}
 	if h.Open {
-		if h, err = vouch(src, files, h, keep); err != nil {
+		if h, err = flushJournal(src, files, h, keep); err != nil {
 			return err
 		}
 	}
@@ -243,9 +243,9 @@ func Clone(src, dst string) error {
 	return assemble(src, dst, h, keep, top)
 }
 
-// vouch flushes what a killed guest left in the page cache, and gives a head
+// flushJournal flushes what a killed guest left in the page cache, and gives a head
 // under which all of it outlasts this boot of the host.
-func vouch(dir string, files Files, h head, layers []uint32) (head, error) {
+func flushJournal(dir string, files Files, h head, layers []uint32) (head, error) {
 	boot, err := BootID()
 	if err != nil || boot != h.Boot {
 		return h, err

@@ -72,6 +72,6 @@ func TestOnlyAFailedWriteIsTriedAgain(t *testing.T) {
 	must(t, d.Sync())
 	_ = d.endFlush(&flush{}, lostWrites{unix.ENOSPC})
 	if d.Sync() == nil {
-		t.Fatal("a sync vouched for pages that may be lost")
+		t.Fatal("a sync succeeded with pages that may be lost")
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"slices"
 )
 
-// noBoot is the ID of no boot, so under it only the records that the head vouches for are replayed.
+// noBoot is the ID of no boot, so under it only the records that the head counts as synced are replayed.
 var noBoot = [16]byte{0xff}
 
 var errMovedOn = errors.New("the disk changed while it was read")
@@ -69,7 +69,7 @@ func (r *Reclaimer) Reclaim(ctx context.Context) error {
 
 func (r *Reclaimer) sweep(ctx context.Context, files Files, stable *Store, layers []layerInfo) error {
 	h := stable.base
-	// A table may be named only by a record that is not yet vouched for.
+	// A table may be named only by a record that is not yet synced.
 	latest, err := Open(files, Options{Boot: h.Boot})
 	if err != nil {
 		return err

@@ -222,7 +222,7 @@ func (w *wreck) replayPast(h head) {
 }
 
 // replayChains replays the journal that follows the newest node, without the
-// seed that the head had. The second record vouches for the first one's place.
+// seed that the head had. The second record's checksum confirms the first one's place.
 func (w *wreck) replayChains() {
 	var after addr
 	for _, s := range w.strays {

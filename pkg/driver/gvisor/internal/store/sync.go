@@ -14,7 +14,7 @@ const (
 	syncEvery = 30 * time.Second
 	// maxFreedBytes may wait for a sync before the host gets them back.
 	maxFreedBytes = 64 << 20
-	// allRecords in a head's Synced vouches for however many records there are. Clones of the first format have it.
+	// allRecords in a head's Synced stands for however many records there are. Clones of the first format have it.
 	allRecords = math.MaxUint64
 )
 
