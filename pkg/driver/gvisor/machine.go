@@ -26,6 +26,9 @@ type machine struct {
 	memory  memory
 	volumes int
 	sweeper *sweeper.Sweeper
+	// halfSealed says that a capture failed after it had sealed a layer. Only the sandbox
+	// may know where that layer's checksums are, so a sweep could free them.
+	halfSealed bool
 
 	release sync.Once
 }
@@ -66,8 +69,13 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 		return err
 	}
 	defer files.close()
-	// After a failure it stays stopped: a table of checksums may be known only to the sandbox.
 	m.sweeper.Stop()
+	// A capture mostly fails for lack of room, which is when the sweep is needed most.
+	defer func() {
+		if !m.halfSealed {
+			m.sweeper.Start()
+		}
+	}()
 	own := m.ownDirs()
 	passed := slices.Clone(files)
 	for _, dir := range own {
@@ -83,20 +91,27 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 		err = errors.New("the sandbox left out a disk")
 	}
 	if err != nil {
+		m.halfSealed = m.halfSealed || slices.ContainsFunc(passed[len(files):], inUse)
 		return fmt.Errorf("save the guest: %w", err)
 	}
+	m.halfSealed = false
 	for i, dst := range m.diskDirs(disk) {
 		if err := store.Publish(own[i], dst, reply.Captures[i]); err != nil {
 			return err
 		}
 	}
-	m.sweeper.Start()
 	if m.volumes > 0 {
 		if err := durable.Sync(disk); err != nil {
 			return err
 		}
 	}
 	return m.memory.finish(ctx, memory, files)
+}
+
+// inUse says whether the sandbox has gone on in a layer that was given to it empty.
+func inUse(layer *os.File) bool {
+	info, err := layer.Stat()
+	return err != nil || info.Size() > 0
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {
