@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -38,25 +39,51 @@ type findings map[string][]uint64
 // Check reads a disk's index and all contents that have checksums. Its error
 // names the guest's files that are touched. A guest may be running on the disk.
 func Check(ctx context.Context, dir string) error {
-	found, copied, err := examine(ctx, dir)
-	if err == nil && len(found) > 0 {
-		// A running guest may have freed what was being read. Then the head no longer leads to it.
-		var again findings
-		again, _, err = examine(ctx, dir)
-		maps.DeleteFunc(found, func(cause string, _ []uint64) bool {
-			_, still := again[cause]
-			return !still
-		})
-	}
+	last, err := confirm(func() (examination, error) { return examine(ctx, dir) })
 	switch {
 	case err != nil:
 		return err
-	case len(found) > 0:
-		return found.report(ctx, dir)
-	case copied:
+	case len(last.found) > 0:
+		return last.found.report(ctx, dir)
+	case last.headCopied:
 		return ErrHeadCopied
 	}
 	return nil
+}
+
+// An examination is one reading of a disk.
+type examination struct {
+	found findings
+	// complete says that the index was read, and so the contents were too.
+	complete   bool
+	headCopied bool
+}
+
+// maxExaminations bounds the readings of a disk that changes under each.
+const maxExaminations = 10
+
+// confirm keeps only the findings that a second examination repeats: a running guest
+// may have freed what was being read, and then the head no longer leads to it.
+func confirm(examine func() (examination, error)) (examination, error) {
+	earlier, readOnce := findings{}, false
+	for range maxExaminations {
+		e, err := examine()
+		if err != nil || len(e.found) == 0 {
+			return e, err
+		}
+		repeated := maps.Clone(e.found)
+		maps.DeleteFunc(repeated, func(cause string, _ []uint64) bool {
+			_, seen := earlier[cause]
+			return !seen
+		})
+		if len(repeated) > 0 || e.complete && readOnce {
+			e.found = repeated
+			return e, nil
+		}
+		maps.Copy(earlier, e.found)
+		readOnce = readOnce || e.complete
+	}
+	return examination{}, errors.New("the disk changed each time that it was read, so nothing is known of it; pause its workspace and check again")
 }
 
 func (f findings) add(err error, inos ...uint64) {
@@ -91,13 +118,14 @@ func sortRuns(runs []placed) {
 	sort.Slice(runs, func(i, j int) bool { return runs[i].At < runs[j].At })
 }
 
-func examine(ctx context.Context, dir string) (found findings, headCopied bool, err error) {
-	found = findings{}
+func examine(ctx context.Context, dir string) (examination, error) {
+	found := findings{}
 	s, files, runs, err := inspect(dir)
 	defer files.Close()
-	if errors.Is(err, ErrDamaged) {
+	// A capture removes the layers that it has folded, which may be listed already.
+	if errors.Is(err, ErrDamaged) || errors.Is(err, fs.ErrNotExist) {
 		found.add(err)
-		return found, false, nil
+		return examination{found: found}, nil
 	}
 	if err == nil {
 		err = s.checkContents(ctx, files, runs, found)
@@ -107,7 +135,7 @@ func examine(ctx context.Context, dir string) (found findings, headCopied bool, 
 			found.add(err)
 		}
 	}
-	return found, files.HeadDamaged, err
+	return examination{found, true, files.HeadDamaged}, err
 }
 
 func (s *Store) checkContents(ctx context.Context, files Files, runs []placed, found findings) (err error) {
