@@ -214,8 +214,8 @@ func verifyMemory(ctx context.Context, check api.Check, dir layout.Machine) api.
 	if err == nil {
 		err = saved.Check(ctx, dir.Memory(), machine.Everything)
 	}
-	// A workspace that has been woken meanwhile has no saved memory left.
-	if err != nil && machine.HasMemory(dir) {
+	// A workspace that has been woken meanwhile has no saved memory left, or that of a later pause.
+	if now, _ := machine.ReadMemory(dir.Memory()); err != nil && machine.HasMemory(dir) && now.SavedAt.Equal(saved.SavedAt) {
 		return damage(check, err, "its files are safe; it boots from its disk, without its processes")
 	}
 	return check
