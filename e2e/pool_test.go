@@ -102,3 +102,19 @@ func TestThePool(t *testing.T) {
 	rig.Equal(t, "what the pool has left", fmt.Sprint(left, err), "[] <nil>")
 	expectNoLeftovers(h)
 }
+
+func TestThePoolServesTwoShapesInTurn(t *testing.T) {
+	t.Parallel()
+	h, sizes := rig.New(t, "SBX_POOL=1"), []string{"256M", "512M"}
+	for _, size := range slices.Repeat(sizes, 2) {
+		h.Sbx("rm", "--force", h.Sbx("create", "--memory", size))
+	}
+	h.Eventually("the pool has one of each", func() bool { return spares(h) == 2 })
+	before := h.Processes()
+	for _, size := range sizes {
+		name := h.Sbx("create", "--memory", size)
+		if !slices.ContainsFunc(before, func(p rig.Process) bool { return p.PID == h.ProcessesOf(name)[0].PID }) {
+			t.Errorf("the workspace of %s is not from the pool", size)
+		}
+	}
+}

@@ -21,8 +21,6 @@ import (
 )
 
 const (
-	// unusedAfter is how long demand is remembered.
-	unusedAfter = 10 * time.Minute
 	// settleTime keeps a refill from competing with the create that caused it, and with its first command.
 	settleTime = 200 * time.Millisecond
 	// spareMemory is what the host must have available for the pool to grow.
@@ -32,8 +30,8 @@ const (
 // A Pool keeps a few guests running for the creates that are to come.
 //
 // They are restored from a base, so no user's command, variable or file has
-// been in one. The pool follows demand: it fills once the same base has been
-// asked for twice, and empties when it has not been asked for in a while.
+// been in one. The pool follows demand: it keeps spares of each base that has been
+// asked for twice, until that has not been asked for in a while.
 type Pool struct {
 	cache *Cache
 	room  *room.Ledger
@@ -42,13 +40,9 @@ type Pool struct {
 	// filling is held while a spare is made, so that Drain misses none.
 	filling sync.Mutex
 
-	mu sync.Mutex
-	// base is the last that was asked for, and wanted says that the one before was the same.
-	base    Base
-	key     string
-	wanted  bool
-	askedAt time.Time
-	spares  []*spare
+	mu     sync.Mutex
+	demand demand
+	spares []*spare
 }
 
 type spare struct {
@@ -114,8 +108,7 @@ func (s *spare) moveTo(dir layout.Workspace) error {
 func (p *Pool) pop(base Base, key string) *spare {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.wanted = key == p.key && time.Since(p.askedAt) < timeouts.Scale(unusedAfter)
-	p.base, p.key, p.askedAt = base, key, time.Now()
+	p.demand.note(base, key, time.Now())
 	select {
 	case p.asked <- struct{}{}:
 	default:
@@ -125,56 +118,58 @@ func (p *Pool) pop(base Base, key string) *spare {
 		return nil
 	}
 	s := p.spares[at]
-	p.spares, p.wanted = slices.Delete(p.spares, at, at+1), true
+	p.spares = slices.Delete(p.spares, at, at+1)
 	return s
 }
 
-// Keep holds the pool at its size until ctx ends, and then empties it.
+// Keep holds size spares of each wanted base until ctx ends, and then empties the pool.
 func (p *Pool) Keep(ctx context.Context, size int) {
 	defer p.Drain()
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case <-time.After(timeouts.Scale(unusedAfter)):
-			p.Drain()
-			continue
+		case <-time.After(timeouts.Scale(unusedAfter / 10)):
+			p.sweep(false)
 		case <-p.asked:
+			time.Sleep(settleTime)
 		}
-		for size > 0 && p.settle(ctx) && p.addOne(ctx, size) {
+		for size > 0 && ctx.Err() == nil && p.addOne(ctx, size) {
 		}
 	}
 }
 
-// settle waits until no create has come for a moment.
-func (p *Pool) settle(ctx context.Context) bool {
-	for ctx.Err() == nil {
-		p.mu.Lock()
-		wait := settleTime - time.Since(p.askedAt)
-		p.mu.Unlock()
-		if wait <= 0 {
-			return true
-		}
-		time.Sleep(wait)
+// plan dismisses the spares that are not wanted, and gives the base that lacks the most.
+func (p *Pool) plan(size int) (next request, lacking int) {
+	p.mu.Lock()
+	wanted := p.demand.wanted(time.Now())
+	p.mu.Unlock()
+	places := map[string]int{}
+	for _, r := range wanted {
+		places[r.key] = min(size, maxSpares/len(wanted))
 	}
-	return false
+	p.dismiss(func(s *spare) bool {
+		places[s.key]--
+		return places[s.key] < 0
+	})
+	for _, r := range wanted {
+		if places[r.key] > lacking {
+			next, lacking = r, places[r.key]
+		}
+	}
+	return next, lacking
 }
 
-// addOne reports whether it did. Spares of another base make way.
+// addOne reports whether it did.
 func (p *Pool) addOne(ctx context.Context, size int) bool {
 	p.filling.Lock()
 	defer p.filling.Unlock()
-	p.mu.Lock()
-	base, key, wanted := p.base, p.key, p.wanted
-	p.mu.Unlock()
-	if !wanted {
+	next, lacking := p.plan(size)
+	if lacking == 0 || p.room.Unclaimed() < spareMemory {
 		return false
 	}
-	p.dismiss(func(s *spare) bool { return s.key != key })
-	if p.Size() >= size || p.room.Unclaimed() < spareMemory {
-		return false
-	}
-	s := &spare{key: key, dir: p.cache.home.Spare(rand.Text()[:12])}
+	base := next.base
+	s := &spare{key: next.key, dir: p.cache.home.Spare(rand.Text()[:12])}
 	err := os.Mkdir(string(s.dir), 0o700)
 	if err == nil {
 		err = p.cache.CloneBase(ctx, base, s.dir.Machine())
@@ -204,10 +199,11 @@ func (p *Pool) dismiss(unwanted func(*spare) bool) {
 	var going []*spare
 	p.mu.Lock()
 	p.spares = slices.DeleteFunc(p.spares, func(s *spare) bool {
-		if unwanted(s) {
+		goes := unwanted(s)
+		if goes {
 			going = append(going, s)
 		}
-		return unwanted(s)
+		return goes
 	})
 	p.mu.Unlock()
 	for _, s := range going {
@@ -229,7 +225,7 @@ func (p *Pool) Drain() {
 	p.filling.Lock()
 	defer p.filling.Unlock()
 	p.mu.Lock()
-	p.key, p.wanted = "", false
+	p.demand = nil
 	p.mu.Unlock()
 	p.dismiss(func(*spare) bool { return true })
 	p.sweep(false)
