@@ -93,7 +93,7 @@ func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace, all []
 		check.Detail = "its records are whole; its disk is being made, and was not read"
 		return check
 	case api.Running:
-		check.Detail = "its records are whole, and so is its disk as of its last pause, stop or capture"
+		check.Detail = "its records are whole, and so is all of its disk that has checksums"
 	}
 	for _, v := range all {
 		if v.Workspace != w.name || v.Kind == "" {
