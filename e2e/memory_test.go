@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"bytes"
+	"debug/elf"
 	"os"
 	"path/filepath"
 	"strings"
@@ -83,6 +84,29 @@ func TestARunningGuestOutlivesDamageToItsLastCapture(t *testing.T) {
 		t.Errorf("want a boot from %s", r)
 	}
 	h.Expect("b", "cat file; ls /dev/shm", "kept")
+}
+
+func TestAWorkspaceBootsIfItsSavedProgramCrashes(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t, "SBX_DRIVER=gvisor")
+	h.Sbx("create", "a")
+	h.Sh("a", writeBalance)
+	h.Sbx("pause", "a")
+	path := filepath.Join(h.Home, "workspaces/a/machine/memory/kit/sbx")
+	program, err := os.ReadFile(path)
+	rig.Must(t, err)
+	parsed, err := elf.NewFile(bytes.NewReader(program))
+	rig.Must(t, err)
+	for _, part := range parsed.Progs {
+		if part.Type == elf.PT_LOAD && part.Flags&elf.PF_X != 0 {
+			clear(program[part.Off+parsed.Entry-part.Vaddr : part.Off+part.Filesz])
+		}
+	}
+	// The file is a link to the cache's, so it is replaced and not changed.
+	rig.Must(t, os.Remove(path))
+	rig.Must(t, os.WriteFile(path, program, 0o755))
+	expectBoot(h, "a", "kit/sbx is damaged")
+	h.Expect("a", "cat file", "kept")
 }
 
 func TestACaptureAddsOnlyTheMemoryThatChanged(t *testing.T) {

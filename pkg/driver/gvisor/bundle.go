@@ -7,10 +7,12 @@ import (
 	"crypto/sha256"
 	"errors"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 
 	"sbx/internal/sys/durable"
+	"sbx/internal/sys/filesum"
 	"sbx/internal/sys/payload"
 	"sbx/pkg/driver/gvisor/internal/store"
 )
@@ -90,7 +92,24 @@ func buildBundle(ctx context.Context, dir string) error {
 	if err := errors.Join(os.Rename(filepath.Join(files, bundleProgram), program), os.RemoveAll(files)); err != nil {
 		return err
 	}
-	return durable.Sync(program, dir)
+	if err := durable.Sync(program); err != nil {
+		return err
+	}
+	_, err := filesum.Write(ctx, dir, nil)
+	return err
+}
+
+// checkBundle reads a bundle that [buildBundle] made. Saved memory has links to its files, so
+// without this a guest whose memory fails for their damage would boot with the same damage.
+func checkBundle(ctx context.Context, dir string) error {
+	sums, err := filesum.Read(dir)
+	if err == nil && sums == nil {
+		return fs.ErrNotExist
+	}
+	for name, sum := range sums {
+		err = errors.Join(err, sum.Check(ctx, filepath.Join(dir, name)))
+	}
+	return err
 }
 
 // linkDir is [durable.ShareDir] for a directory that need not outlive the host.

@@ -41,7 +41,7 @@ func (c buildCache) use(ctx context.Context, name string, build, take func(dir s
 	}
 	defer held.Close()
 	dir := filepath.Join(c.local, name)
-	if err := publishOnce(dir, func(next string) error { return c.fromCache(ctx, name, next, build) }); err != nil {
+	if err := publishOnce(ctx, dir, func(next string) error { return c.fromCache(ctx, name, next, build) }); err != nil {
 		return err
 	}
 	return errors.Join(take(dir), markUsed(dir), keepNewest(c.local, bundlePrefix, 1))
@@ -54,7 +54,7 @@ func (c buildCache) fromCache(ctx context.Context, name, to string, build func(d
 	}
 	defer held.Close()
 	dir := filepath.Join(c.shared, name)
-	if err := publishOnce(dir, build); err != nil {
+	if err := publishOnce(ctx, dir, build); err != nil {
 		return err
 	}
 	return errors.Join(durable.ShareDir(dir, to), markUsed(dir),
@@ -71,9 +71,9 @@ func lockDir(ctx context.Context, dir string) (*os.File, error) {
 func markUsed(dir string) error { return os.Chtimes(dir, time.Time{}, time.Now()) }
 
 // publishOnce needs the lock of the directory above dir.
-func publishOnce(dir string, build func(dir string) error) error {
-	if whole(dir) {
-		return nil
+func publishOnce(ctx context.Context, dir string, build func(dir string) error) error {
+	if whole(ctx, dir) || ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
 	next := filepath.Join(filepath.Dir(dir), unfinished)
 	if err := errors.Join(os.RemoveAll(next), os.RemoveAll(dir)); err != nil {
@@ -87,12 +87,11 @@ func publishOnce(dir string, build func(dir string) error) error {
 }
 
 // whole notices a removal that was cut short, and cleaners that eat single files of a cache.
-func whole(dir string) bool {
+func whole(ctx context.Context, dir string) bool {
 	if !strings.HasPrefix(filepath.Base(dir), bundlePrefix) {
 		return store.Built(dir)
 	}
-	_, err := os.Stat(filepath.Join(dir, bundleProgram))
-	return err == nil && store.Built(filepath.Join(dir, bundleAgent))
+	return checkBundle(ctx, dir) == nil
 }
 
 func keepNewest(dir, prefix string, keep int) error {

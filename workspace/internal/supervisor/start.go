@@ -129,7 +129,13 @@ func (s *supervisor) restore(ctx context.Context, d driver.Driver) error {
 		}
 	}()
 	startErr := s.startRuntime(starting, d, dir)
-	if err = <-checked; err == nil {
+	if err = <-checked; err == nil && startErr != nil {
+		// The program that the memory brings along has not been read, and may be why.
+		if found := saved.Check(ctx, dir, machine.Everything); errors.Is(found, filesum.ErrDamaged) {
+			err = found
+		}
+	}
+	if err == nil {
 		return startErr
 	}
 	if startErr == nil {
