@@ -45,7 +45,7 @@ type finding struct {
 //
 // Unlike [Guest.Status] it believes no setting that hides a change, and may take long. It changes nothing.
 func (g Guest) FindWork(ctx context.Context, r Repo) ([]string, error) {
-	places, err := g.findPlaces(ctx, r)
+	places, err := g.findPlaces(ctx, r, func(_ string, err error) error { return err })
 	if err != nil {
 		return nil, err
 	}
@@ -162,8 +162,8 @@ find "$dir/modules" $heads -print0 2>/dev/null
 [ -z "$tree" ] || [ -z "$1" ] || find "$tree" -xdev -name .git -prune -print0 -o $heads -print0 2>/dev/null
 exit 0`
 
-// findPlaces gives the checkout first.
-func (g Guest) findPlaces(ctx context.Context, r Repo) ([]place, error) {
+// findPlaces gives the checkout first. It goes on without another place if excuse gives nil for its error.
+func (g Guest) findPlaces(ctx context.Context, r Repo, excuse func(dir string, err error) error) ([]place, error) {
 	var places []place
 	// A lead is the path of a .git, or of a git directory's HEAD.
 	leads, followed := []string{path.Join(r.Dir, ".git")}, map[string]bool{}
@@ -177,11 +177,18 @@ func (g Guest) findPlaces(ctx context.Context, r Repo) ([]place, error) {
 			return nil, problem.New(problem.Conflict, "%s has more than %d repositories and worktrees in it", r.Dir, maxPlaces)
 		}
 		found, more := make([]place, len(leads)), make([]clues, len(leads))
-		if err := inParallel(ctx, len(leads), func(ctx context.Context, i int) (err error) {
-			found[i], more[i], err = g.locate(ctx, leads[i], places)
-			return err
-		}); err != nil {
-			return nil, err
+		failures := make([]error, len(leads))
+		_ = inParallel(ctx, len(leads), func(ctx context.Context, i int) error {
+			found[i], more[i], failures[i] = g.locate(ctx, leads[i], places)
+			return nil
+		})
+		for i, err := range failures {
+			if err != nil && places != nil {
+				err = excuse(path.Dir(leads[i]), err)
+			}
+			if err != nil {
+				return nil, err
+			}
 		}
 		if places == nil && found[0].gitDir == "" {
 			return nil, problem.New(problem.Conflict, "%s is no longer a repository", r.Dir)

@@ -3,6 +3,7 @@ package gitsync
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"path"
 	"strings"
@@ -59,8 +60,13 @@ func (g Guest) run(ctx context.Context, stdin io.Reader, stdout io.Writer, argv 
 	case code == 127:
 		return problem.New(problem.Unavailable, "its image has no git").Next("install git in the workspace, or take files out with `sbx cp`")
 	}
-	return problem.New(problem.Conflict, "its git says: %.400s", termtext.Line(cmp.Or(said, "nothing, and failed")))
+	return problem.New(problem.Conflict, "its git says: %w", gitFailure(termtext.Line(cmp.Or(said, "nothing, and failed"))))
 }
+
+// A gitFailure is the words of a command that ran in the guest and failed.
+type gitFailure string
+
+func (f gitFailure) Error() string { return fmt.Sprintf("%.400s", string(f)) }
 
 // gitIn takes no lock that the user's own git could trip over.
 func gitIn(dir string, args ...string) []string {

@@ -24,7 +24,7 @@ func (e *Exchange) Pull(ctx context.Context) ([]Move, error) {
 		return nil, e.failed("read", err)
 	}
 	// What a pull takes is found as rm finds it, so that the two agree.
-	places, err := e.guest.findPlaces(ctx, Repo{Dir: e.dir})
+	places, err := e.guest.findPlaces(ctx, Repo{Dir: e.dir}, func(dir string, err error) error { return leaveOut(ctx, dir, err) })
 	if err != nil {
 		return nil, e.failed("read", err)
 	}

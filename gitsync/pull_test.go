@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"sbx/gitsync/internal/lfs"
+	"sbx/internal/base/progress"
 )
 
 // nested gives a working tree with the submodule "lib/mid dle", which has the submodule "inner".
@@ -56,6 +57,22 @@ func TestPullTakesSubmodules(t *testing.T) {
 	pullAll(t, plain, dir)
 	expect(t, plain, `git status --porcelain; for repo in .git/sbx/modules/*; do git -C "$repo" fsck 2>/dev/null; git -C "$repo" log -1 --format=%s sbx/w/HEAD; done | sort`,
 		"work in lib/mid dle\nwork in lib/mid dle/inner")
+}
+
+func TestABrokenRepositoryWithinDoesNotStopAPull(t *testing.T) {
+	t.Parallel()
+	host := fixture(t) + "/app"
+	dir := checkOut(t, host, "").dir
+	sh(t, dir, `git commit -q --allow-empty -m work; echo tmp >.git/info/exclude
+		for name in index objects sound; do git init -q -b main tmp/$name; git -C tmp/$name commit -q --allow-empty -m $name; done
+		echo x >tmp/index/.git/index; rm -rf tmp/objects/.git/objects/??`)
+	var notices string
+	_, err := exchangeWith(t, host, dir).Pull(progress.With(t.Context(), func(e progress.Event) { notices += e.Notice }))
+	check(t, err)
+	expect(t, host, "git log -1 --format=%s sbx/w/trunk; git -C .git/sbx/modules/*sound.git log --format=%s sbx/w/main", "work\nsound")
+	if !strings.Contains(notices, `tmp/index" was left out`) || !strings.Contains(notices, `tmp/objects" was left out`) {
+		t.Errorf("it says %q", notices)
+	}
 }
 
 func TestPullTakesCommitsThatAreOnNoBranch(t *testing.T) {

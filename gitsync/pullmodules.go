@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"io"
 	"net/url"
@@ -38,15 +39,16 @@ func (e *Exchange) pullSubmodules(ctx context.Context, top history, places []pla
 	remembered, _ := e.guest.git(ctx, e.dir, "config", "--local", "--null", "--get-all", pulledKey) // fails if there is none
 	for _, p := range others {
 		h, err := e.readRepository(ctx, p.common, places)
-		if err != nil {
-			return nil, err
-		}
 		h.tips = append(h.tips, pins[p.tree]...)
 		sub := &Exchange{guest: e.guest.aimedAt(p), workspace: e.workspace, dir: p.name()}
 		again := slices.Contains(strings.Split(remembered, "\x00"), p.name())
-		if loose, err := sub.looseWork(ctx, h, nil); err != nil {
+		var loose []string
+		if err == nil {
+			loose, err = sub.looseWork(ctx, h, nil)
+		}
+		if err != nil && leaveOut(ctx, p.name(), err) != nil {
 			return nil, err
-		} else if len(loose) == 0 && !h.lfsUnsent && !again {
+		} else if err != nil || len(loose) == 0 && !h.lfsUnsent && !again {
 			continue
 		}
 		more, err := e.pullModule(ctx, sub, h)
@@ -58,6 +60,16 @@ func (e *Exchange) pullSubmodules(ctx context.Context, top history, places []pla
 		}
 	}
 	return moves, nil
+}
+
+// leaveOut gives nil, with a notice, for a repository that the guest's git cannot read. What a test
+// or a killed tool has left in the checkout must not keep the user from getting their work out.
+func leaveOut(ctx context.Context, dir string, err error) error {
+	if _, byGit := errors.AsType[gitFailure](err); !byGit {
+		return err
+	}
+	progress.Notice(ctx, "the repository at %.200q was left out: %v", dir, err)
+	return nil
 }
 
 // aimedAt runs commands in a place whose settings may name a working tree that is gone.
