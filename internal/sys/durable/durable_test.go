@@ -76,18 +76,19 @@ func TestRecords(t *testing.T) {
 		t.Errorf("a missing record gave %v", err)
 	}
 	must(t, WriteRecord(path, 2, 7))
-	wantFile(t, path, "{\n  \"format\": 2,\n  \"crc32\": \"6abf4a82\",\n  \"data\": 7\n}\n")
+	wantFile(t, path, "{\n  \"format\": 2,\n  \"crc32\": \"1db87a14\",\n  \"data\": 7\n}\n")
 	for text, want := range map[string]problem.Code{
 		`{"format":1,"data":[7]}`:                      "",
 		`{"format":2,"data":[7],"more":1}`:             "",
 		`{"format":3,"data":"changed"}`:                problem.Conflict,
 		`{"format":2,"data":"changed"}`:                problem.Internal,
-		`{"format":2,"crc32":"1a75953e","data":[ 7 ]}`: "",
-		`{"format":2,"crc32":"1a75953e","data":[6]}`:   problem.Internal,
-		`{"format":2}`:                                 problem.Internal,
-		`{"data":[7]}`:                                 problem.Internal,
-		`{"format":2,"da`:                              problem.Internal,
-		``:                                             problem.Internal,
+		`{"format":2,"crc32":"1bb7ff09","data":[ 7 ]}`: "",
+		`{"format":2,"crc32":"1bb7ff09","data":[6]}`:   problem.Internal,
+		`{"format":3,"crc32":"1bb7ff09","data":[7]}`:   problem.Internal,
+		`{"format":2}`:    problem.Internal,
+		`{"data":[7]}`:    problem.Internal,
+		`{"format":2,"da`: problem.Internal,
+		``:                problem.Internal,
 	} {
 		must(t, os.WriteFile(path, []byte(text), 0o600))
 		got = nil

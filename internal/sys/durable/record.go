@@ -17,22 +17,22 @@ var ErrNewer = errors.New("was written by a newer sbx")
 // envelope keeps the format number readable whatever becomes of the rest.
 type envelope struct {
 	Format int `json:"format"`
-	// Sum is of Data without its white space. Older records have none.
+	// Sum is of Data without its white space, and is seeded by Format, so that a changed digit is not taken for a newer format. Older records have none.
 	Sum  string          `json:"crc32,omitempty"`
 	Data json.RawMessage `json:"data"`
 }
 
-func sum(data json.RawMessage) string {
+func sum(format int, data json.RawMessage) string {
 	var compact bytes.Buffer
 	_ = json.Compact(&compact, data) // What is not JSON is refused for that.
-	return fmt.Sprintf("%08x", crc32.ChecksumIEEE(compact.Bytes()))
+	return fmt.Sprintf("%08x", crc32.Update(uint32(format-1), crc32.IEEETable, compact.Bytes()))
 }
 
 // WriteRecord publishes v as JSON under a format number.
 func WriteRecord(path string, format int, v any) error {
 	data, err := json.Marshal(v)
 	if err == nil {
-		data, err = json.MarshalIndent(envelope{format, sum(data), data}, "", "  ")
+		data, err = json.MarshalIndent(envelope{format, sum(format, data), data}, "", "  ")
 	}
 	if err != nil {
 		return err
@@ -54,12 +54,12 @@ func ReadRecord(path string, format int, v any) error {
 	if e.Format < 1 {
 		return fmt.Errorf("%s is damaged: it has no format number", path)
 	}
+	if e.Sum != "" && e.Sum != sum(e.Format, e.Data) {
+		return fmt.Errorf("%s is damaged: it fails its checksum", path)
+	}
 	if e.Format > format {
 		return problem.New(problem.Conflict, "%s %w: it has format %d, and this one reads up to %d", path, ErrNewer, e.Format, format).
 			Next("upgrade sbx")
-	}
-	if e.Sum != "" && e.Sum != sum(e.Data) {
-		return fmt.Errorf("%s is damaged: it fails its checksum", path)
 	}
 	if err := json.Unmarshal(e.Data, v); err != nil {
 		return fmt.Errorf("%s is damaged: %w", path, err)
