@@ -142,7 +142,10 @@ func (s *supervisor) runInGuest(ctx context.Context, argv []string, stdin io.Rea
 		const limit = 16 << 20
 		var r result
 		var both sync.WaitGroup
-		both.Go(func() { r.stderr, _ = io.ReadAll(io.LimitReader(process.Stderr, 64<<10)) })
+		both.Go(func() {
+			r.stderr, _ = io.ReadAll(io.LimitReader(process.Stderr, 64<<10))
+			_, _ = io.Copy(io.Discard, process.Stderr) // or a git with many warnings would wait for ever
+		})
 		if r.stdout, _ = io.ReadAll(io.LimitReader(process.Stdout, limit)); len(r.stdout) == limit {
 			finished <- result{err: problem.New(problem.Conflict, "git in the workspace printed more than sbx will read")}
 			return
