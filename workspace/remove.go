@@ -77,6 +77,9 @@ func (r *removal) observeAgain(before *workspace) (*workspace, error) {
 
 // keepDisk removes a workspace whose lock the caller has, so that it can be undeleted if there is room.
 func (r *removal) keepDisk(ctx context.Context, w *workspace) error {
+	if err := r.mendVolumeTags(w); err != nil {
+		return err
+	}
 	r.makeRoom(ctx, 0)
 	low := r.diskIsLow(r.home, 0)
 	if low && w.state == api.Broken {
@@ -119,6 +122,9 @@ const flushLimit = 30 * time.Second
 
 // discard deletes for good a workspace whose lock the caller has. What it has written to a volume is to last, so that is flushed first.
 func (r *removal) discard(ctx context.Context, w *workspace, why string) error {
+	if err := r.mendVolumeTags(w); err != nil {
+		return err
+	}
 	if len(w.record.Volumes) > 0 {
 		limited, cancel := timeouts.Within(context.WithoutCancel(ctx), flushLimit)
 		defer cancel()

@@ -119,6 +119,9 @@ func markRestored(ctx context.Context, next layout.Machine) error {
 // replaceMachine pauses a workspace, so that the kept snapshot has all that it
 // ever did, and then swaps its machine in one step.
 func (s *snapshotting) replaceMachine(ctx context.Context, w *workspace, from string) (api.Snapshot, error) {
+	if err := s.mendVolumeTags(w); err != nil {
+		return api.Snapshot{}, err
+	}
 	scratch, release, err := s.machines.Stage()
 	if err != nil {
 		return api.Snapshot{}, err

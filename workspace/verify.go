@@ -101,7 +101,7 @@ func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace, all []
 		}
 		// Without its tag, the data cannot be told from a copy.
 		if _, err := h.findVolumeSource(rescueSource{kind: volumeSource, name: v.Name}, fs.ErrNotExist); err != nil {
-			return damage(check, fmt.Errorf("its volume %s cannot be found: the %s beside its data is damaged or missing, unless a restore is under way", v.Name, layout.VolumeTag("")), source.remedy(dir))
+			return damage(check, fmt.Errorf("its volume %s cannot be found: the %s beside its data is damaged or missing, unless a restore is under way", v.Name, layout.VolumeTag("")), "its next start or its removal writes that anew; "+source.remedy(dir))
 		}
 	}
 	check = h.verifyDisks(ctx, check, w.machine, dir, source.remedy(dir)+"; `sbx snapshot ls "+w.name+"` lists its earlier states")

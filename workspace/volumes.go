@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"os"
 	"path"
 	"slices"
@@ -116,9 +117,22 @@ func (s *stateDir) claimedVolumes(name string) []api.Mount {
 	return r.Volumes
 }
 
+// mendVolumeTags keeps a volume from being taken for a copy, and deleted with the machine. The caller has the workspace's lock.
+func (s *stateDir) mendVolumeTags(w *workspace) (err error) {
+	for _, mount := range w.record.Volumes {
+		if at := slices.IndexFunc(w.machine.Volumes, func(v machine.Volume) bool { return v.Path == mount.Path }); at >= 0 && w.state != api.Creating {
+			err = errors.Join(err, s.volumes.MendTag(mount.Volume, driver.VolumeDir(w.dir.Machine().Disk(), at)))
+		}
+	}
+	return err
+}
+
 // attachVolumes gives a workspace that is not running the volumes that it lacks,
 // in place of any copies from a snapshot. Each step can be repeated after a crash.
 func (p *power) attachVolumes(ctx context.Context, w *workspace) error {
+	if err := p.mendVolumeTags(w); err != nil {
+		return err
+	}
 	for _, mount := range w.record.Volumes {
 		at := slices.IndexFunc(w.machine.Volumes, func(v machine.Volume) bool { return v.Path == mount.Path })
 		if at < 0 {

@@ -8,6 +8,7 @@ import (
 
 	"sbx/internal/base/fault"
 	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 	"sbx/workspace/internal/drivers"
@@ -66,4 +67,29 @@ func TestARestoreThatIsCutShortKeepsItsVolume(t *testing.T) {
 	}
 	h.must(h.operation("rm a").run())
 	h.must(create("b"))
+}
+
+func TestAVolumeOutlivesItsTag(t *testing.T) {
+	for _, operation := range []string{"rm a", "rm-force a", "start a", "restore a s"} {
+		for how, spoil := range map[string]func(string) error{"removed": os.Remove, "emptied": func(path string) error { return os.Truncate(path, 0) }} {
+			t.Run(operation+" "+how, func(t *testing.T) {
+				h, ctx := newFakeHost(t), t.Context()
+				h.manager = newManager(h.home, h.cache, slog.New(slog.DiscardHandler), drivers.Set{{Name: "fake", Driver: withVolumes{}}}, h)
+				h.must(errorOf(h.manager.CreateVolume(api.VolumeRequest{Name: "v"})))
+				h.must(errorOf(h.manager.Create(ctx, api.CreateRequest{Name: "a", Template: "empty", Volumes: []api.Mount{{Volume: "v", Path: "/data"}}})))
+				h.must(h.operation("stop a").run())
+				h.must(h.operation("snapshot a s").run())
+				data := driver.VolumeDir(h.home.Workspace("a").Machine().Disk(), 0)
+				h.must(os.WriteFile(filesIn(data), []byte("work"), 0o600))
+				h.must(spoil(layout.VolumeTag(data)))
+				h.must(h.operation(operation).run())
+				if h.manager.exists("a") {
+					h.must(h.operation("rm-force a").run())
+				}
+				if text, err := os.ReadFile(filesIn(h.home.Volume("v").Data())); string(text) != "work" {
+					t.Errorf("the volume has %q, %v", text, err)
+				}
+			})
+		}
+	}
 }

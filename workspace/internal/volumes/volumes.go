@@ -201,6 +201,31 @@ func move(from, to string) error {
 	return durable.Sync(filepath.Dir(from))
 }
 
+// MendTag is for the place where a workspace that has a volume keeps it. If the volume's data
+// is nowhere else, then what is there is no copy, and gets its damaged or missing tag anew.
+func (s *Store) MendTag(name, data string) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	r, err := s.read(name)
+	if Owner(data) != "" || err != nil || r.Kind == "" || !exists(data) || exists(s.home.Volume(name).Data()) {
+		return nil
+	}
+	for _, parent := range []string{s.home.Workspaces(), s.home.Scratch(), s.home.Removed()} {
+		entries, err := os.ReadDir(parent)
+		if err != nil {
+			return err
+		}
+		for _, e := range entries {
+			for i := range driver.MaxVolumes {
+				if Owner(driver.VolumeDir(layout.Workspace(filepath.Join(parent, e.Name())).Machine().Disk(), i)) == name {
+					return nil
+				}
+			}
+		}
+	}
+	return durable.WriteRecord(layout.VolumeTag(data), format, tag{name, r.ID})
+}
+
 // TakeBack brings home the volumes of a machine that is about to be deleted. After an error it must not be.
 func (s *Store) TakeBack(m layout.Machine) error {
 	for i := range driver.MaxVolumes {
