@@ -21,6 +21,7 @@ func backdate(h *rig.Host, record ...string) {
 	data, err := os.ReadFile(path)
 	rig.Must(h.T, err)
 	data = regexp.MustCompile(`"expires_at": "\d{4}-\d\d-\d\d`).ReplaceAll(data, []byte(`"expires_at": "2001-01-01`))
+	data = regexp.MustCompile(`(?m)^\s*"crc32":.*\n`).ReplaceAll(data, nil)
 	rig.Must(h.T, os.WriteFile(path, data, 0o600))
 }
 
