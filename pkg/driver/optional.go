@@ -15,3 +15,14 @@ type Halter interface {
 	// Halt leaves the guest frozen for Kill. After a failure the disk is as Kill alone would leave it.
 	Halt(ctx context.Context) error
 }
+
+// A DiskSnapshotter is a [Machine] that can save its disk without its memory. Either method may
+// return [errors.ErrUnsupported], having done nothing, for a guest that an older runtime restored.
+type DiskSnapshotter interface {
+	// SnapshotDisk is [Machine.Snapshot] for the disk and the volumes alone.
+	SnapshotDisk(ctx context.Context, disk string) error
+
+	// DiskChanges gives a count that differs from any earlier one of this machine if the guest has written
+	// and synced something since a snapshot that followed that one. Snapshots themselves leave it as it is.
+	DiskChanges(ctx context.Context) (uint64, error)
+}

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"os"
+	"path/filepath"
 	"sync"
 
 	"sbx/internal/base/link"
 	"sbx/internal/sys/filesum"
+	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/api"
 	"sbx/pkg/driver/firecracker/internal/program"
 	"sbx/pkg/driver/internal/microvm"
@@ -75,13 +77,49 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 	if err := shareImages(m.disk, disk); err != nil {
 		return err
 	}
-	err := m.capture(ctx, memory, func() error {
-		return errors.Join(copyWritable(m.disk, disk), microvm.CopyVolumes(m.disk, disk, m.volumes))
-	})
+	err := m.capture(ctx, memory, func() error { return m.copyDisks(disk) })
 	if err = m.thaw(ctx, err); err != nil {
 		return err
 	}
 	return errors.Join(microvm.SyncVolumes(disk, m.volumes), syncDisk(disk), m.seal(ctx, memory))
+}
+
+func (m *machine) copyDisks(dst string) error {
+	return errors.Join(copyWritable(m.disk, dst), microvm.CopyVolumes(m.disk, dst, m.volumes))
+}
+
+var _ driver.DiskSnapshotter = (*machine)(nil)
+
+func (m *machine) SnapshotDisk(ctx context.Context, disk string) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if err := shareImages(m.disk, disk); err != nil {
+		return err
+	}
+	err := m.api.Pause(uncancelable(ctx))
+	if err == nil {
+		err = m.copyDisks(disk)
+	}
+	if err = m.thaw(ctx, err); err != nil {
+		return err
+	}
+	return errors.Join(microvm.SyncVolumes(disk, m.volumes), syncDisk(disk))
+}
+
+// DiskChanges adds up the times at which the files were last written.
+func (m *machine) DiskChanges(context.Context) (sum uint64, _ error) {
+	files := []string{diskFile}
+	for i := range m.volumes {
+		files = append(files, microvm.VolumePath(i))
+	}
+	for _, name := range files {
+		info, err := os.Stat(filepath.Join(m.disk, name))
+		if err != nil {
+			return 0, err
+		}
+		sum += uint64(info.ModTime().UnixNano())
+	}
+	return sum, nil
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {

@@ -33,6 +33,8 @@ type machine struct {
 	release sync.Once
 }
 
+var _ driver.DiskSnapshotter = (*machine)(nil)
+
 func (m *machine) Link() link.Link { return m.link }
 
 // diskDirs lists the root and then the volumes of a disk directory.
@@ -69,6 +71,31 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 		return err
 	}
 	defer files.close()
+	if err := m.seal(ctx, disk, request, files); err != nil {
+		return err
+	}
+	return m.memory.finish(ctx, memory, files)
+}
+
+// SnapshotDisk is [driver.DiskSnapshotter].
+func (m *machine) SnapshotDisk(ctx context.Context, disk string) error {
+	if _, err := m.DiskChanges(ctx); err != nil {
+		return err
+	}
+	return m.seal(ctx, disk, control.Request{Op: control.SnapshotDisk}, nil)
+}
+
+// DiskChanges is [driver.DiskSnapshotter].
+func (m *machine) DiskChanges(ctx context.Context) (uint64, error) {
+	reply, err := m.finish(ctx, control.Request{Op: control.CountChanges})
+	if reply.Error != "" {
+		return 0, errors.ErrUnsupported
+	}
+	return reply.Changes, err
+}
+
+// seal sends a request that ends the top layers, with the files that it needs besides, and publishes them in disk.
+func (m *machine) seal(ctx context.Context, disk string, request control.Request, files []*os.File) error {
 	m.sweeper.Stop()
 	// A capture mostly fails for lack of room, which is when the sweep is needed most.
 	defer func() {
@@ -101,11 +128,9 @@ func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
 		}
 	}
 	if m.volumes > 0 {
-		if err := durable.Sync(disk); err != nil {
-			return err
-		}
+		return durable.Sync(disk)
 	}
-	return m.memory.finish(ctx, memory, files)
+	return nil
 }
 
 // inUse says whether the sandbox has gone on in a layer that was given to it empty.

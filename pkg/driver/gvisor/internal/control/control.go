@@ -80,6 +80,9 @@ const (
 	Suspend = "suspend"
 	// Snapshot comes with those and the next top layer of each disk.
 	Snapshot = "snapshot"
+	// SnapshotDisk comes with those layers alone. Older sandboxes refuse it, and CountChanges too.
+	SnapshotDisk = "snapshot-disk"
+	CountChanges = "count-changes"
 	// Halt freezes the guest for good, and settles its disks. Older sandboxes refuse it.
 	Halt = "halt"
 	// Unpack comes with a pipe that carries a tar archive. Without one it only asks whether Dir will do.
@@ -103,6 +106,8 @@ type Reply struct {
 	// BadMemory says that the error was in loading the saved memory.
 	BadMemory bool            `json:"bad_memory,omitempty"`
 	Captures  []store.Capture `json:"captures,omitempty"`
+	// Changes is the sum of [store.Store.Changes].
+	Changes uint64 `json:"changes,omitempty"`
 }
 
 // Err gives the failure, if any. The kernel's saving code keeps only the text of its causes.

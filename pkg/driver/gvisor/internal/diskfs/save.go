@@ -3,6 +3,8 @@ package diskfs
 import (
 	gocontext "context"
 	"fmt"
+	"maps"
+	"slices"
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
@@ -44,6 +46,22 @@ func (fs *filesystem) BeforeResume(context.Context) {
 		l.release()
 	}
 	fs.layers = nil
+}
+
+// Unmap drops all that a frozen guest has mapped of its disks, as a save does, so that they can be sealed.
+func Unmap(ctx context.Context, all *vfs.VirtualFilesystem) {
+	for _, mounted := range all.GetFilesystems() {
+		if fs, ours := mounted.Impl().(*filesystem); ours {
+			fs.mu.Lock()
+			inodes := slices.Collect(maps.Values(fs.inodes))
+			fs.mu.Unlock()
+			for _, i := range inodes {
+				_ = i.InvalidateUnsavable(ctx) // It cannot fail.
+			}
+			fs.BeforeResume(ctx)
+		}
+		mounted.DecRef(ctx)
+	}
 }
 
 func (fs *filesystem) CompleteRestore(ctx context.Context, _ vfs.CompleteRestoreOptions) error {

@@ -90,8 +90,20 @@ func (s *sandbox) suspend(request control.Request, files []int) error {
 	return err
 }
 
-func (s *sandbox) snapshot(request control.Request, files []int, tops []store.Layer) (captures []store.Capture, err error) {
-	err = s.save(request, files)
+// unmapDisks freezes the guest, and leaves its disks as a save would.
+func (s *sandbox) unmapDisks() error {
+	s.freeze()
+	diskfs.Unmap(s.kernel.SupervisorContext(), s.kernel.VFS())
+	return nil
+}
+
+// sealAfter goes on in the given new layers, once freeze has left the guest frozen with nothing of its disks mapped.
+func (s *sandbox) sealAfter(freeze func() error, layers []uint32, files []int) (captures []store.Capture, err error) {
+	var tops []store.Layer
+	for i, number := range layers {
+		tops = append(tops, store.Layer{Number: number, File: os.NewFile(uintptr(files[i]), "layer")})
+	}
+	err = freeze()
 	for i := 0; err == nil && i < len(tops); i++ {
 		var capture store.Capture
 		if capture, err = s.disks[i].Seal(tops[i]); err == nil {

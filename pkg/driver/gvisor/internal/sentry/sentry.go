@@ -61,7 +61,7 @@ func Main() int {
 			return 0
 		}
 		var reply control.Reply
-		if reply.Captures, err = s.serve(request, fds); err != nil {
+		if err := s.serve(request, fds, &reply); err != nil {
 			reply = control.Reply{Error: err.Error(), BadMemory: errors.As(err, new(badMemory))}
 		}
 		if control.Socket.Send(reply) != nil {
@@ -102,27 +102,33 @@ func (s *sandbox) prepare() (err error) {
 	return nil
 }
 
-func (s *sandbox) serve(request control.Request, fds []int) ([]store.Capture, error) {
+func (s *sandbox) serve(request control.Request, fds []int, reply *control.Reply) (err error) {
+	sealing := s.started && len(request.Layers) == len(s.disks)
 	switch {
 	case request.Op == control.Prepare && s.kernel == nil:
 		s.config = request.Config
-		return nil, s.prepare()
+		return s.prepare()
 	case request.Op == control.Run && s.link != nil:
-		return nil, s.run()
+		return s.run()
 	case request.Op == control.Suspend && len(fds) == control.MemoryFiles && s.started:
-		return nil, s.suspend(request, fds)
-	case request.Op == control.Snapshot && len(request.Layers) == len(s.disks) && len(fds) == control.MemoryFiles+len(s.disks) && s.started:
-		var tops []store.Layer
-		for i, number := range request.Layers {
-			tops = append(tops, store.Layer{Number: number, File: os.NewFile(uintptr(fds[control.MemoryFiles+i]), "layer")})
+		return s.suspend(request, fds)
+	case request.Op == control.Snapshot && sealing && len(fds) == control.MemoryFiles+len(s.disks):
+		reply.Captures, err = s.sealAfter(func() error { return s.save(request, fds[:control.MemoryFiles]) }, request.Layers, fds[control.MemoryFiles:])
+		return err
+	case request.Op == control.SnapshotDisk && sealing && len(fds) == len(s.disks):
+		reply.Captures, err = s.sealAfter(s.unmapDisks, request.Layers, fds)
+		return err
+	case request.Op == control.CountChanges && s.started:
+		for _, d := range s.disks {
+			reply.Changes += d.Changes()
 		}
-		return s.snapshot(request, fds[:control.MemoryFiles], tops)
+		return nil
 	case request.Op == control.Halt && s.started:
-		return nil, s.halt()
+		return s.halt()
 	case request.Op == control.Unpack && len(fds) <= 1 && s.started:
-		return nil, s.unpack(string(request.Dir), fds)
+		return s.unpack(string(request.Dir), fds)
 	}
-	return nil, fmt.Errorf("the sandbox cannot %q now", request.Op)
+	return fmt.Errorf("the sandbox cannot %q now", request.Op)
 }
 
 func (s *sandbox) run() error {

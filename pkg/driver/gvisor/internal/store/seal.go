@@ -25,7 +25,7 @@ type Capture struct {
 // No other call may be under way and nothing may be mapped. [Store.Finish] must follow.
 func (s *Store) Seal(top Layer) (Capture, error) {
 	s.mu.Lock()
-	err := s.activate()
+	changes, err := s.changes, s.activate()
 	s.mu.Unlock()
 	if err == nil && top.Number%foldEvery == 0 {
 		// A damaged block stays where it is, and must not prevent the capture.
@@ -38,6 +38,7 @@ func (s *Store) Seal(top Layer) (Capture, error) {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.changes = changes // A fold changes no file.
 	layers := slices.DeleteFunc(slices.Sorted(maps.Keys(s.space.fds)), func(n uint32) bool { return s.folded[n] })
 	if err := s.checkpoint(&top); err != nil {
 		return Capture{}, err

@@ -64,6 +64,8 @@ type Store struct {
 	replayed uint64
 	// active says that base has a journal that this process may append to.
 	active bool
+	// changes counts the guest's. See [Store.Changes].
+	changes uint64
 	// unsynced says that something changed since the last Sync began.
 	unsynced bool
 	flusher  *time.Timer
@@ -182,12 +184,21 @@ func (s *Store) commit() {
 	s.changed()
 }
 
+// Changes grows with the first change after a Seal, whatever that is, and with most others.
+func (s *Store) Changes() uint64 {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.changes
+}
+
 func (s *Store) put(key, value string) {
+	s.changes++
 	s.journal.put(key, value)
 	s.space.used += s.tree.put(key, value)
 }
 
 func (s *Store) delete(key string) {
+	s.changes++
 	s.journal.delete(key)
 	s.space.used += s.tree.delete(key)
 }
