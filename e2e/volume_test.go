@@ -91,3 +91,28 @@ func TestRescue(t *testing.T) {
 	h.Sbx("cp", "a-rescue:/rescue/home/dev", "saved")
 	rig.Equal(t, "the files", readText(t, h.Dir, "saved/one")+readText(t, h.Dir, "saved/two"), "early\nlate\n")
 }
+
+func TestAForkCopiesNoVolume(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t)
+	h.Sbx("volume", "create", "data", "--size", "256M")
+	h.Sbx("create", "a", "--memory", "256M", "--volume", "data:/data")
+	if h.Info("a").Driver == "firecracker" {
+		t.Skip("NOT TESTED: Firecracker copies volumes")
+	}
+	// Past the guest's cache, which is memory that a capture has to save.
+	const write = "dd if=/dev/urandom of=/data/file bs=1M oflag=direct conv=notrunc status=none count="
+	h.Sh("a", write+"100")
+	h.Sbx("snapshot", "a", "s")
+	h.Sh("a", write+"10")
+	sum, before := h.Sh("a", "dd if=/data/file bs=1M count=11 iflag=direct status=none | cksum"), rig.JSON[api.Usage](h, "df").StateBytes
+	h.Sbx("fork", "a", "b")
+	if added := rig.JSON[api.Usage](h, "df").StateBytes - before; added > 64e6 {
+		t.Errorf("the fork added %d bytes", added)
+	}
+	h.Sh("a", "echo parent >/data/file")
+	h.Expect("b", "head -c 11M /data/file | cksum", sum)
+	h.Sbx("rm", "a")
+	h.Sbx("doctor", "--state")
+	rig.Equal(t, "the volume", h.Sbx("run", "-v", "data:/d", "--", "cat", "/d/file"), "parent")
+}

@@ -175,6 +175,20 @@ func (p *power) attachVolumes(ctx context.Context, w *workspace) error {
 			return err
 		}
 	}
+	return p.takeOverVolumes(ctx, w)
+}
+
+// takeOverVolumes is for those that another driver of the same kind had last.
+func (p *power) takeOverVolumes(ctx context.Context, w *workspace) error {
+	for _, other := range p.drivers {
+		releaser, releases := other.Driver.(driver.VolumeReleaser)
+		for i := 0; releases && other.Name != w.machine.Driver && i < len(w.machine.Volumes); i++ {
+			if err := releaser.ReleaseVolume(ctx, driver.VolumeDir(w.dir.Machine().Disk(), i)); err != nil {
+				return problem.New(problem.From(err).Code, "the volume at %s cannot be taken over from the driver %s: %w", w.machine.Volumes[i].Path, other.Name, err).
+					Next("use it with --driver %s, or see `sbx doctor --state`", other.Name)
+			}
+		}
+	}
 	return nil
 }
 

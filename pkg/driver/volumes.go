@@ -34,5 +34,12 @@ type Volumes interface {
 	Salvage(ctx context.Context, disk, dst string) (subdir string, err error)
 }
 
+// A VolumeReleaser is a driver that keeps volumes in a form of its own.
+type VolumeReleaser interface {
+	// ReleaseVolume gives a volume that no guest is using the form that all drivers
+	// of its kind can use. It leaves any other as it is, and a crash loses nothing.
+	ReleaseVolume(ctx context.Context, dir string) error
+}
+
 // ErrOtherDriver means that a disk has none of a driver's files.
 var ErrOtherDriver = errors.New("the disk is not this driver's")

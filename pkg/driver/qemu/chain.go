@@ -17,7 +17,7 @@ import (
 	"sbx/pkg/driver/internal/microvm"
 )
 
-// A layer is one file of the writable disk. Layer 0 is raw; the others are qcow2.
+// A layer is one file of the writable disk or of a volume. Layer 0 is raw; the others are qcow2.
 type layer int
 
 const (
@@ -29,7 +29,6 @@ const (
 
 func (l layer) file() string { return fmt.Sprintf("%08d%s", int(l), layerSuffix) }
 func (l layer) mark() string { return fmt.Sprintf("%08d%s", int(l), markSuffix) }
-func (l layer) node() string { return fmt.Sprintf("layer%d", int(l)) }
 
 func (l layer) format() string {
 	if l == 0 {
@@ -72,23 +71,32 @@ func readChain(dir string) (*chain, error) {
 	return c, nil
 }
 
-// openChain reads a chain and makes sure that its top is this disk's alone.
-func openChain(dir string) (*chain, error) {
+// readWholeChain refuses one that lacks a layer.
+func readWholeChain(dir string) (*chain, error) {
 	c, err := readChain(dir)
 	if err != nil {
 		return nil, err
 	}
-	if err := c.checkLinks(); err != nil {
-		return nil, err
-	}
-	info, err := os.Stat(c.path(c.top()))
+	return c, c.checkLinks()
+}
+
+// openChain reads a chain and makes sure that its top is this disk's alone. A volume
+// that was never captured is written in place, so that what its guest frees goes back to the host.
+func openChain(dir string) (*chain, error) {
+	c, err := readWholeChain(dir)
 	if err != nil {
 		return nil, err
 	}
-	if c.top() == 0 || info.Sys().(*syscall.Stat_t).Nlink > 1 || microvm.HasSums(c.path(c.top())) {
+	if c.top() == 0 && !isLayeredVolume(dir) || !c.ownsTop() {
 		return c, c.push()
 	}
 	return c, nil
+}
+
+// ownsTop reports whether the top layer may be written to.
+func (c *chain) ownsTop() bool {
+	info, err := os.Stat(c.path(c.top()))
+	return err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1 && !microvm.HasSums(c.path(c.top()))
 }
 
 // checkLinks says whether each layer is there that the top one rests on, and has a header that sbx could have written.
@@ -185,8 +193,10 @@ func (c *chain) share(ctx context.Context, dst string) error {
 		}
 		names = append(names, l.file())
 	}
-	if err := microvm.ShareImages(c.dir, dst); err != nil {
-		return err
+	if !isLayeredVolume(c.dir) {
+		if err := microvm.ShareImages(c.dir, dst); err != nil {
+			return err
+		}
 	}
 	if err := errors.Join(microvm.ShareWithSums(c.dir, dst, names...), c.mark(dst)); err != nil {
 		return err

@@ -23,14 +23,14 @@ func (*qemu) CheckDisk(ctx context.Context, dir string) error {
 }
 
 func checkChain(ctx context.Context, dir string) error {
-	c, err := readChain(dir)
+	c, err := readWholeChain(dir)
 	if err != nil {
 		return err
 	}
-	if err := c.checkLinks(); err != nil {
-		return err
+	found := []error{microvm.CheckExt4(c.path(0)), microvm.CheckSums(ctx, c.path(0), nil)}
+	if !isLayeredVolume(dir) {
+		found = append(found, microvm.CheckFiles(ctx, dir, layer(0).file()))
 	}
-	found := []error{microvm.CheckFiles(ctx, dir, layer(0).file()), microvm.CheckSums(ctx, c.path(0), nil)}
 	for _, l := range c.layers[1:] {
 		found = append(found, checkLength(ctx, c.path(l)))
 	}

@@ -71,22 +71,21 @@ func (c *command) network(socket *os.File) {
 	c.add("-device", fmt.Sprintf("virtio-net-device,netdev=net,mac=%s,host_mtu=%d", link.GuestMAC, link.MTU))
 }
 
-func (c *command) disks(disk *chain, volumes int) error {
+func (c *command) disks(drives []*drive) error {
 	nodes := []object{
 		blockNode("root", microvm.RootFile, "raw", false),
 		blockNode("modules", microvm.ModulesFile, "raw", false),
 	}
-	for i, l := range disk.layers {
-		node := blockNode(l.node(), l.file(), l.format(), l == disk.top())
-		if i > 0 {
-			node["backing"] = disk.layers[i-1].node()
+	var writable []string
+	for _, d := range drives {
+		for i, l := range d.layers {
+			node := d.blockNode(l)
+			if i > 0 {
+				node["backing"] = d.node(d.layers[i-1])
+			}
+			nodes = append(nodes, node)
 		}
-		nodes = append(nodes, node)
-	}
-	writable := []string{disk.top().node()}
-	for i := range volumes {
-		name := fmt.Sprint("volume", i)
-		nodes, writable = append(nodes, blockNode(name, microvm.VolumePath(i), "raw", true)), append(writable, name)
+		writable = append(writable, d.node(d.top()))
 	}
 	for _, node := range nodes {
 		text, err := json.Marshal(node)

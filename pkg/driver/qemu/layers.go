@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 	"time"
 )
@@ -17,86 +18,99 @@ const (
 	layersAfterMerge = 8
 )
 
-// prepareTop adds an empty layer and has QEMU open it, for switchTop.
-func (m *machine) prepareTop() error {
-	if err := m.disk.push(); err != nil {
+// A drive is the disk or a volume of a running guest.
+type drive struct {
+	*chain
+	// subdir leads to it from the disk's directory, and tells its nodes from those of the others.
+	subdir    string
+	reclaimer reclaimer
+}
+
+func (d *drive) node(l layer) string { return fmt.Sprintf("layer%d%s", int(l), d.subdir) }
+
+func (d *drive) blockNode(l layer) object {
+	return blockNode(d.node(l), filepath.Join(d.subdir, l.file()), l.format(), l == d.top())
+}
+
+// prepareTop adds an empty layer and has QEMU open it, for switchTop or else dropTop.
+func (m *machine) prepareTop(d *drive) error {
+	if err := d.push(); err != nil {
 		return err
 	}
-	top := m.disk.top()
-	node := blockNode(top.node(), top.file(), top.format(), true)
+	node := d.blockNode(d.top())
 	node["backing"] = nil
 	if err := m.qmp.do("blockdev-add", node); err != nil {
-		return errors.Join(err, m.disk.drop(top))
+		return errors.Join(err, d.drop(d.top()))
 	}
 	return nil
 }
 
-// switchTop calls before, and then flushes the layer in use and sends writes
-// to the one from prepareTop instead.
-func (m *machine) switchTop(before func() error) error {
-	top := m.disk.top()
-	err := before()
-	if err == nil {
-		err = m.qmp.do("blockdev-snapshot", object{"node": m.disk.sealed().top().node(), "overlay": top.node()})
-		if _, refused := errors.AsType[*refusal](err); err != nil && !refused {
-			// Either layer may be in use now. The chain on disk is right both ways,
-			// but going on could write to one that is later shared.
-			m.Kill()
-			return err
-		}
+// switchTop flushes the layer in use, and sends writes to the one from prepareTop instead.
+func (m *machine) switchTop(d *drive) error {
+	err := m.qmp.do("blockdev-snapshot", object{"node": d.node(d.sealed().top()), "overlay": d.node(d.top())})
+	if _, refused := errors.AsType[*refusal](err); refused {
+		return errors.Join(err, m.dropTop(d))
 	}
 	if err != nil {
-		return errors.Join(err, m.qmp.do("blockdev-del", object{"node-name": top.node()}), m.disk.drop(top))
+		// Either layer may be in use now. The chain on disk is right both ways,
+		// but going on could write to one that is later shared.
+		m.Kill()
 	}
-	return nil
+	return err
+}
+
+func (m *machine) dropTop(d *drive) error {
+	return errors.Join(m.qmp.do("blockdev-del", object{"node-name": d.node(d.top())}), d.drop(d.top()))
 }
 
 // compact keeps a chain short, while the guest runs. A long chain is only
 // slow, so a failure is logged and the next call tries again.
 func (m *machine) compact(ctx context.Context, limit int) {
-	if len(m.disk.layers) <= limit {
-		return
-	}
-	if err := m.merge(ctx); err != nil {
-		fmt.Fprintf(m.console, "sbx: could not merge disk layers: %v\n", err)
+	for _, d := range m.drives {
+		if len(d.layers) <= limit {
+			continue
+		}
+		if err := m.merge(ctx, d); err != nil {
+			fmt.Fprintf(m.console, "sbx: could not merge disk layers: %v\n", err)
+		}
 	}
 }
 
-func (m *machine) merge(ctx context.Context) error {
+func (m *machine) merge(ctx context.Context, d *drive) error {
 	var sizes []int64
-	for _, l := range m.disk.layers {
-		info, err := os.Stat(m.disk.path(l))
+	for _, l := range d.layers {
+		info, err := os.Stat(d.path(l))
 		if err != nil {
 			return err
 		}
 		sizes = append(sizes, info.Size())
 	}
 	base := mergeBase(sizes, layersAfterMerge)
-	hidden := slices.Clone(m.disk.layers[base+1 : len(sizes)-1])
-	if err := m.stream(ctx, m.disk.layers[base]); err != nil {
+	hidden := slices.Clone(d.layers[base+1 : len(sizes)-1])
+	if err := m.stream(ctx, d, d.layers[base]); err != nil {
 		return err
 	}
 	// The hidden layers may go only once the copies are durable, and switching
 	// layers is the one flush of a running disk that reports its errors.
-	if err := m.prepareTop(); err != nil {
+	if err := m.prepareTop(d); err != nil {
 		return err
 	}
-	if err := m.switchTop(func() error { return nil }); err != nil {
+	if err := m.switchTop(d); err != nil {
 		return err
 	}
 	for _, l := range slices.Backward(hidden) {
-		if err := m.qmp.do("blockdev-del", object{"node-name": l.node()}); err != nil {
+		if err := m.qmp.do("blockdev-del", object{"node-name": d.node(l)}); err != nil {
 			return err
 		}
 	}
-	return m.disk.drop(hidden...)
+	return d.drop(hidden...)
 }
 
 // stream copies into the top layer all that lies between it and base.
-func (m *machine) stream(ctx context.Context, base layer) error {
+func (m *machine) stream(ctx context.Context, d *drive, base layer) error {
 	job := object{"id": "merge"}
 	err := m.qmp.do("block-stream", object{
-		"job-id": job["id"], "device": m.disk.top().node(), "base-node": base.node(), "backing-file": base.file(), "auto-dismiss": false,
+		"job-id": job["id"], "device": d.node(d.top()), "base-node": d.node(base), "backing-file": base.file(), "auto-dismiss": false,
 	})
 	for pause := time.Millisecond; err == nil; pause = min(2*pause, 50*time.Millisecond) {
 		time.Sleep(pause)

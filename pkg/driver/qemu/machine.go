@@ -7,10 +7,12 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
 	"sbx/internal/base/link"
+	"sbx/pkg/driver"
 	"sbx/pkg/driver/internal/microvm"
 	"sbx/pkg/driver/internal/sweeper"
 )
@@ -21,15 +23,15 @@ type machine struct {
 	link    link.Link
 	console io.Writer
 	ram     *ram
-	volumes int
-	// sweeper is stopped whenever the chain changes or is shared.
+	// sweeper is stopped whenever a chain changes or is shared.
 	sweeper *sweeper.Sweeper
 
 	// mu is held for as long as the guest is frozen for a capture, so that
 	// retryWrites cannot thaw it in the middle of one.
 	mu     sync.Mutex
 	frozen bool
-	disk   *chain
+	// drives are the disk and then the volumes.
+	drives []*drive
 }
 
 func (m *machine) Link() link.Link { return m.link }
@@ -57,34 +59,77 @@ func (m *machine) thaw() error {
 }
 
 func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
-	m.sweeper.Stop()
-	defer m.sweeper.Start()
-	m.compact(ctx, maxLayers)
-	if err := os.Mkdir(disk, 0o700); err != nil {
-		return err
-	}
 	c, err := m.ram.begin(ctx, memory)
 	if err != nil {
 		return err
 	}
 	defer c.layer.Close()
-	if err := m.prepareTop(); err != nil {
-		return err
-	}
-	m.mu.Lock()
-	err = m.switchTop(func() error { return m.qmp.do("stop", nil) })
-	if err == nil {
-		err = errors.Join(microvm.CopyVolumes(m.disk.dir, disk, m.volumes), m.save(ctx, c, false))
-	}
-	err = errors.Join(err, m.thaw())
-	m.mu.Unlock()
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(microvm.SyncVolumes(disk, m.volumes), m.disk.sealed().share(ctx, disk)); err != nil {
+	if err := m.seal(ctx, disk, func() error { return m.save(ctx, c, false) }); err != nil {
 		return err
 	}
 	return m.ram.finish(ctx, c)
+}
+
+var _ driver.DiskSnapshotter = (*machine)(nil)
+
+func (m *machine) SnapshotDisk(ctx context.Context, disk string) error {
+	return m.seal(ctx, disk, func() error { return nil })
+}
+
+func (m *machine) DiskChanges(context.Context) (sum uint64, _ error) {
+	var devices []struct {
+		Stats struct {
+			Writes   uint64 `json:"wr_operations"`
+			Discards uint64 `json:"unmap_operations"`
+		}
+	}
+	err := m.qmp.call("query-blockstats", nil, &devices)
+	for _, d := range devices {
+		sum += d.Stats.Writes + d.Stats.Discards
+	}
+	return sum, err
+}
+
+// seal ends the top layer of each drive at one instant, at which it also calls frozen, and shares the sealed layers with dst.
+func (m *machine) seal(ctx context.Context, dst string, frozen func() error) (err error) {
+	m.sweeper.Stop()
+	defer m.sweeper.Start()
+	m.compact(ctx, maxLayers)
+	for _, d := range m.drives {
+		if err := os.Mkdir(filepath.Join(dst, d.subdir), 0o700); err != nil {
+			return err
+		}
+	}
+	var prepared []*drive
+	for _, d := range m.drives {
+		if err = m.prepareTop(d); err != nil {
+			break
+		}
+		prepared = append(prepared, d)
+	}
+	m.mu.Lock()
+	if err == nil {
+		err = m.qmp.do("stop", nil)
+	}
+	for _, d := range prepared {
+		if err == nil {
+			err = m.switchTop(d)
+		} else {
+			err = errors.Join(err, m.dropTop(d))
+		}
+	}
+	if err == nil {
+		err = frozen()
+	}
+	err = errors.Join(err, m.thaw())
+	m.mu.Unlock()
+	// The disk comes last, so that its directory is synced with the volumes in it.
+	for _, d := range slices.Backward(m.drives) {
+		if err == nil {
+			err = d.sealed().share(ctx, filepath.Join(dst, d.subdir))
+		}
+	}
+	return err
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {

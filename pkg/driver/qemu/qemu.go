@@ -129,11 +129,8 @@ func (*qemu) NewDisk(ctx context.Context, dir string, img *image.Image, shape dr
 // CloneDisk links every file. The second link is itself what stops anyone
 // writing to the top layer again: see [openChain].
 func (*qemu) CloneDisk(ctx context.Context, src, dst string) error {
-	c, err := readChain(src)
+	c, err := readWholeChain(src)
 	if err != nil {
-		return err
-	}
-	if err := c.checkLinks(); err != nil {
 		return err
 	}
 	// After a crash, the last writes may be in the host's cache alone.

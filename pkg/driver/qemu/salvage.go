@@ -106,24 +106,39 @@ func (q *qemu) Salvage(ctx context.Context, disk, dst string) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("%w: %w", driver.ErrOtherDriver, err)
 	}
-	return microvm.UpperDir, microvm.FillVolume(dst, func(file string) error {
-		if err := durable.Copy(c.path(0), file); err != nil {
-			return err
-		}
-		flat, err := os.OpenFile(file, os.O_WRONLY, 0)
-		if err != nil {
-			return err
-		}
-		defer flat.Close()
-		for _, l := range c.layers[1:] {
-			if err := layOver(ctx, flat, c.path(l)); errors.Is(err, syscall.ENOSPC) || ctx.Err() != nil {
+	subdir := microvm.UpperDir
+	if isLayeredVolume(disk) {
+		subdir = ""
+	}
+	return subdir, microvm.FillVolume(dst, func(file string) error {
+		return c.flatten(ctx, file, func(err error) error {
+			if errors.Is(err, syscall.ENOSPC) || ctx.Err() != nil {
 				return cmp.Or(context.Cause(ctx), err)
-			} else if err != nil {
-				progress.Notice(ctx, "some of the disk is lost: %v", err)
+			}
+			progress.Notice(ctx, "some of the disk is lost: %v", err)
+			return nil
+		})
+	})
+}
+
+// flatten writes the new raw file that has what the guest sees. It goes on after a layer's error if judge gives nil.
+func (c *chain) flatten(ctx context.Context, file string, judge func(error) error) error {
+	if err := durable.Copy(c.path(0), file); err != nil {
+		return err
+	}
+	flat, err := os.OpenFile(file, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer flat.Close()
+	for _, l := range c.layers[1:] {
+		if err := layOver(ctx, flat, c.path(l)); err != nil {
+			if err := judge(err); err != nil {
+				return err
 			}
 		}
-		return nil
-	})
+	}
+	return nil
 }
 
 func layOver(ctx context.Context, flat *os.File, path string) error {

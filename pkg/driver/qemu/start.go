@@ -18,13 +18,17 @@ import (
 )
 
 func (*qemu) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error) {
-	m := &machine{console: spec.Console, volumes: len(spec.Volumes), frozen: true}
+	m := &machine{console: spec.Console, frozen: true}
 	var err error
-	if m.disk, err = openChain(spec.Disk); err != nil {
+	if m.drives, err = openDrives(spec); err != nil {
 		return nil, err
 	}
-	var r reclaimer
-	m.sweeper = sweeper.New(func(ctx context.Context) error { return r.reclaim(ctx, m.disk.sealed()) })
+	m.sweeper = sweeper.New(func(ctx context.Context) (err error) {
+		for _, d := range m.drives {
+			err = errors.Join(err, d.reclaimer.reclaim(ctx, d.sealed()))
+		}
+		return err
+	})
 	if m.ram, err = newRAM(spec); err != nil {
 		return nil, err
 	}
@@ -49,6 +53,16 @@ func (*qemu) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error
 	}
 	go m.retryWrites()
 	return m, nil
+}
+
+func openDrives(spec driver.Spec) ([]*drive, error) {
+	c, err := openChain(spec.Disk)
+	drives := []*drive{{chain: c}}
+	for i := 0; err == nil && i < len(spec.Volumes); i++ {
+		c, err = openVolume(driver.VolumeDir(spec.Disk, i))
+		drives = append(drives, &drive{chain: c, subdir: driver.VolumeDir("", i)})
+	}
+	return drives, err
 }
 
 // A starter holds the descriptors of one start.
@@ -94,7 +108,7 @@ func (s *starter) spawn() error {
 	}
 	s.temporary = append(s.temporary, memory)
 	cmd.memory(memory, s.ram.size)
-	if err := cmd.disks(s.disk, s.volumes); err != nil {
+	if err := cmd.disks(s.drives); err != nil {
 		return err
 	}
 

@@ -22,5 +22,5 @@ func (*qemu) WeighStart(spec driver.Spec) (own, shared int64) {
 // LayersMemory marks a driver whose captures share the mapped image, unless much of it has changed.
 func (*qemu) LayersMemory() {}
 
-// WeighClone leaves the layers out, since clones link them.
+// WeighClone leaves the layers out, since clones link them. Only a volume that QEMU has not used yet is copied.
 func (*qemu) WeighClone(disk string) int64 { return microvm.WeighVolumes(disk) }

@@ -58,6 +58,16 @@ func (s Set) Lookup(name string) (driver.Driver, error) {
 	return d.Driver, err
 }
 
+// ReaderOf finds the driver that can read every form of a kind of volume.
+func (s Set) ReaderOf(kind string) (reader Named, found bool) {
+	for _, d := range s {
+		if _, hasOwnForm := d.Driver.(driver.VolumeReleaser); d.VolumeKind() == kind && (hasOwnForm || !found) {
+			reader, found = d, true
+		}
+	}
+	return reader, found
+}
+
 // Prune deletes what the drivers keep and can make again.
 func (s Set) Prune(ctx context.Context) (err error) {
 	for _, d := range s {

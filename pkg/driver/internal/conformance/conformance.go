@@ -66,6 +66,7 @@ func Run(t *testing.T, config Config) {
 		{"three generations are independent", generations},
 		{"a clone's disk is an ordinary one", ordinaryDisk},
 		{"synced files outlive a kill, and a snapshot's disk stands alone", durability},
+		{"a disk is saved alone, and says whether it has changed", diskAlone},
 		{"a failed or abandoned capture leaves the guest running", failedCaptures},
 		{"a start that never ran changes nothing", abandonedStart},
 		{"damaged memory is refused", damagedMemory},
@@ -127,6 +128,7 @@ func invisibleCaptures(t *testing.T, b *Bench, dir layout.Machine) {
 		}
 		b.Remove(t, g.Capture())
 	}
+	must(t, g.Machine.(driver.DiskSnapshotter).SnapshotDisk(step(t), b.NewDir(t).Disk()))
 	g.Pause()
 	for _, copied := range []layout.Machine{dir, b.Clone(t, snapshot)} {
 		g := b.Start(t, copied)
@@ -208,6 +210,39 @@ func durability(t *testing.T, b *Bench, dir layout.Machine) {
 	}
 	b.Start(t, b.CloneDisk(t, dir)).Expect("cat before after", "before\nafter")
 	b.Start(t, b.CloneDisk(t, snapshot)).Expect("cat before; test ! -e after", "before")
+}
+
+func diskAlone(t *testing.T, b *Bench, dir layout.Machine) {
+	g := b.Start(t, dir)
+	m := g.Machine.(driver.DiskSnapshotter)
+	changes := func() uint64 {
+		g.Sync()
+		n, err := m.DiskChanges(step(t))
+		must(t, err)
+		return n
+	}
+	// Each line goes into a file through a mapping that lasts across the snapshots.
+	g.Sh("printf 0 >mapped")
+	poker := g.Spawn(kernelprobe.InGuest("poke", "mapped"))
+	defer poker.Close()
+	var saved []layout.Machine
+	for round, before := 1, changes(); round <= 2; round++ {
+		fmt.Fprint(poker.Stdin, round)
+		_, err := poker.Stdout.Read(make([]byte, 1))
+		must(t, err)
+		now := changes()
+		saved = append(saved, b.NewDir(t))
+		must(t, m.SnapshotDisk(step(t), saved[round-1].Disk()))
+		g.Expect("cat mapped", strconv.Itoa(round))
+		if after := changes(); now == before || after != now {
+			t.Errorf("the count of changes was %d, %d after a write, and %d after a snapshot and a read", before, now, after)
+		}
+		before = now
+	}
+	g.Expect(count, "1")
+	// Memory that is saved later must not rest on anything that those left out.
+	b.Start(t, b.Clone(t, g.Capture())).Expect(count+"; cat mapped", "2\n2")
+	b.Start(t, b.CloneDisk(t, saved[0])).Expect("cat mapped", "1")
 }
 
 func failedCaptures(t *testing.T, b *Bench, dir layout.Machine) {

@@ -42,6 +42,8 @@ func Main(args []string) {
 		blockCalls(args[1])
 	case "draw":
 		drawRandomness(args[1])
+	case "poke":
+		poke(args[1])
 	case "observe":
 		observeAll()
 	case "lead":

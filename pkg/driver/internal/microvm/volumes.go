@@ -73,14 +73,14 @@ func IsVolume(dir string) bool {
 }
 
 // CheckVolume says whether a volume has an ext4 file system of its full length.
-func CheckVolume(dir string) error { return checkExt4(filepath.Join(dir, VolumeFile)) }
+func CheckVolume(dir string) error { return CheckExt4(filepath.Join(dir, VolumeFile)) }
 
 // CheckFiles says whether a disk directory has its immutable files as they
 // were, and an ext4 file system in the file named writable.
 func CheckFiles(ctx context.Context, dir, writable string) error {
 	var found []error
 	for _, name := range []string{RootFile, ModulesFile, writable} {
-		found = append(found, checkExt4(filepath.Join(dir, name)))
+		found = append(found, CheckExt4(filepath.Join(dir, name)))
 	}
 	for _, name := range []string{KernelFile, BootModulesFile, RootFile, ModulesFile} {
 		found = append(found, CheckSums(ctx, filepath.Join(dir, name), nil))
@@ -88,8 +88,8 @@ func CheckFiles(ctx context.Context, dir, writable string) error {
 	return Worst(found...)
 }
 
-// checkExt4 reads the superblock alone. The guest's kernel checks the other metadata, and nothing checks the contents.
-func checkExt4(path string) error {
+// CheckExt4 reads the superblock alone. The guest's kernel checks the other metadata, and nothing checks the contents.
+func CheckExt4(path string) error {
 	f, err := os.Open(path)
 	if err != nil {
 		return err
