@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"runtime"
 	"slices"
 	"strings"
@@ -68,10 +69,10 @@ func BenchmarkLivedIn(b *testing.B) {
 		var reads, first rig.Samples
 		firstFreeze := freezes(d, "home", 1, func() {}, &first)
 		type side struct {
-			name, parent                                                     string
-			change                                                           func(name string)
-			fork, forkOfFork, snapshot, fromSnapshot, pause, resume, hundred rig.Samples
-			added                                                            []int64
+			name, parent                                                               string
+			change                                                                     func(name string)
+			fork, forkOfFork, snapshot, diskOnly, fromSnapshot, pause, resume, hundred rig.Samples
+			added                                                                      []int64
 		}
 		idle := &side{name: "idle", parent: "parent", change: func(string) {}}
 		lived := &side{name: "lived-in", parent: "home", change: func(name string) { d.Sh(name, "curl -fs localhost:8081 'localhost:8080/move?to=0&sum=1'") }}
@@ -98,7 +99,9 @@ func BenchmarkLivedIn(b *testing.B) {
 				settled(&s.snapshot, func() { d.Sbx("snapshot", s.parent, "kept") })
 				settled(&s.fromSnapshot, run("create", "new", "--from", "kept"))
 				d.Sbx("rm", "--force", "new")
-				d.Sbx("snapshot", "rm", "kept")
+				rest()
+				settled(&s.diskOnly, func() { d.Sbx("snapshot", s.parent, "files", "--disk-only") })
+				d.Sbx("snapshot", "rm", "kept", "files")
 				rest()
 				settled(&s.pause, func() { d.Sbx("pause", s.parent) })
 				settled(&s.resume, func() { d.Sbx("exec", s.parent, "--", "true") })
@@ -112,6 +115,7 @@ func BenchmarkLivedIn(b *testing.B) {
 			d.Report(s.name+" fork of a fork", s.forkOfFork, idle.fork)
 			d.Report(s.name+" 100 paused forks", s.hundred, s.fork)
 			d.Report(s.name+" snapshot", s.snapshot, idle.fork)
+			d.Report(s.name+" disk-only snapshot", s.diskOnly, idle.fork)
 			d.Report(s.name+" create from a snapshot", s.fromSnapshot, idle.fromSnapshot)
 			d.Report(s.name+" pause", s.pause, idle.fork)
 			d.Report(s.name+" resume", s.resume, idle.resume)
@@ -119,6 +123,32 @@ func BenchmarkLivedIn(b *testing.B) {
 		}
 		d.Report("lived-in first snapshot", first, nil)
 		d.Report("lived-in first freeze", firstFreeze, reads)
+
+		before := privateBytes(d.Host)
+		d.Sbx("fork", "home", "--count", "2")
+		d.awaitRest()
+		d.Figure("lived-in memory of a running fork", float64(privateBytes(d.Host)-before)/2/1e6, "MB")
+	})
+}
+
+// BenchmarkGenerations forks a fork, again and again, with 10 MB of 200 changed in each.
+func BenchmarkGenerations(b *testing.B) {
+	eachDriver(b, func(d driven) {
+		if d.Info("parent").Isolation == "emulated-microvm" {
+			d.T.Skip("NOT MEASURED: under emulation")
+		}
+		d.Sh("parent", "head -c 200M /dev/urandom >/dev/shm/heap")
+		var forks rig.Samples
+		for name, n := "parent", 1; n <= 500; n++ {
+			d.Sh(name, fmt.Sprintf("dd if=/dev/urandom of=/dev/shm/heap bs=1M count=10 seek=%d conv=notrunc status=none; echo %d >>history", n*n%190, n))
+			child := fmt.Sprint("g", n)
+			forks.Time(func() { d.fork(name, child) })
+			d.Sbx("rm", "--force", name)
+			if name = child; n == 10 || n == 500 {
+				d.Report(fmt.Sprint("the ten forks up to generation ", n), forks[n-10:], forks[:10])
+				d.Figure(fmt.Sprint("the state directory at generation ", n), float64(rig.JSON[api.Usage](d.Host, "df").StateBytes)/1e6, "MB")
+			}
+		}
 	})
 }
 
