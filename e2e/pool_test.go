@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"sbx/e2e/internal/rig"
 	"sbx/internal/sys/unixsock"
@@ -117,4 +118,57 @@ func TestThePoolServesTwoShapesInTurn(t *testing.T) {
 			t.Errorf("the workspace of %s is not from the pool", size)
 		}
 	}
+}
+
+func TestPooledCapturesWaitFrozen(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t, "SBX_POOL=1")
+	repo := h.Repo("app", map[string]string{"file": "one\n"})
+	h.Sbx("create", "a", "--repo", repo)
+	startCounter(h, "a")
+	// A spare that ran while it waited would note the pool's name for it.
+	h.Sh("a", `setsid sh -c 'while :; do hostname >>/tmp/names; sleep 0.05; done' >/dev/null 2>&1 &`)
+	h.Sbx("snapshot", "a", "s")
+	h.Sbx("pause", "a")
+	pooled := func(name string, flags ...string) {
+		t.Helper()
+		n := spares(h)
+		h.Sbx("rm", "--force", h.Sbx(append([]string{"create"}, flags...)...), h.Sbx(append([]string{"create"}, flags...)...))
+		h.Eventually("the pool has it", func() bool { return spares(h) > n })
+		time.Sleep(time.Second) // in which a guest that ran would show
+		before := h.Processes()
+		h.Sbx(append([]string{"create", name}, flags...)...)
+		if !slices.ContainsFunc(before, func(p rig.Process) bool { return p.PID == h.ProcessesOf(name)[0].PID }) {
+			t.Fatalf("%s is not from the pool", name)
+		}
+		expectClock(h, name)
+	}
+	pooled("b", "--from", "s", "--env", "A=1")
+	expectCount(h, "b", 1)
+	h.Expect("b", "sleep 0.3; uniq /tmp/names; echo $A; git ls-remote origin | grep -c HEAD", "a\nb\n1\n1")
+	h.Sbx("pause", "b")
+	expectCount(h, "b", 2)
+
+	// A snapshot that takes the name must not be served by the spares of the last.
+	h.Eventually("the pool is full", func() bool { return spares(h) == 1 })
+	h.Sbx("snapshot", "rm", "s")
+	h.Eventually("its spare is gone", func() bool { return spares(h) == 0 })
+	h.Sh("b", "echo later >~/mark")
+	h.Sbx("snapshot", "b", "s")
+	rig.Equal(t, "the new snapshot's file", h.Sbx("run", "--from", "s", "--", "cat", "/home/dev/mark"), "later")
+
+	pooled("c", "--repo", repo)
+	h.Expect("c", "hostname; cat file; git ls-remote origin | grep -c HEAD", "c\none\n1")
+	for _, action := range []string{"fail", "kill"} {
+		// A failed start costs the set-up, so the first of these makes it anew.
+		for range 3 {
+			h.Sbx("rm", "--force", h.Sbx("create", "--repo", repo))
+		}
+		h.Eventually("the pool is full", func() bool { return spares(h) == 1 })
+		h.Arm("assigned", action)
+		rig.Equal(t, "a create that is cut short", h.Try("create", "d", "--repo", repo).Code, 1)
+		rig.Equal(t, "states", h.States(), "a=paused b=running c=running")
+	}
+	h.Sbx("daemon", "stop")
+	expectNoLeftovers(h)
 }

@@ -42,6 +42,9 @@ type Origin struct {
 	Containment api.Containment `json:"containment,omitzero"`
 	// ExpiresAt is set on one that an expiry kept.
 	ExpiresAt *time.Time `json:"expires_at,omitempty"`
+	// CheckpointOf is the ID of the workspace, if its timer took the snapshot. DiskVersion then tells whether the disk has changed since.
+	CheckpointOf string `json:"checkpoint_of,omitempty"`
+	DiskVersion  string `json:"disk_version,omitempty"`
 }
 
 type record struct {
@@ -57,6 +60,9 @@ type Store struct {
 	machines *machine.Store
 	// readers keeps a snapshot from being removed while it is cloned.
 	readers sync.RWMutex
+
+	// AfterRemoval, unless it is nil, is called when a snapshot has been removed.
+	AfterRemoval func()
 }
 
 func NewStore(home layout.Home, machines *machine.Store) *Store {
@@ -168,7 +174,7 @@ func (s *Store) describe(name string) api.Snapshot {
 		Name: name, Workspace: r.Workspace, CreatedAt: r.CreatedAt, Memory: machine.HasMemory(s.home.Snapshot(name).Machine()),
 		Driver: m.Driver, Template: m.Template, Repo: m.Repo, Ref: m.Ref, Branch: r.Branch, Commit: r.Commit,
 		CPUs: m.Shape.CPUs, MemoryBytes: m.Shape.MemoryBytes, DiskBytes: m.Shape.DiskBytes,
-		ExpiresAt: r.ExpiresAt, Labels: map[string]string{},
+		ExpiresAt: r.ExpiresAt, Checkpoint: r.CheckpointOf != "", Labels: map[string]string{},
 	}
 	maps.Copy(info.Labels, r.Labels)
 	if err != nil {
@@ -182,6 +188,9 @@ func (s *Store) Remove(name string) error {
 	purge, err := s.retire(name)
 	if err != nil {
 		return err
+	}
+	if s.AfterRemoval != nil {
+		defer s.AfterRemoval()
 	}
 	return purge()
 }

@@ -160,6 +160,9 @@ func (b *batch) end() {
 	if !b.committed {
 		var err error
 		for _, w := range b.members {
+			if w.spare != nil {
+				w.spare.Dismiss() // Until it is assigned, it has no socket by which to be killed.
+			}
 			err = errors.Join(err, b.creation.machines.Delete(string(w.dir)))
 			b.creation.removal.auditRemoval(w, "its creation failed")
 		}

@@ -29,7 +29,12 @@ func (c *containment) plan(ctx context.Context, req api.CreateRequest) (inherite
 	if req.AuditKeepMS < 0 || req.AuditKeepMS > units.MaxDuration.Milliseconds() {
 		return inherited, problem.New(problem.Invalid, "an audit log cannot be kept for %d ms", req.AuditKeepMS).Next("use 0 for 30 days")
 	}
-	if req.From != "" {
+	switch {
+	case req.FilesOnly && req.From == "":
+		return inherited, problem.New(problem.Invalid, "files_only needs a snapshot to start from").Next("set from too")
+	case req.FilesOnly:
+		inherited.Egress.Mode = api.EgressNone
+	case req.From != "":
 		origin, _, err := c.snapshots.Inspect(req.From)
 		if err != nil {
 			return inherited, err

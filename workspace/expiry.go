@@ -13,7 +13,7 @@ import (
 	"sbx/workspace/internal/alarms"
 )
 
-// maxExpiring bounds the captures and shutdowns when many TTLs run out together, as after a suspend.
+// maxExpiring bounds the captures and shutdowns when many timers run out together, as after a suspend.
 const maxExpiring = 8
 
 // expiry keeps the deadlines that are stored with workspaces and snapshots.
@@ -26,13 +26,14 @@ type expiry struct {
 	slots                           chan struct{}
 }
 
-// KeepTimers fires TTLs and removes kept snapshots, until ctx ends or stop is
-// called. stop waits until nothing of that is under way.
+// KeepTimers fires TTLs, takes checkpoints and removes kept snapshots, until ctx ends or
+// stop is called. stop waits until nothing of that is under way.
 func (e *expiry) KeepTimers(ctx context.Context) (stop func()) {
 	ctx, cancel := context.WithCancel(ctx)
 	var loops sync.WaitGroup
 	loops.Go(func() { e.workspaceAlarms.Run(ctx, e.workspaceAlarm) })
 	loops.Go(func() { e.snapshotAlarms.Run(ctx, e.snapshotAlarm) })
+	loops.Go(func() { e.checkpointAlarms.Run(ctx, e.checkpointAlarm) })
 	loops.Go(e.loadAlarms)
 	return func() {
 		cancel()
@@ -48,6 +49,7 @@ func (e *expiry) loadAlarms() {
 	for _, name := range all {
 		settings, _ := timers.Read(e.home.Workspace(name))
 		e.workspaceAlarms.Add(name, settings.ExpiresAt)
+		e.remindOfCheckpoints(name, settings)
 	}
 	list, err := e.snapshots.List()
 	if err != nil {
@@ -60,14 +62,22 @@ func (e *expiry) loadAlarms() {
 	}
 }
 
+func (e *expiry) takeSlot(ctx context.Context) (release func(), _ error) {
+	select {
+	case e.slots <- struct{}{}:
+		return func() { <-e.slots }, nil
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+}
+
 func (e *expiry) workspaceAlarm(ctx context.Context, name string) error {
 	err := e.withLock(ctx, name, func(ctx context.Context, w *workspace) error {
-		select {
-		case e.slots <- struct{}{}:
-			defer func() { <-e.slots }()
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		release, err := e.takeSlot(ctx)
+		if err != nil {
+			return err
 		}
+		defer release()
 		if _, err := e.expire(ctx, w); err != nil {
 			e.expiryFailures.Store(w.record.ID, err.Error())
 			return err

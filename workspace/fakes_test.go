@@ -141,6 +141,10 @@ func (h *fakeHost) Do(_ context.Context, dir layout.Workspace, req supervisorapi
 			return supervisorapi.ErrGone
 		case req.Op == supervisorapi.OpSnapshot:
 			return g.snapshot(dir.Machine(), layout.Machine(req.Dir))
+		case req.Op == supervisorapi.OpDiskVersion:
+			files, err := os.ReadFile(filesIn(dir.Machine().Disk()))
+			*req.DiskVersion = "files " + string(files)
+			return err
 		case req.Op == supervisorapi.OpPause:
 			return h.pause(g, dir)
 		case req.Op == supervisorapi.OpStop:

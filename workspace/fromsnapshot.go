@@ -3,15 +3,19 @@ package workspace
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 
 	"sbx/internal/base/envvar"
 	"sbx/internal/base/problem"
 	"sbx/internal/state/hook"
+	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/pkg/api"
+	"sbx/pkg/driver"
 	"sbx/snapshot"
 	"sbx/workspace/internal/drivers"
+	"sbx/workspace/internal/warm"
 )
 
 func (c *creation) createFromSnapshot(ctx context.Context, req api.CreateRequest, r record) (api.Workspace, error) {
@@ -38,18 +42,41 @@ func (c *creation) createFromSnapshot(ctx context.Context, req api.CreateRequest
 		return api.Workspace{}, err
 	}
 	defer b.end()
-	return b.commitUnless(c.buildFromSnapshot(b.ctx, w, req, origin))
+	return b.commitUnless(c.buildFromSnapshot(b.ctx, w, req, origin, choice.Runtime))
 }
 
-func (c *creation) buildFromSnapshot(ctx context.Context, w *workspace, req api.CreateRequest, origin snapshot.Origin) error {
-	if err := c.snapshots.Clone(ctx, req.From, w.dir.Machine()); err != nil {
+func (c *creation) buildFromSnapshot(ctx context.Context, w *workspace, req api.CreateRequest, origin snapshot.Origin, runtime driver.Runtime) (err error) {
+	clone := func(ctx context.Context, dst layout.Machine) error { return c.snapshots.Clone(ctx, req.From, dst) }
+	// Otherwise it boots.
+	if !req.FilesOnly && len(w.record.Volumes) == 0 {
+		w.spare, err = c.pool.Take(warm.CaptureSource(c.home.Snapshot(req.From).Machine(), runtime, clone), w.dir)
+	}
+	if err == nil && w.spare == nil {
+		err = clone(ctx, w.dir.Machine())
+	}
+	if err != nil {
 		return err
+	}
+	if req.FilesOnly {
+		if err := keepFilesOnly(w.dir); err != nil {
+			return err
+		}
 	}
 	if err := c.startNew(ctx, w); err != nil {
 		return err
 	}
 	w.assumeHead(origin)
 	return c.startServices(ctx, w, hook.Sequence{}, req.OnStart)
+}
+
+// keepFilesOnly leaves nothing in a machine that would run by itself.
+func keepFilesOnly(dir layout.Workspace) error {
+	contents, err := machine.Read(dir.Machine())
+	if err != nil {
+		return err
+	}
+	contents.OnStart = nil
+	return errors.Join(machine.DropMemory(dir), contents.Write(dir.Machine()))
 }
 
 func refuseSettledOptions(req api.CreateRequest, contents machine.Record) error {

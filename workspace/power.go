@@ -11,6 +11,8 @@ import (
 	"sbx/internal/base/progress"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
+	"sbx/internal/state/timers"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 	"sbx/workspace/internal/supervisorapi"
@@ -101,6 +103,12 @@ func (p *power) startSupervisor(ctx context.Context, w *workspace, fresh bool) e
 	if cfg.Git, err = p.git.gitConfig(ctx, w, fresh); err != nil {
 		return err
 	}
+	// The alarm waits for the workspace's lock. A start goes on even if its launch is canceled.
+	settings, _ := timers.Read(w.dir)
+	p.remindOfCheckpoints(w.name, settings)
+	if w.spare != nil {
+		return w.spare.Assign(ctx, cfg)
+	}
 	return p.supervisors.Launch(ctx, cfg)
 }
 
@@ -158,8 +166,20 @@ func (p *power) stop(ctx context.Context, w *workspace) error {
 
 // capture makes dst a copy of a workspace's machine, in whatever state that is.
 func (p *power) capture(ctx context.Context, w *workspace, dst layout.Machine) error {
+	return p.captureBy(ctx, w, dst, p.supervisors.Snapshot)
+}
+
+// captureDisk is capture without the memory.
+func (p *power) captureDisk(ctx context.Context, w *workspace, dst layout.Machine) error {
+	if err := p.captureBy(ctx, w, dst, p.supervisors.SnapshotDisk); err != nil || !machine.HasMemory(dst) {
+		return err
+	}
+	return errors.Join(os.RemoveAll(dst.Memory()), durable.Sync(string(dst)))
+}
+
+func (p *power) captureBy(ctx context.Context, w *workspace, dst layout.Machine, running func(context.Context, layout.Workspace, layout.Machine) error) error {
 	progress.Step(ctx, "Capturing %s", w.name)
-	err := p.supervisors.Snapshot(ctx, w.dir, dst)
+	err := running(ctx, w.dir, dst)
 	if errors.Is(err, supervisorapi.ErrGone) {
 		if _, statErr := os.Lstat(string(dst)); statErr == nil || w.state == api.Running && machine.Crashed(w.dir) {
 			return crashedDuring("captured", w.name)

@@ -14,7 +14,6 @@ import (
 	"sbx/internal/state/machine"
 	"sbx/internal/sys/payload"
 	"sbx/pkg/api"
-	"sbx/workspace/internal/warm"
 )
 
 // startAndSetUp takes the shortest way to a running workspace that is set up: a
@@ -32,6 +31,11 @@ func (c *creation) startAndSetUp(ctx context.Context, w *workspace, in recipe) e
 		return err
 	}
 	if !in.req.Fresh {
+		if w.spare, err = c.pool.Take(c.warm.SetupSource(key, in.base.Driver.Runtime), w.dir); err != nil {
+			return err
+		} else if w.spare != nil {
+			return c.restoreSetup(ctx, w, in, key)
+		}
 		if found, err := c.warm.CloneSetup(ctx, key, w.dir.Machine()); err != nil {
 			return err
 		} else if found {
@@ -95,17 +99,17 @@ func (c *creation) startWithRepos(ctx context.Context, w *workspace, in recipe) 
 
 // startFromPool starts a workspace that is its base and nothing more.
 func (c *creation) startFromPool(ctx context.Context, w *workspace, in recipe) error {
-	spare, err := c.pool.Take(in.base, w.dir)
+	source, err := c.warm.BaseSource(in.base)
 	if err != nil {
 		return err
 	}
-	if spare == nil {
+	if w.spare, err = c.pool.Take(source, w.dir); err != nil {
+		return err
+	}
+	if w.spare == nil {
 		return c.setUpFromBase(ctx, w, in)
 	}
-	if err := spare.Assign(ctx, c.power.supervisorConfig(w, in.base.Driver.Runtime, true)); err != nil {
-		return warm.KeepLog(ctx, c.home, w.dir, fmt.Errorf("start %s: %w", w.name, err))
-	}
-	return nil
+	return c.startNew(ctx, w)
 }
 
 func (c *creation) restoreSetup(ctx context.Context, w *workspace, in recipe, key string) error {

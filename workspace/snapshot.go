@@ -34,18 +34,20 @@ func (s *snapshotting) Snapshots() *snapshot.Store { return s.snapshots }
 func (s *snapshotting) Snapshot(ctx context.Context, name string, req api.SnapshotRequest) (info api.Snapshot, err error) {
 	err = s.withLock(ctx, name, func(ctx context.Context, w *workspace) error {
 		defer s.locks.admitSessions(name)()
-		info, err = s.snapshot(ctx, w, cmp.Or(req.Name, s.snapshotName(name)))
+		capture := s.power.capture
+		if req.DiskOnly {
+			capture = s.power.captureDisk
+		}
+		info, err = s.snapshot(ctx, w, cmp.Or(req.Name, s.snapshotName(name)), capture)
 		return err
 	})
 	return info, err
 }
 
-func (s *snapshotting) snapshot(ctx context.Context, w *workspace, name string) (api.Snapshot, error) {
+func (s *snapshotting) snapshot(ctx context.Context, w *workspace, name string, capture func(context.Context, *workspace, layout.Machine) error) (api.Snapshot, error) {
 	s.git.refreshBriefly(ctx, w)
 	origin := w.origin()
-	info, err := s.snapshots.Take(ctx, name, origin, func(dst layout.Machine) error {
-		return s.power.capture(ctx, w, dst)
-	})
+	info, err := s.snapshots.Take(ctx, name, origin, func(dst layout.Machine) error { return capture(ctx, w, dst) })
 	if err == nil {
 		s.audit(w.name).Record(api.AuditEvent{Kind: api.AuditSnapshot, Target: name})
 	}
@@ -142,7 +144,7 @@ func (s *snapshotting) replaceMachine(ctx context.Context, w *workspace, from st
 	}
 	wasRunning := w.state == api.Running
 	w.state = api.Paused
-	kept, err := s.snapshot(ctx, w, s.snapshotName(w.name+"-before-restore"))
+	kept, err := s.snapshot(ctx, w, s.snapshotName(w.name+"-before-restore"), s.power.capture)
 	if err == nil {
 		err = fault.At("restore-kept")
 	}

@@ -98,7 +98,7 @@ func (h *housekeeping) Usage() (api.Usage, error) {
 }
 
 // Prune deletes what can be made again, what crashes left behind, and the disks
-// of removed workspaces. It never deletes a listed workspace or a snapshot.
+// and checkpoints of removed workspaces. It never deletes a listed workspace or another snapshot.
 func (h *housekeeping) Prune(ctx context.Context) (api.Pruned, error) {
 	used := func() int64 { return tally{}.add(string(h.home)).add(string(h.cache)).total() }
 	before := used()

@@ -4,11 +4,13 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/pkg/api"
 	"sbx/snapshot"
+	"sbx/workspace/internal/alarms"
 	"sbx/workspace/internal/drivers"
 	"sbx/workspace/internal/room"
 	"sbx/workspace/internal/supervisorapi"
@@ -37,6 +39,9 @@ type stateDir struct {
 	logins         logins
 	expiryFailures sync.Map // by workspace ID, why its expiry last failed
 
+	checkpointAlarms   *alarms.Set
+	checkpointFailures sync.Map // likewise
+
 	// purging keeps two callers from both deleting a removed workspace where one would do.
 	purging   sync.Mutex
 	diskIsLow func(home layout.Home, need int64) bool
@@ -46,6 +51,7 @@ func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set dri
 	ledger := room.NewLedger(home, set.Lookup)
 	supervisors.Supervisors = ledger.Guard(supervisors.Supervisors)
 	s := &stateDir{room: ledger, home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, diskIsLow: diskIsLow}
+	s.checkpointAlarms = alarms.New(time.Now)
 	s.volumes = volumes.NewStore(home, s.claimedVolumes)
 	s.machines = machine.NewStore(home, set.Lookup, func(dir string) error {
 		if err := supervisors.Kill(context.Background(), layout.Workspace(dir)); err != nil {
@@ -57,6 +63,7 @@ func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set dri
 	s.snapshots = snapshot.NewStore(home, s.machines)
 	s.warm = warm.NewCache(home, cache, s.machines, supervisors)
 	s.pool = warm.NewPool(s.warm, ledger, log)
+	s.snapshots.AfterRemoval = s.pool.DismissOrphans
 	return s
 }
 

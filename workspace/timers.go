@@ -92,6 +92,7 @@ func (e *expiry) saveTimers(ctx context.Context, w *workspace, settings timers.S
 	}
 	e.expiryFailures.Delete(w.record.ID)
 	e.workspaceAlarms.Put(w.name, settings.ExpiresAt)
+	e.remindOfCheckpoints(w.name, settings)
 	e.supervisors.TimersChanged(ctx, w.dir)
 	return nil
 }
@@ -120,7 +121,10 @@ func (s *stateDir) withTimers(w *workspace, info api.Workspace) api.Workspace {
 		info.Problem = cmp.Or(info.Problem, "it has no timers until `sbx ttl` sets them, because "+err.Error())
 	} else if failure, failed := s.expiryFailures.Load(w.record.ID); failed {
 		info.Problem = cmp.Or(info.Problem, "its expiry failed, and is tried again each minute: "+failure.(string))
+	} else if failure, failed := s.checkpointFailures.Load(w.record.ID); failed && settings.CheckpointEvery > 0 && w.state == api.Running {
+		info.Problem = cmp.Or(info.Problem, "its last checkpoint failed, and is tried again: "+failure.(string))
 	}
+	info.CheckpointEveryMS = settings.CheckpointEvery.Milliseconds()
 	now := time.Now()
 	info.IdleMS, info.OnExpire = settings.Idle.Milliseconds(), cmp.Or(settings.OnExpire, api.ExpirePause)
 	info.ExpiresAt, info.ExpiredAt = orNull(settings.ExpiresAt), orNull(settings.ExpiredAt)

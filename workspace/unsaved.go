@@ -146,9 +146,7 @@ func (r *removal) searchCopy(ctx context.Context, w *workspace) ([]string, error
 	if err := r.machines.Clone(ctx, w.dir.Machine(), dir.Machine()); err != nil {
 		return nil, err
 	}
-	contents := w.machine
-	contents.OnStart = nil
-	if err := errors.Join(machine.DropMemory(dir), contents.Write(dir.Machine())); err != nil {
+	if err := keepFilesOnly(dir); err != nil {
 		return nil, err
 	}
 	cfg := r.power.supervisorConfig(w, choice.Runtime, true)

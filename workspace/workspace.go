@@ -27,6 +27,8 @@ type workspace struct {
 	damage error
 	// forkBegan is set for a child that a fork is making.
 	forkBegan time.Time
+	// spare is set for a new one whose machine has come from the pool.
+	spare *supervisorapi.Spare
 }
 
 func notFound(name string) error {

@@ -34,7 +34,7 @@ func (a *app) complete(cmd *cobra.Command) {
 		}
 		return a.candidates(cmd.Context(), word, typed), cobra.ShellCompDirectiveNoFileComp
 	}
-	for flag, word := range map[string]string{"from": "SNAPSHOT", "template": "TEMPLATE", "rescue": "NAME", "volume": "VOLUME", "driver": "DRIVER", "isolation": "ISOLATION", "egress": "MODE", "on-expire": "ACTION"} {
+	for flag, word := range map[string]string{"from": "SNAPSHOT", "snapshot": "SNAPSHOT", "template": "TEMPLATE", "rescue": "NAME", "volume": "VOLUME", "driver": "DRIVER", "isolation": "ISOLATION", "egress": "MODE", "on-expire": "ACTION"} {
 		if cmd.Flags().Lookup(flag) != nil {
 			_ = cmd.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 				return a.candidates(cmd.Context(), word, typed), cobra.ShellCompDirectiveNoFileComp

@@ -194,7 +194,7 @@ func applySetting(req *api.CreateRequest, key, value string) (err error) {
 		req.MemoryBytes, err = parseRoom(value)
 	case "disk":
 		req.DiskBytes, err = parseRoom(value)
-	case "idle", "ttl", "on-expire":
+	case "idle", "ttl", "on-expire", "checkpoint-every":
 		err = applyTimer(&req.Timers, key, value)
 	}
 	return err

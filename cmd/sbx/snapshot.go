@@ -18,7 +18,7 @@ func (a *app) snapshot() *cobra.Command {
 }
 
 func (a *app) snapshotCreate(verb string) *cobra.Command {
-	var asJSON bool
+	var asJSON, diskOnly bool
 	cmd := &cobra.Command{
 		Use:     verb + " NAME [SNAPSHOT]",
 		Short:   "Keep a workspace's files and processes as they are now, and print the snapshot's name",
@@ -29,13 +29,14 @@ func (a *app) snapshotCreate(verb string) *cobra.Command {
 			if err != nil {
 				return err
 			}
-			s, err := c.Snapshot(ctx, args[0], api.SnapshotRequest{Name: name})
+			s, err := c.Snapshot(ctx, args[0], api.SnapshotRequest{Name: name, DiskOnly: diskOnly})
 			if err != nil {
 				return err
 			}
 			return a.report(asJSON, s, []string{s.Name})
 		}),
 	}
+	cmd.Flags().BoolVar(&diskOnly, "disk-only", false, "keep the files without the processes, which is quicker and smaller")
 	jsonFlag(cmd, &asJSON)
 	return cmd
 }

@@ -21,12 +21,12 @@ func (a *app) ttl() *cobra.Command {
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "ttl NAME",
-		Short: "Show or change when a workspace sleeps and expires",
-		Long: `Show or change when a workspace sleeps and expires. It is not woken, and what you leave out stays as it is.
+		Short: "Show or change when a workspace sleeps, expires and takes checkpoints",
+		Long: `Show or change when a workspace sleeps, expires and takes checkpoints. It is not woken, and what you leave out stays as it is.
 
 A TTL counts from now and fires once. After that, only resume or start wakes the workspace.
 An expiry that deletes it keeps a snapshot for 7 days.`,
-		Example: "  sbx ttl api\n  sbx ttl api --ttl 8h --on-expire stop\n  sbx ttl api --extend 1h\n  sbx ttl api --idle off",
+		Example: "  sbx ttl api\n  sbx ttl api --ttl 8h --on-expire stop\n  sbx ttl api --extend 1h\n  sbx ttl api --idle off --checkpoint-every 10m",
 		Args:    needs(0, "NAME"),
 	}
 	cmd.RunE = a.request(func(ctx context.Context, c *client.Client, args []string) error {
@@ -52,14 +52,17 @@ An expiry that deletes it keeps a snapshot for 7 days.`,
 }
 
 // timerFlags takes the notes on the defaults, which only a new workspace has.
-func timerFlags(flags *pflag.FlagSet, idle, ttl, onExpire string) {
+func timerFlags(flags *pflag.FlagSet, idle, off, onExpire string) {
 	flags.SortFlags = false
 	flags.String("idle", "", "pause it once it has been idle for this `duration`, or off"+idle)
-	flags.String("ttl", "", "let it expire after this `duration`, or off"+ttl)
+	flags.String("ttl", "", "let it expire after this `duration`, or off"+off)
 	flags.String("on-expire", "", "the `action` when it expires: pause, stop or delete"+onExpire)
+	flags.String("checkpoint-every", "", "keep a snapshot of its files each `duration` in which they change, or off"+off)
 }
 
-func isTimer(key string) bool { return slices.Contains([]string{"idle", "ttl", "on-expire"}, key) }
+func isTimer(key string) bool {
+	return slices.Contains([]string{"idle", "ttl", "on-expire", "checkpoint-every"}, key)
+}
 
 func timersRequest(flags *pflag.FlagSet) (req api.TimersRequest, err error) {
 	flags.Visit(func(flag *pflag.Flag) {
@@ -89,10 +92,13 @@ func applyTimer(req *api.Timers, key, value string) error {
 	if err != nil {
 		return err
 	}
-	if key == "idle" {
+	switch key {
+	case "idle":
 		req.IdleMS = &ms
-	} else {
+	case "ttl":
 		req.TTLMS = &ms
+	default:
+		req.CheckpointEveryMS = &ms
 	}
 	return timers.Check(*req)
 }
@@ -120,6 +126,9 @@ func timerRows(w api.Workspace) [][]string {
 		expiry = "expired at " + w.ExpiredAt.Local().Format(time.RFC3339)
 	}
 	rows := [][]string{{"idle", idle}, {"expires", expiry}, {"on-expire", w.OnExpire}}
+	if w.CheckpointEveryMS > 0 {
+		rows = append(rows, []string{"checkpoints", "every " + units.FormatDuration(time.Duration(w.CheckpointEveryMS)*time.Millisecond)})
+	}
 	if w.Held {
 		rows = append(rows, []string{"held", "until `sbx resume " + w.Name + "`"})
 	}

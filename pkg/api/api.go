@@ -51,6 +51,8 @@ type Workspace struct {
 	OnExpire    string     `json:"on_expire"`
 	// IdleMS is the idle limit, or 0 for off. IdlePauseAt is the earliest that it can run out.
 	IdleMS int64 `json:"idle_ms"`
+	// CheckpointEveryMS is the time between checkpoints, or 0 for none.
+	CheckpointEveryMS int64 `json:"checkpoint_every_ms"`
 	// Held says that only a start wakes it. ExpiredAt is set if its expiry is why.
 	Held      bool       `json:"held"`
 	ExpiredAt *time.Time `json:"expired_at"`
@@ -79,8 +81,10 @@ type CreateRequest struct {
 	// Git has further repositories, and how all are fetched and pushed.
 	Git GitOptions `json:"git,omitzero"`
 	// From names a snapshot to start from, which settles the template, the repository, the driver and the sizes.
-	From   string `json:"from,omitempty"`
-	Driver string `json:"driver,omitempty"`
+	From string `json:"from,omitempty"`
+	// FilesOnly boots From's disk without its processes, start commands, network and secrets, so that its files can be read.
+	FilesOnly bool   `json:"files_only,omitempty"`
+	Driver    string `json:"driver,omitempty"`
 	// Isolation is "any", "gvisor", or "vm", which refuses a driver that is not a
 	// virtual machine. "microvm" and "emulated-microvm" mean "vm".
 	Isolation   string            `json:"isolation,omitempty"`
@@ -140,6 +144,8 @@ type Snapshot struct {
 	Commit string `json:"commit"`
 	// ExpiresAt is when it is removed. Only one that an expiry kept has that.
 	ExpiresAt *time.Time `json:"expires_at"`
+	// Checkpoint says that its workspace's timer took it. It is thinned out in time, and goes with that workspace.
+	Checkpoint bool `json:"checkpoint"`
 	// Problem says why it cannot be used.
 	Problem string `json:"problem,omitempty"`
 }
@@ -147,6 +153,8 @@ type Snapshot struct {
 // SnapshotRequest names a new snapshot. An empty name is made from the workspace's and the time.
 type SnapshotRequest struct {
 	Name string `json:"name,omitempty"`
+	// DiskOnly leaves the processes out.
+	DiskOnly bool `json:"disk_only,omitempty"`
 }
 
 // RestoreRequest names the snapshot that a workspace is to go back to.

@@ -18,6 +18,8 @@ type Timers struct {
 	TTLMS *int64 `json:"ttl_ms,omitempty"`
 	// OnExpire is pause, which is the default, stop or delete.
 	OnExpire string `json:"on_expire,omitempty"`
+	// CheckpointEveryMS is how often a disk-only snapshot is taken while it runs. 0 is off, which is the default.
+	CheckpointEveryMS *int64 `json:"checkpoint_every_ms,omitempty"`
 }
 
 // TimersRequest changes the timers of a workspace.

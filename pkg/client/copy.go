@@ -44,6 +44,16 @@ func (c *Client) Download(ctx context.Context, name, guestPath, hostPath string,
 	})
 }
 
+// CopyBetween is Upload of what another workspace has. Nothing is stored on the way.
+func (c *Client) CopyBetween(ctx context.Context, from, fromPath, to, toPath string, options CopyOptions) error {
+	r, w := io.Pipe()
+	upload := api.CopyRequest{Upload: true, Path: []byte(toPath), Base: []byte(filecopy.Base(fromPath)), User: options.User}
+	return c.copy(ctx, to, upload, Streams{Stdin: r}, r, func(ctx context.Context) error {
+		defer w.Close()
+		return c.copy(ctx, from, api.CopyRequest{Path: []byte(fromPath), User: options.User}, Streams{Stdout: w}, w, func(context.Context) error { return nil })
+	})
+}
+
 // copy runs the two ends of a copy. pipe is the guest's end of what joins them.
 func (c *Client) copy(ctx context.Context, name string, req api.CopyRequest, streams Streams, pipe io.Closer, local func(context.Context) error) error {
 	ctx = progress.With(ctx, func(e progress.Event) { c.report(api.Progress(e)) })

@@ -95,7 +95,11 @@ func describeTimers(w *api.Workspace, now time.Time) string {
 	if w.Held {
 		hold = "only r wakes it"
 	}
-	return list(idle, expiry, hold)
+	checkpoints := ""
+	if w.CheckpointEveryMS > 0 {
+		checkpoints = "checkpoints every " + units.FormatDuration(time.Duration(w.CheckpointEveryMS)*time.Millisecond)
+	}
+	return list(idle, expiry, checkpoints, hold)
 }
 
 func shape(cpus int, memory, disk int64) string {

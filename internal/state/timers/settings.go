@@ -1,4 +1,4 @@
-// Package timers holds the rules of the idle limit and the TTL, and the two
+// Package timers holds the rules of the idle limit, the TTL and checkpoints, and the two
 // files through which a daemon and a supervisor agree on them. The rules are
 // given the time and read no clock.
 //
@@ -42,6 +42,8 @@ type Settings struct {
 	TTL       time.Duration `json:"ttl_ns"`
 	ExpiresAt time.Time     `json:"expires_at,omitzero"`
 	OnExpire  string        `json:"on_expire"`
+	// CheckpointEvery is zero for no checkpoints.
+	CheckpointEvery time.Duration `json:"checkpoint_every_ns,omitempty"`
 	// Held keeps connections from waking it, and ExpiredAt is set if an expiry is why.
 	Held      bool      `json:"held,omitempty"`
 	ExpiredAt time.Time `json:"expired_at,omitzero"`
@@ -58,7 +60,7 @@ func Check(req api.Timers) error {
 	if !slices.Contains([]string{"", api.ExpirePause, api.ExpireStop, api.ExpireDelete}, req.OnExpire) {
 		return problem.New(problem.Invalid, "there is no action on expiry named %q", req.OnExpire).Next("choose pause, stop or delete")
 	}
-	return cmp.Or(checkLength("idle limit", req.IdleMS), checkLength("TTL", req.TTLMS))
+	return cmp.Or(checkLength("idle limit", req.IdleMS), checkLength("TTL", req.TTLMS), checkLength("time between checkpoints", req.CheckpointEveryMS))
 }
 
 func checkLength(what string, ms *int64) error {
@@ -91,13 +93,19 @@ func (s Settings) Change(req api.TimersRequest, now time.Time) (Settings, error)
 	if req.IdleMS != nil {
 		s.Idle, s.IdleSetAt = time.Duration(*req.IdleMS)*time.Millisecond, now
 	}
+	if req.CheckpointEveryMS != nil {
+		s.CheckpointEvery = time.Duration(*req.CheckpointEveryMS) * time.Millisecond
+	}
 	s.OnExpire = cmp.Or(req.OnExpire, s.OnExpire, api.ExpirePause)
 	return s, nil
 }
 
 // Inherited is what a fork gets: the same settings, counted from its own start.
 func (s Settings) Inherited() api.Timers {
-	return api.Timers{IdleMS: new(s.Idle.Milliseconds()), TTLMS: new(s.TTL.Milliseconds()), OnExpire: s.OnExpire}
+	return api.Timers{
+		IdleMS: new(s.Idle.Milliseconds()), TTLMS: new(s.TTL.Milliseconds()), OnExpire: s.OnExpire,
+		CheckpointEveryMS: new(s.CheckpointEvery.Milliseconds()),
+	}
 }
 
 // Due reports whether the TTL has run out and has yet to fire.

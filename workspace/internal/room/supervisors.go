@@ -74,6 +74,9 @@ func (g guarded) Do(ctx context.Context, dir layout.Workspace, req supervisorapi
 	}
 	work, need := "saving its memory", g.ledger.toSave(guest)
 	if req.Op == supervisorapi.OpSnapshot {
+		if req.DiskOnly {
+			need = Need{}
+		}
 		work, need = "the capture", need.Plus(g.ledger.ToClone(dir.Machine()))
 	}
 	claim, err := g.ledger.Admit(ctx, work, need)

@@ -37,6 +37,8 @@ type timekeeper struct {
 	judge    *timers.Judge
 	usedAt   time.Time // the last use that the judge was told of
 	expiry   expiry
+	// summonedAt is when it last looked for a daemon on behalf of the checkpoints.
+	summonedAt time.Time
 
 	status, published timers.Status
 	// results carries the ends of background jobs, to be run here.
@@ -111,7 +113,7 @@ func (k *timekeeper) step() time.Duration {
 		k.pauseIdle(use)
 		return 0
 	}
-	sleep := min(k.judge.Step(), k.stepExpiry(now.Wall, use.sessions))
+	sleep := min(k.judge.Step(), k.stepExpiry(now.Wall, use.sessions), k.stepCheckpoints())
 	if left := k.judge.ActiveAt().Add(settings.Idle).Sub(now.Wall); settings.Idle > 0 && left > 0 {
 		sleep = min(sleep, left)
 	}

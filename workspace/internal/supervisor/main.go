@@ -95,14 +95,15 @@ func Main() int {
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	s.machineLock <- struct{}{}
-	if !s.Spare {
-		err = s.listen()
-	}
-	if err == nil {
-		err = s.start(s.reporting(context.Background(), launch))
-	}
-	if err == nil && s.Spare {
-		err = s.awaitAssignment(launch)
+	switch ctx := s.reporting(context.Background(), launch); {
+	case s.Frozen:
+		err = s.startFrozenSpare(ctx, launch)
+	case s.Spare:
+		err = s.startSpare(ctx, launch)
+	default:
+		if err = s.listen(); err == nil {
+			err = s.start(ctx)
+		}
 	}
 	launch.Finish(err)
 	launch.Close()

@@ -122,7 +122,7 @@ func (s *supervisor) whileStarting(limit time.Duration) (context.Context, contex
 	return ctx, func() { cancel(nil) }
 }
 
-func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
+func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine, diskOnly bool) error {
 	defer s.lendLock()()
 	answers, err := s.prepareCapture(ctx)
 	if err != nil {
@@ -131,7 +131,14 @@ func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
 	if err := os.Mkdir(string(dst), 0o700); err != nil {
 		return err
 	}
-	err = s.health.await(func() error { return s.machine.Snapshot(ctx, dst.Disk(), dst.Memory()) })
+	err = s.health.await(func() error {
+		if m, can := s.machine.(driver.DiskSnapshotter); can && diskOnly {
+			if err := m.SnapshotDisk(ctx, dst.Disk()); !errors.Is(err, errors.ErrUnsupported) {
+				return err
+			}
+		}
+		return s.machine.Snapshot(ctx, dst.Disk(), dst.Memory())
+	})
 	if answers {
 		// The guest's clock stood still while it was frozen.
 		_, _ = s.agent.setClock(s.ending)
@@ -142,10 +149,12 @@ func (s *supervisor) snapshot(ctx context.Context, dst layout.Machine) error {
 	if err != nil {
 		return err
 	}
-	if err := s.describeMemory(dst.Memory()); err != nil {
-		return err
+	if machine.HasMemory(dst) {
+		if err := s.describeMemory(dst.Memory()); err != nil {
+			return err
+		}
+		s.noteSaved(dst.Memory(), s.health.process().Memory())
 	}
-	s.noteSaved(dst.Memory(), s.health.process().Memory())
 	s.log.Info("captured")
 	return s.record.Write(dst)
 }

@@ -73,7 +73,9 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 	case supervisorapi.OpContain:
 		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.contain(ctx, *req.Contain) }, c.Finish)
 	case supervisorapi.OpSnapshot:
-		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.snapshot(ctx, layout.Machine(req.Dir)) }, c.Finish)
+		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.snapshot(ctx, layout.Machine(req.Dir), req.DiskOnly) }, c.Finish)
+	case supervisorapi.OpDiskVersion:
+		s.serveDiskVersion(c.WhileOpen(ctx), c)
 	case supervisorapi.OpPause:
 		s.operate(c.WhileOpen(ctx), s.pause, c.Finish)
 	case supervisorapi.OpHooks:

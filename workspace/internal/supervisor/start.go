@@ -31,6 +31,11 @@ func (s *supervisor) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	return s.runMachine(ctx, restored)
+}
+
+// runMachine lets the frozen guest go, and waits for its agent.
+func (s *supervisor) runMachine(ctx context.Context, restored bool) (err error) {
 	if err := s.startNetwork(ctx); err != nil {
 		return err
 	}

@@ -37,6 +37,8 @@ func (Processes) Do(ctx context.Context, dir layout.Workspace, req Request) erro
 		return c.sendArchive(ctx, req.Archive)
 	case OpWeigh:
 		return c.receiveResult(req.Weight)
+	case OpDiskVersion:
+		return c.receiveResult(req.DiskVersion)
 	}
 	return nil
 }

@@ -43,6 +43,20 @@ func (c Client) Snapshot(ctx context.Context, dir layout.Workspace, dst layout.M
 	return c.Do(ctx, dir, Request{Op: OpSnapshot, Dir: string(dst)})
 }
 
+// SnapshotDisk is Snapshot without the memory. An older supervisor or runtime saves that all the same.
+func (c Client) SnapshotDisk(ctx context.Context, dir layout.Workspace, dst layout.Machine) error {
+	return c.Do(ctx, dir, Request{Op: OpSnapshot, Dir: string(dst), DiskOnly: true})
+}
+
+// DiskVersion is the same as it was before a snapshot only if the disk is still as in that snapshot.
+// It is empty if that cannot be told. Asking is not a use of the workspace.
+func (c Client) DiskVersion(ctx context.Context, dir layout.Workspace) (version string, err error) {
+	if err = c.Do(ctx, dir, Request{Op: OpDiskVersion, DiskVersion: &version}); problem.Is(err, problem.Conflict) && ctx.Err() == nil {
+		err = nil
+	}
+	return version, err
+}
+
 // Weigh waits for no operation. A supervisor that is too old to tell gives zeros.
 func (c Client) Weigh(ctx context.Context, dir layout.Workspace) (guest Weight, err error) {
 	if err = c.Do(ctx, dir, Request{Op: OpWeigh, Weight: &guest}); problem.Is(err, problem.Conflict) && ctx.Err() == nil {

@@ -49,6 +49,8 @@ type Config struct {
 	CapturedAfter time.Time
 	// Spare has it wait, once the guest runs, for another Config. See [Spare].
 	Spare bool
+	// Frozen has a spare wait before its guest runs.
+	Frozen bool
 	// Authorities is the host's private certificate authorities, as PEM. The launch sets it.
 	Authorities []byte
 
@@ -87,6 +89,8 @@ const (
 	OpHealth   = "health"   // fail if the runtime hangs
 	OpWeigh    = "weigh"    // say how much memory the runtime has
 
+	OpDiskVersion = "disk-version" // sync the guest, and name the contents of its disk
+
 	// These are sessions: the client's socket follows the reply.
 	OpExec = "exec"
 	OpSSH  = "ssh"
@@ -99,6 +103,9 @@ type Request struct {
 	Dir  string           `json:"dir,omitempty"`
 	Exec *api.ExecRequest `json:"exec,omitempty"`
 
+	// DiskOnly lets a snapshot leave the memory out.
+	DiskOnly bool `json:"disk_only,omitempty"`
+
 	Hooks   *HookRequest `json:"hooks,omitempty"`
 	Access  Access       `json:"access,omitzero"`
 	Contain *Containment `json:"contain,omitempty"`
@@ -107,8 +114,9 @@ type Request struct {
 	Caller []string `json:"caller,omitempty"`
 	// Archive writes the raw bytes that follow the request.
 	Archive func(io.Writer) error `json:"-"`
-	// Weight takes the value that follows the reply.
-	Weight *Weight `json:"-"`
+	// Weight and DiskVersion take the value that follows the reply.
+	Weight      *Weight `json:"-"`
+	DiskVersion *string `json:"-"`
 }
 
 // Weight is the memory of a running guest.

@@ -7,7 +7,7 @@ import (
 	"sbx/pkg/api"
 )
 
-// A Spare is a supervisor whose guest is running and is nobody's yet. It takes
+// A Spare is a supervisor whose guest is restored and is nobody's yet. It takes
 // no requests, reaches nothing, and ends with the process that launched it.
 type Spare struct {
 	launch *Channel

@@ -16,7 +16,7 @@ func TestThePoolWantsTheLatestBasesThatWereAskedForTwice(t *testing.T) {
 			if now = now.Add(time.Second); key == '.' {
 				now = now.Add(1000 * unusedAfter)
 			} else {
-				d.note(Base{}, string(key), now)
+				d.note(Source{key: string(key)}, now)
 			}
 		}
 		got := ""

@@ -25,13 +25,15 @@ const (
 	settleTime = 200 * time.Millisecond
 	// spareMemory is what the host must have available for the pool to grow.
 	spareMemory = units.GiB
+	// memoryShare keeps the spares of a large capture from crowding out work: each may take this part of what is available.
+	memoryShare = 8
 )
 
-// A Pool keeps a few guests running for the creates that are to come.
+// A Pool keeps a few guests ready for the creates that are to come.
 //
-// They are restored from a base, so no user's command, variable or file has
-// been in one. The pool follows demand: it keeps spares of each base that has been
-// asked for twice, until that has not been asked for in a while.
+// No user's code runs in one: it is either restored from a base, or stays frozen.
+// The pool follows demand: it keeps spares of each source that has been asked for
+// twice, until that has not been asked for in a while.
 type Pool struct {
 	cache *Cache
 	room  *room.Ledger
@@ -47,8 +49,8 @@ type Pool struct {
 
 type spare struct {
 	*supervisorapi.Spare
-	key string
-	dir layout.Workspace
+	source Source
+	dir    layout.Workspace
 }
 
 // NewPool makes a pool that stays empty until [Pool.Keep].
@@ -63,14 +65,13 @@ func (p *Pool) Size() int {
 	return len(p.spares)
 }
 
-// Take notes the demand for a base. If it has a spare, it moves that one's machine and lock into the
+// Take notes the demand for a source. If it has a spare, it moves that one's machine and lock into the
 // reserved directory dir, and the caller assigns it. Otherwise it gives nil, and dir is as it was.
-func (p *Pool) Take(base Base, dir layout.Workspace) (*supervisorapi.Spare, error) {
-	key, err := base.Key()
-	if err != nil {
-		return nil, err
+func (p *Pool) Take(source Source, dir layout.Workspace) (*supervisorapi.Spare, error) {
+	if source.key == "" {
+		return nil, nil
 	}
-	s := p.pop(base, key)
+	s := p.pop(source)
 	if s == nil {
 		return nil, nil
 	}
@@ -105,15 +106,15 @@ func (s *spare) moveTo(dir layout.Workspace) error {
 	return os.Symlink(string(dir), string(s.dir))
 }
 
-func (p *Pool) pop(base Base, key string) *spare {
+func (p *Pool) pop(source Source) *spare {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.demand.note(base, key, time.Now())
+	p.demand.note(source, time.Now())
 	select {
 	case p.asked <- struct{}{}:
 	default:
 	}
-	at := slices.IndexFunc(p.spares, func(s *spare) bool { return s.key == key })
+	at := slices.IndexFunc(p.spares, func(s *spare) bool { return s.source.key == source.key })
 	if at < 0 {
 		return nil
 	}
@@ -122,7 +123,7 @@ func (p *Pool) pop(base Base, key string) *spare {
 	return s
 }
 
-// Keep holds size spares of each wanted base until ctx ends, and then empties the pool.
+// Keep holds size spares of each wanted source until ctx ends, and then empties the pool.
 func (p *Pool) Keep(ctx context.Context, size int) {
 	defer p.Drain()
 	for {
@@ -134,13 +135,13 @@ func (p *Pool) Keep(ctx context.Context, size int) {
 		case <-p.asked:
 			time.Sleep(settleTime)
 		}
-		for size > 0 && ctx.Err() == nil && p.addOne(ctx, size) {
+		for passedOver := map[string]bool{}; size > 0 && ctx.Err() == nil && p.addOne(ctx, size, passedOver); {
 		}
 	}
 }
 
-// plan dismisses the spares that are not wanted, and gives the base that lacks the most.
-func (p *Pool) plan(size int) (next request, lacking int) {
+// plan dismisses the spares that are not wanted, and gives the source that lacks the most, of those that are not passed over.
+func (p *Pool) plan(size int, passedOver map[string]bool) (next request, lacking int) {
 	p.mu.Lock()
 	wanted := p.demand.wanted(time.Now())
 	p.mu.Unlock()
@@ -149,51 +150,64 @@ func (p *Pool) plan(size int) (next request, lacking int) {
 		places[r.key] = min(size, maxSpares/len(wanted))
 	}
 	p.dismiss(func(s *spare) bool {
-		places[s.key]--
-		return places[s.key] < 0
+		places[s.source.key]--
+		return places[s.source.key] < 0
 	})
 	for _, r := range wanted {
-		if places[r.key] > lacking {
+		if places[r.key] > lacking && !passedOver[r.key] {
 			next, lacking = r, places[r.key]
 		}
 	}
 	return next, lacking
 }
 
-// addOne reports whether it did.
-func (p *Pool) addOne(ctx context.Context, size int) bool {
+// addOne reports whether more may be added. A source that fails is passed over, so that the others are still served.
+func (p *Pool) addOne(ctx context.Context, size int, passedOver map[string]bool) bool {
 	p.filling.Lock()
 	defer p.filling.Unlock()
-	next, lacking := p.plan(size)
-	if lacking == 0 || p.room.Unclaimed() < spareMemory {
+	next, lacking := p.plan(size, passedOver)
+	available := p.room.Unclaimed()
+	if lacking == 0 || available < spareMemory {
 		return false
 	}
-	base := next.base
-	s := &spare{key: next.key, dir: p.cache.home.Spare(rand.Text()[:12])}
-	err := os.Mkdir(string(s.dir), 0o700)
-	if err == nil {
-		err = p.cache.CloneBase(ctx, base, s.dir.Machine())
+	if next.capture != "" && p.room.ToStart(next.capture).Memory > available/memoryShare {
+		passedOver[next.key] = true
+		return true
 	}
-	var claim *room.Claim
-	if err == nil {
-		claim, err = p.room.Admit(ctx, "a spare guest", p.room.ToStart(s.dir.Machine()))
-	}
-	if err == nil {
-		defer claim.Release()
-		s.Spare, err = supervisorapi.LaunchSpare(ctx, supervisorapi.Config{
-			Home: p.cache.home, Cache: p.cache.shared, Dir: s.dir, Runtime: base.Driver.Runtime, Name: Hostname, MachineID: MachineID,
-		})
-	}
-	if err != nil {
+	s := &spare{source: next.Source, dir: p.cache.home.Spare(rand.Text()[:12])}
+	if err := p.launch(ctx, s); err != nil {
 		p.log.Warn("could not fill the pool", "error", err)
 		p.discard(s)
-		return false
+		passedOver[next.key] = true
+		return true
 	}
 	p.mu.Lock()
-	defer p.mu.Unlock()
 	p.spares = append(p.spares, s)
+	p.mu.Unlock()
+	p.DismissOrphans() // Its capture may have been replaced before the clone, or removed since.
 	return true
 }
+
+func (p *Pool) launch(ctx context.Context, s *spare) error {
+	if err := os.Mkdir(string(s.dir), 0o700); err != nil {
+		return err
+	}
+	if err := s.source.clone(ctx, s.dir.Machine()); err != nil {
+		return err
+	}
+	claim, err := p.room.Admit(ctx, "a spare guest", p.room.ToStart(s.dir.Machine()))
+	if err != nil {
+		return err
+	}
+	defer claim.Release()
+	s.Spare, err = supervisorapi.LaunchSpare(ctx, supervisorapi.Config{
+		Home: p.cache.home, Cache: p.cache.shared, Dir: s.dir, Runtime: s.source.runtime, Name: Hostname, MachineID: MachineID, Frozen: s.source.capture != "",
+	})
+	return err
+}
+
+// DismissOrphans ends the spares of captures that are gone, which would hold on to their space.
+func (p *Pool) DismissOrphans() { p.dismiss(func(s *spare) bool { return s.source.gone() }) }
 
 func (p *Pool) dismiss(unwanted func(*spare) bool) {
 	var going []*spare

@@ -1,6 +1,6 @@
 // Package warm makes creates fast. It keeps captures that a create can restore
 // from: bases, which are booted templates, and set-ups, which are workspaces as
-// they were before anyone could connect. A pool keeps a few bases running.
+// they were before anyone could connect. A pool keeps a few guests restored.
 package warm
 
 import (

@@ -1,0 +1,154 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"sbx/internal/base/problem"
+	"sbx/internal/state/layout"
+	"sbx/internal/state/timers"
+	"sbx/pkg/api"
+	"sbx/snapshot"
+	"sbx/workspace/internal/alarms"
+	"sbx/workspace/internal/supervisorapi"
+)
+
+// remindOfCheckpoints is for whoever starts a workspace or changes its timers. The alarm works out when one is due.
+func (s *stateDir) remindOfCheckpoints(name string, settings timers.Settings) {
+	if settings.CheckpointEvery > 0 {
+		s.checkpointAlarms.Put(name, time.Now())
+	}
+}
+
+// checkpointAlarm sets itself again for as long as the workspace runs.
+func (e *expiry) checkpointAlarm(ctx context.Context, name string) error {
+	err := e.withLock(ctx, name, func(ctx context.Context, w *workspace) error {
+		settings, _ := timers.Read(w.dir)
+		if settings.CheckpointEvery == 0 || w.state != api.Running {
+			return nil
+		}
+		defer e.locks.admitSessions(name)()
+		next, err := e.checkpoint(ctx, w, settings.CheckpointEvery)
+		switch {
+		case errors.Is(err, supervisorapi.ErrGone):
+			return nil
+		case err != nil:
+			e.checkpointFailures.Store(w.record.ID, err.Error())
+			next = time.Now().Add(min(settings.CheckpointEvery, alarms.Retry))
+		default:
+			e.checkpointFailures.Delete(w.record.ID)
+		}
+		e.checkpointAlarms.Add(name, next)
+		return err
+	})
+	if err == nil || !e.exists(name) {
+		return nil
+	}
+	e.log.Error("a checkpoint failed", "name", name, "error", err)
+	return err
+}
+
+// checkpoint takes one if it is due and the disk has changed, and says when to look again.
+func (e *expiry) checkpoint(ctx context.Context, w *workspace, every time.Duration) (next time.Time, _ error) {
+	now := time.Now()
+	series, err := e.checkpointsOf(w.record.ID)
+	if err != nil {
+		return next, err
+	}
+	var last snapshot.Checkpoint
+	if len(series) > 0 {
+		last = series[len(series)-1]
+	}
+	// One from the future is from before the clock was set back.
+	if age := now.Sub(last.CreatedAt); age >= 0 && age < every {
+		return last.CreatedAt.Add(every), nil
+	}
+	release, err := e.takeSlot(ctx)
+	if err != nil {
+		return next, err
+	}
+	defer release()
+	version, err := e.supervisors.DiskVersion(ctx, w.dir)
+	if err != nil || version != "" && version == last.DiskVersion {
+		return now.Add(every), err
+	}
+	e.power.git.refreshBriefly(ctx, w)
+	origin := w.origin()
+	origin.CheckpointOf, origin.DiskVersion = w.record.ID, version
+	name := e.snapshotName(w.name + strings.TrimSuffix(snapshot.CheckpointInfix, "-"))
+	taken, err := e.snapshots.Take(ctx, name, origin, func(dst layout.Machine) error { return e.power.captureDisk(ctx, w, dst) })
+	if err != nil {
+		return next, err
+	}
+	return taken.CreatedAt.Add(every), e.thin(ctx, append(series, snapshot.Checkpoint{Name: name, CreatedAt: taken.CreatedAt}))
+}
+
+func (s *stateDir) checkpointsOf(id string) ([]snapshot.Checkpoint, error) {
+	return s.snapshots.Checkpoints(func(o snapshot.Origin) bool { return o.CheckpointOf == id })
+}
+
+// thin also gives up all but the recent ones while the host's disk is low, since they hold on to what the guest has deleted.
+func (s *stateDir) thin(ctx context.Context, series []snapshot.Checkpoint) (err error) {
+	var times []time.Time
+	for _, c := range series {
+		times = append(times, c.CreatedAt)
+	}
+	for _, at := range timers.Thin(times) {
+		err = errors.Join(err, s.dropCheckpoints(series[at]))
+	}
+	s.makeRoom(ctx, 0)
+	for ; len(series) > timers.RecentCheckpoints && s.diskIsLow(s.home, 0); series = series[1:] {
+		err = errors.Join(err, s.dropCheckpoints(series[0]))
+	}
+	return err
+}
+
+func (s *stateDir) dropCheckpoints(all ...snapshot.Checkpoint) (err error) {
+	for _, c := range all {
+		if failure := s.snapshots.Remove(c.Name); !problem.Is(failure, problem.NotFound) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
+
+// deleteForGood deletes a workspace's directory, wherever that is, and then its checkpoints.
+func (s *stateDir) deleteForGood(dir layout.Workspace) error {
+	r, _ := readRecord(dir) // Without an ID it has none that are known to be its own.
+	if err := s.machines.Delete(string(dir)); err != nil {
+		return err
+	}
+	series, err := s.checkpointsOf(r.ID)
+	return errors.Join(err, s.dropCheckpoints(series...))
+}
+
+// dropOrphanedCheckpoints finishes deletions that were cut short. No operation may be under way.
+func (s *stateDir) dropOrphanedCheckpoints() error {
+	series, err := s.snapshots.Checkpoints(func(snapshot.Origin) bool { return true })
+	if len(series) == 0 {
+		return err
+	}
+	all, namesErr := s.names()
+	removed, removedErr := s.removedWorkspaces()
+	if err := errors.Join(err, namesErr, removedErr); err != nil {
+		return err
+	}
+	var dirs []layout.Workspace
+	for _, name := range all {
+		dirs = append(dirs, s.home.Workspace(name))
+	}
+	for _, k := range removed {
+		dirs = append(dirs, s.home.RemovedWorkspace(k.id()))
+	}
+	for _, dir := range dirs {
+		r, err := readRecord(dir)
+		if err != nil {
+			return nil // Any of them may be this one's, and all that is left of it.
+		}
+		series = slices.DeleteFunc(series, func(c snapshot.Checkpoint) bool { return c.CheckpointOf == r.ID })
+	}
+	return s.dropCheckpoints(series...)
+}

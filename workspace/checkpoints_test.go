@@ -1,0 +1,116 @@
+package workspace
+
+import (
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"sbx/internal/state/layout"
+	"sbx/internal/state/timers"
+	"sbx/pkg/api"
+)
+
+// checkpoint is the alarm, at a time when one is due.
+func (h *fakeHost) checkpoint(name string) error {
+	if err := (timers.Settings{CheckpointEvery: time.Nanosecond}).Write(h.home.Workspace(name)); err != nil {
+		return err
+	}
+	return h.manager.checkpointAlarm(h.t.Context(), name)
+}
+
+// checkpointed gives the files of each checkpoint, oldest first.
+func (h *fakeHost) checkpointed() (all []string) {
+	list, err := h.manager.Snapshots().List()
+	h.must(err)
+	for _, s := range list {
+		if !s.Checkpoint || s.Memory {
+			h.t.Fatalf("got %+v", s)
+		}
+		all = append(all, h.read(h.home.Snapshot(s.Name).Machine()).files)
+	}
+	return all
+}
+
+func (h *fakeHost) expectCheckpoints(want string) {
+	h.t.Helper()
+	if got := strings.Join(h.checkpointed(), " "); got != want {
+		h.t.Fatalf("the checkpoints hold %q, want %q", got, want)
+	}
+}
+
+func TestACheckpointIsTakenOnlyWhenDueAndChanged(t *testing.T) {
+	h := newFakeHost(t)
+	h.do("create a")
+	h.write("a", "1")
+	h.must(errors.Join(h.checkpoint("a"), h.checkpoint("a")))
+	h.write("a", "2")
+	h.must(errorOf(h.manager.SetTimers(t.Context(), "a", api.TimersRequest{Timers: api.Timers{CheckpointEveryMS: new(time.Hour.Milliseconds())}})))
+	h.must(h.manager.checkpointAlarm(t.Context(), "a"))
+	h.do("pause a")
+	h.must(h.checkpoint("a"))
+	h.expectCheckpoints("1")
+	h.do("start a")
+	h.must(h.checkpoint("a"))
+	h.expectCheckpoints("1 12")
+}
+
+func TestCheckpointsAreBoundedAndGiveWayOnALowDisk(t *testing.T) {
+	h := newFakeHost(t)
+	h.do("create a")
+	for n := range 30 {
+		h.write("a", strconv.Itoa(n%10))
+		h.must(h.checkpoint("a"))
+	}
+	if all := h.checkpointed(); len(all) != 24 || all[0] != "0" {
+		t.Errorf("got %v", all)
+	}
+	h.manager.diskIsLow = func(layout.Home, int64) bool { return true }
+	h.write("a", "x")
+	h.must(h.checkpoint("a"))
+	if all := h.checkpointed(); len(all) != timers.RecentCheckpoints || len(all[0]) != 26 {
+		t.Errorf("on a low disk, got %v", all)
+	}
+}
+
+func TestCheckpointsLastAsLongAsTheirWorkspaceUnderAnyFault(t *testing.T) {
+	h := newFakeHost(t)
+	for _, what := range faults {
+		for step, struck := 0, what; struck != ""; step++ {
+			h.do("create a")
+			h.write("a", "work")
+			struck, _ = h.run(func() error { return h.checkpoint("a") }, what, step)
+			// Whatever became of that one, the work must not be taken for saved.
+			h.do("start a")
+			if h.must(h.checkpoint("a")); !strings.HasSuffix(strings.Join(h.checkpointed(), " "), "work") {
+				t.Fatalf("after %s at step %d there is no checkpoint", what, step)
+			}
+			removal, _ := h.run(h.operation("rm-force a").run, what, step)
+			h.restartDaemon()
+			if exists := h.manager.exists("a"); exists != (len(h.checkpointed()) > 0) {
+				t.Fatalf("after %s at step %d, the workspace exists: %v, with the checkpoints %v", what, step, exists, h.checkpointed())
+			} else if exists {
+				h.do("rm-force a")
+			}
+			struck += removal
+		}
+	}
+}
+
+func TestARemovedOrBrokenWorkspaceKeepsItsCheckpoints(t *testing.T) {
+	h := newFakeHost(t)
+	h.do("create a")
+	h.write("a", "old")
+	h.must(h.checkpoint("a"))
+	h.do("rm a", "create a")
+	h.write("a", "new")
+	h.must(h.checkpoint("a"))
+	h.restartDaemon()
+	h.expectCheckpoints("old new")
+	h.do("prune")
+	h.must(os.WriteFile(h.home.Workspace("a").Record(), []byte("{"), 0o600))
+	h.restartDaemon()
+	h.expectCheckpoints("new")
+}
