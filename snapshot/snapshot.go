@@ -58,15 +58,22 @@ type record struct {
 type Store struct {
 	home     layout.Home
 	machines *machine.Store
-	// readers keeps a snapshot from being removed while it is cloned.
+	// readers keeps a snapshot from being removed while it is listed or pinned.
 	readers sync.RWMutex
+
+	// cloning counts the clones of each that are under way, and its lock comes before readers.
+	// A clone does not hold a lock, because the room for it may be made by discarding snapshots.
+	cloning map[string]int
+	cloned  *sync.Cond
+	// discarded has those that go with the end of their last clone.
+	discarded map[string]bool
 
 	// AfterRemoval, unless it is nil, is called when a snapshot has been removed.
 	AfterRemoval func()
 }
 
 func NewStore(home layout.Home, machines *machine.Store) *Store {
-	return &Store{home: home, machines: machines}
+	return &Store{home: home, machines: machines, cloning: map[string]int{}, cloned: sync.NewCond(new(sync.Mutex)), discarded: map[string]bool{}}
 }
 
 // Take makes a snapshot of the machine that capture writes. It is listed whole or not at all.
@@ -144,13 +151,28 @@ func (s *Store) read(name string) (r record, m machine.Record, err error) {
 
 // Clone makes dst a machine with the snapshot's contents.
 func (s *Store) Clone(ctx context.Context, name string, dst layout.Machine) error {
-	s.readers.RLock()
-	defer s.readers.RUnlock()
+	s.cloned.L.Lock()
+	s.cloning[name]++
+	s.cloned.L.Unlock()
+	defer s.endClone(name)
 	dir, err := s.find(name)
 	if err != nil {
 		return err
 	}
 	return s.machines.Clone(ctx, dir.Machine(), dst)
+}
+
+func (s *Store) endClone(name string) {
+	s.cloned.L.Lock()
+	if s.cloning[name]--; s.cloning[name] == 0 {
+		delete(s.cloning, name)
+		s.cloned.Broadcast()
+	}
+	discarded := s.discarded[name]
+	s.cloned.L.Unlock()
+	if discarded {
+		_ = s.Discard(name) // The next thinning or the next daemon tries again.
+	}
 }
 
 // List gives every snapshot, damaged ones too, oldest first.
@@ -184,9 +206,14 @@ func (s *Store) describe(name string) api.Snapshot {
 }
 
 // Remove deletes a snapshot. What was made from it is not affected.
-func (s *Store) Remove(name string) error {
-	purge, err := s.retire(name)
-	if err != nil {
+func (s *Store) Remove(name string) error { return s.remove(name, true) }
+
+// Discard is Remove, but leaves a snapshot that is being cloned to go when that is over, and does not wait.
+func (s *Store) Discard(name string) error { return s.remove(name, false) }
+
+func (s *Store) remove(name string, wait bool) error {
+	purge, err := s.retire(name, wait)
+	if purge == nil {
 		return err
 	}
 	if s.AfterRemoval != nil {
@@ -195,7 +222,17 @@ func (s *Store) Remove(name string) error {
 	return purge()
 }
 
-func (s *Store) retire(name string) (purge func() error, err error) {
+func (s *Store) retire(name string, wait bool) (purge func() error, err error) {
+	s.cloned.L.Lock()
+	defer s.cloned.L.Unlock()
+	for s.cloning[name] > 0 {
+		if !wait {
+			s.discarded[name] = true
+			return nil, nil
+		}
+		s.cloned.Wait()
+	}
+	delete(s.discarded, name)
 	s.readers.Lock()
 	defer s.readers.Unlock()
 	dir, err := s.find(name)

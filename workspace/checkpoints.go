@@ -108,7 +108,7 @@ func (s *stateDir) thin(ctx context.Context, series []snapshot.Checkpoint) (err 
 
 func (s *stateDir) dropCheckpoints(all ...snapshot.Checkpoint) (err error) {
 	for _, c := range all {
-		if failure := s.snapshots.Remove(c.Name); !problem.Is(failure, problem.NotFound) {
+		if failure := s.snapshots.Discard(c.Name); !problem.Is(failure, problem.NotFound) {
 			err = errors.Join(err, failure)
 		}
 	}

@@ -2,15 +2,19 @@ package workspace
 
 import (
 	"errors"
+	"log/slog"
 	"os"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
+	"sbx/internal/base/units"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/timers"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
+	"sbx/workspace/internal/drivers"
 )
 
 // checkpoint is the alarm, at a time when one is due.
@@ -113,4 +117,42 @@ func TestARemovedOrBrokenWorkspaceKeepsItsCheckpoints(t *testing.T) {
 	h.must(os.WriteFile(h.home.Workspace("a").Record(), []byte("{"), 0o600))
 	h.restartDaemon()
 	h.expectCheckpoints("new")
+}
+
+// The copy is refused unless the removed workspace goes, and with it the very checkpoint that is being copied.
+func TestACopyOfASnapshotCanTakeTheRoomOfCheckpoints(t *testing.T) {
+	h := &heavyHost{fakeHost: newFakeHost(t)}
+	if durable.HasReflinks(string(h.home)) {
+		t.Skip("NOT TESTED: copies take no room on this file system")
+	}
+	h.manager = newManager(h.home, h.cache, slog.New(slog.DiscardHandler), drivers.Set{{Name: "fake", Driver: h}}, h)
+	h.do("create a")
+	for _, mark := range []string{"1", "2"} {
+		h.write("a", mark)
+		h.must(h.checkpoint("a"))
+	}
+	h.do("rm a")
+	list, err := h.manager.Snapshots().List()
+	h.must(err)
+	h.disk = 8 * units.GiB
+	h.manager.diskIsLow = func(_ layout.Home, need int64) bool { return need > 0 }
+	h.manager.room.Free = func() (memory, disk int64, _ error) {
+		if kept, _ := h.manager.removedWorkspaces(); len(kept) == 0 {
+			return h.disk, 2 * h.disk, nil
+		}
+		return h.disk, h.disk, nil
+	}
+	h.manager.room.Reclaim = h.manager.makeRoom // however little the fake disks take
+	done := make(chan error)
+	go func() { done <- h.operation("create-from b " + list[1].Name).run() }()
+	select {
+	case err := <-done:
+		h.must(err)
+	case <-time.After(20 * time.Second):
+		panic("the create hangs") // The clean-up would hang too.
+	}
+	if got := h.read(h.home.Workspace("b").Machine()).files; got != "12" {
+		t.Errorf("the copy holds %q", got)
+	}
+	h.expectCheckpoints("")
 }
