@@ -52,7 +52,7 @@ func (e *expiry) checkpointAlarm(ctx context.Context, name string) error {
 }
 
 // checkpoint takes one if it is due and the disk has changed, and says when to look again.
-func (e *expiry) checkpoint(ctx context.Context, w *workspace, every time.Duration) (next time.Time, _ error) {
+func (e *expiry) checkpoint(ctx context.Context, w *workspace, every time.Duration) (next time.Time, err error) {
 	now := time.Now()
 	series, err := e.checkpointsOf(w.record.ID)
 	if err != nil {
@@ -71,6 +71,8 @@ func (e *expiry) checkpoint(ctx context.Context, w *workspace, every time.Durati
 		return next, err
 	}
 	defer release()
+	// Also if none is taken: the series may be what has filled the host's disk.
+	defer func() { err = errors.Join(err, e.thin(ctx, series)) }()
 	version, err := e.supervisors.DiskVersion(ctx, w.dir)
 	if err != nil || version != "" && version == last.DiskVersion {
 		return now.Add(every), err
@@ -83,7 +85,8 @@ func (e *expiry) checkpoint(ctx context.Context, w *workspace, every time.Durati
 	if err != nil {
 		return next, err
 	}
-	return taken.CreatedAt.Add(every), e.thin(ctx, append(series, snapshot.Checkpoint{Name: name, CreatedAt: taken.CreatedAt}))
+	series = append(series, snapshot.Checkpoint{Name: name, CreatedAt: taken.CreatedAt})
+	return taken.CreatedAt.Add(every), nil
 }
 
 func (s *stateDir) checkpointsOf(id string) ([]snapshot.Checkpoint, error) {

@@ -156,3 +156,24 @@ func TestACopyOfASnapshotCanTakeTheRoomOfCheckpoints(t *testing.T) {
 	}
 	h.expectCheckpoints("")
 }
+
+func TestCheckpointsGiveWayOnALowDiskWhenNoneIsTaken(t *testing.T) {
+	for _, why := range []string{"no change", "no room"} {
+		h := &heavyHost{fakeHost: newFakeHost(t)}
+		h.manager = newManager(h.home, h.cache, slog.New(slog.DiscardHandler), drivers.Set{{Name: "fake", Driver: h}}, h)
+		h.do("create a")
+		for range timers.RecentCheckpoints + 2 {
+			h.write("a", "x")
+			h.must(h.checkpoint("a"))
+		}
+		h.manager.diskIsLow = func(layout.Home, int64) bool { return true }
+		if why == "no room" {
+			h.write("a", "x")
+			h.disk, h.manager.room.Free = units.GiB, func() (memory, disk int64, _ error) { return units.GiB, 0, nil }
+		}
+		err := h.checkpoint("a")
+		if all := h.checkpointed(); len(all) != timers.RecentCheckpoints {
+			t.Errorf("with %s, got %v and %v", why, all, err)
+		}
+	}
+}
