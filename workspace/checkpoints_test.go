@@ -15,6 +15,7 @@ import (
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/drivers"
+	"sbx/workspace/internal/supervisorapi"
 )
 
 // checkpoint is the alarm, at a time when one is due.
@@ -174,6 +175,24 @@ func TestCheckpointsGiveWayOnALowDiskWhenNoneIsTaken(t *testing.T) {
 		err := h.checkpoint("a")
 		if all := h.checkpointed(); len(all) != timers.RecentCheckpoints {
 			t.Errorf("with %s, got %v and %v", why, all, err)
+		}
+	}
+}
+
+func TestAWorkspaceOfFilesOnlyIsGrantedNothing(t *testing.T) {
+	h := newFakeHost(t)
+	w, s := withCheckout(h)
+	w.record.Containment.Secrets = nil
+	seal, err := h.manager.logins.seal(h.home, w.record.Git)
+	w.machine.Git.Grant, w.machine.Git.Seal = w.record.Git, seal
+	h.must(errors.Join(err, w.record.write(w.dir), errorOf(h.manager.Pause(t.Context(), "a")), w.machine.Write(w.dir.Machine())))
+	h.do("snapshot a s")
+	var got supervisorapi.Config
+	s.launched = func(cfg supervisorapi.Config) { got = cfg }
+	for name, filesOnly := range map[string]bool{"whole": false, "files": true} {
+		h.must(errorOf(h.manager.Create(t.Context(), api.CreateRequest{Name: name, From: "s", FilesOnly: filesOnly})))
+		if granted := !filesOnly; granted != (len(got.Git.Access.Sources) > 0) || granted != (len(got.Egress.HostPorts) > 0) || granted != (got.Egress.Mode != api.EgressNone) {
+			t.Errorf("%s has %+v and %+v", name, got.Git.Access, got.Egress)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 
 	"sbx/internal/base/envvar"
 	"sbx/internal/base/problem"
+	"sbx/internal/state/checkouts"
 	"sbx/internal/state/hook"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
@@ -58,7 +59,7 @@ func (c *creation) buildFromSnapshot(ctx context.Context, w *workspace, req api.
 		return err
 	}
 	if req.FilesOnly {
-		if err := keepFilesOnly(w.dir); err != nil {
+		if err := errors.Join(keepFilesOnly(w.dir), forgetRepos(w.dir.Machine())); err != nil {
 			return err
 		}
 	}
@@ -77,6 +78,16 @@ func keepFilesOnly(dir layout.Workspace) error {
 	}
 	contents.OnStart = nil
 	return errors.Join(machine.DropMemory(dir), contents.Write(dir.Machine()))
+}
+
+// forgetRepos makes plain directories of a machine's checkouts: it gets no grant, and no git is run in them.
+func forgetRepos(dir layout.Machine) error {
+	contents, err := machine.Read(dir)
+	if err != nil {
+		return err
+	}
+	contents.Git = checkouts.Contents{}
+	return contents.Write(dir)
 }
 
 func refuseSettledOptions(req api.CreateRequest, contents machine.Record) error {

@@ -82,7 +82,7 @@ type CreateRequest struct {
 	Git GitOptions `json:"git,omitzero"`
 	// From names a snapshot to start from, which settles the template, the repository, the driver and the sizes.
 	From string `json:"from,omitempty"`
-	// FilesOnly boots From's disk without its processes, start commands, network and secrets, so that its files can be read.
+	// FilesOnly boots From's disk without its processes, start commands, network, secrets and git access, so that its files can be read.
 	FilesOnly bool   `json:"files_only,omitempty"`
 	Driver    string `json:"driver,omitempty"`
 	// Isolation is "any", "gvisor", or "vm", which refuses a driver that is not a
