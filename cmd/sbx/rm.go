@@ -18,7 +18,7 @@ func (a *app) rm() *cobra.Command {
 		Use:     "rm NAME...",
 		Aliases: []string{"remove"},
 		Short:   "Delete workspaces, in any state; their forks and snapshots stay",
-		Long: `Delete workspaces, in any state. Their forks and snapshots stay.
+		Long: `Delete workspaces, in any state. Their forks and snapshots stay, but their checkpoints go when their disk does.
 
 One whose repositories have uncommitted changes, stashes or unpushed commits is refused, as is one for which sbx cannot tell.
 
