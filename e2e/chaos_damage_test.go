@@ -90,6 +90,10 @@ func (w *worker) rescue(check api.Check, l ledger, layerIsDamaged bool, fail fun
 	if ok || w.exists(rescued) {
 		r, ok = w.persist("exec", rescued, "--", "sh", "-c", "cat /rescue$PWD/log")
 	}
+	if !ok {
+		// A damaged block may begin in the middle of a line.
+		r.Stdout = r.Stdout[:strings.LastIndex(r.Stdout, "\n")+1]
+	}
 	marks := logMarks(r.Stdout)
 	switch {
 	case ok && l.fault(marks) == "":
