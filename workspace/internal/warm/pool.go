@@ -170,7 +170,8 @@ func (p *Pool) addOne(ctx context.Context, size int, passedOver map[string]bool)
 	if lacking == 0 || available < spareMemory {
 		return false
 	}
-	if next.capture != "" && p.room.ToStart(next.capture).Memory > available/memoryShare {
+	// A clone that copies a user's disk could also cost a removed workspace its place.
+	if next.capture != "" && (p.room.ToStart(next.capture).Memory > available/memoryShare || p.room.ToClone(next.capture).Disk > 0) {
 		passedOver[next.key] = true
 		return true
 	}
