@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"os"
 	"slices"
 	"strings"
@@ -19,15 +20,15 @@ type Checkpoint struct {
 	CreatedAt time.Time
 }
 
-// Checkpoints gives those that keep accepts, oldest first. One whose record is damaged counts as an ordinary snapshot.
-func (s *Store) Checkpoints(keep func(Origin) bool) (all []Checkpoint, _ error) {
+// Checkpoints gives those of the workspace with that ID, oldest first. One whose record is damaged counts as an ordinary snapshot.
+func (s *Store) Checkpoints(id string) (all []Checkpoint, _ error) {
 	entries, err := os.ReadDir(s.home.Snapshots())
 	for _, e := range entries {
 		var r record
-		if strings.Contains(e.Name(), CheckpointInfix) && durable.ReadRecord(s.home.Snapshot(e.Name()).Record(), format, &r) == nil && r.CheckpointOf != "" && keep(r.Origin) {
+		if strings.Contains(e.Name(), CheckpointInfix) && durable.ReadRecord(s.home.Snapshot(e.Name()).Record(), format, &r) == nil && r.CheckpointOf == id && id != "" {
 			all = append(all, Checkpoint{r.Origin, e.Name(), r.CreatedAt})
 		}
 	}
-	slices.SortStableFunc(all, func(a, b Checkpoint) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	slices.SortStableFunc(all, func(a, b Checkpoint) int { return cmp.Compare(a.CheckpointNumber, b.CheckpointNumber) })
 	return all, err
 }

@@ -42,9 +42,11 @@ type Origin struct {
 	Containment api.Containment `json:"containment,omitzero"`
 	// ExpiresAt is set on one that an expiry kept.
 	ExpiresAt *time.Time `json:"expires_at,omitempty"`
-	// CheckpointOf is the ID of the workspace, if its timer took the snapshot. DiskVersion then tells whether the disk has changed since.
-	CheckpointOf string `json:"checkpoint_of,omitempty"`
-	DiskVersion  string `json:"disk_version,omitempty"`
+	// CheckpointOf is the ID of the workspace, if its timer took the snapshot. The number then
+	// orders the series whatever the clock does, and DiskVersion tells whether the disk has changed since.
+	CheckpointOf     string `json:"checkpoint_of,omitempty"`
+	CheckpointNumber int    `json:"checkpoint_number,omitempty"`
+	DiskVersion      string `json:"disk_version,omitempty"`
 }
 
 type record struct {

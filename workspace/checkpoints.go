@@ -3,7 +3,6 @@ package workspace
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"time"
 
@@ -54,7 +53,7 @@ func (e *expiry) checkpointAlarm(ctx context.Context, name string) error {
 // checkpoint takes one if it is due and the disk has changed, and says when to look again.
 func (e *expiry) checkpoint(ctx context.Context, w *workspace, every time.Duration) (next time.Time, err error) {
 	now := time.Now()
-	series, err := e.checkpointsOf(w.record.ID)
+	series, err := e.snapshots.Checkpoints(w.record.ID)
 	if err != nil {
 		return next, err
 	}
@@ -79,7 +78,7 @@ func (e *expiry) checkpoint(ctx context.Context, w *workspace, every time.Durati
 	}
 	e.power.git.refreshBriefly(ctx, w)
 	origin := w.origin()
-	origin.CheckpointOf, origin.DiskVersion = w.record.ID, version
+	origin.CheckpointOf, origin.CheckpointNumber, origin.DiskVersion = w.record.ID, last.CheckpointNumber+1, version
 	name := e.snapshotName(w.name + strings.TrimSuffix(snapshot.CheckpointInfix, "-"))
 	taken, err := e.snapshots.Take(ctx, name, origin, func(dst layout.Machine) error { return e.power.captureDisk(ctx, w, dst) })
 	if err != nil {
@@ -87,10 +86,6 @@ func (e *expiry) checkpoint(ctx context.Context, w *workspace, every time.Durati
 	}
 	series = append(series, snapshot.Checkpoint{Name: name, CreatedAt: taken.CreatedAt})
 	return taken.CreatedAt.Add(every), nil
-}
-
-func (s *stateDir) checkpointsOf(id string) ([]snapshot.Checkpoint, error) {
-	return s.snapshots.Checkpoints(func(o snapshot.Origin) bool { return o.CheckpointOf == id })
 }
 
 // thin also gives up all but the recent ones while the host's disk is low, since they hold on to what the guest has deleted.
@@ -118,40 +113,13 @@ func (s *stateDir) dropCheckpoints(all ...snapshot.Checkpoint) (err error) {
 	return err
 }
 
-// deleteForGood deletes a workspace's directory, wherever that is, and then its checkpoints.
-func (s *stateDir) deleteForGood(dir layout.Workspace) error {
-	r, _ := readRecord(dir) // Without an ID it has none that are known to be its own.
-	if err := s.machines.Delete(string(dir)); err != nil {
-		return err
+// dropCheckpointsOf is for a directory that is being deleted for good, which after a crash happens again.
+// One whose record cannot be read leaves them, as does one that was lost: they may be all that is left of it.
+func (s *stateDir) dropCheckpointsOf(dir layout.Workspace) error {
+	r, err := readRecord(dir)
+	if err != nil {
+		return nil
 	}
-	series, err := s.checkpointsOf(r.ID)
+	series, err := s.snapshots.Checkpoints(r.ID)
 	return errors.Join(err, s.dropCheckpoints(series...))
-}
-
-// dropOrphanedCheckpoints finishes deletions that were cut short. No operation may be under way.
-func (s *stateDir) dropOrphanedCheckpoints() error {
-	series, err := s.snapshots.Checkpoints(func(snapshot.Origin) bool { return true })
-	if len(series) == 0 {
-		return err
-	}
-	all, namesErr := s.names()
-	removed, removedErr := s.removedWorkspaces()
-	if err := errors.Join(err, namesErr, removedErr); err != nil {
-		return err
-	}
-	var dirs []layout.Workspace
-	for _, name := range all {
-		dirs = append(dirs, s.home.Workspace(name))
-	}
-	for _, k := range removed {
-		dirs = append(dirs, s.home.RemovedWorkspace(k.id()))
-	}
-	for _, dir := range dirs {
-		r, err := readRecord(dir)
-		if err != nil {
-			return nil // Any of them may be this one's, and all that is left of it.
-		}
-		series = slices.DeleteFunc(series, func(c snapshot.Checkpoint) bool { return c.CheckpointOf == r.ID })
-	}
-	return s.dropCheckpoints(series...)
 }

@@ -116,8 +116,38 @@ func TestARemovedOrBrokenWorkspaceKeepsItsCheckpoints(t *testing.T) {
 	h.expectCheckpoints("old new")
 	h.do("prune")
 	h.must(os.WriteFile(h.home.Workspace("a").Record(), []byte("{"), 0o600))
+	h.do("rm-force a")
 	h.restartDaemon()
 	h.expectCheckpoints("new")
+}
+
+func TestCheckpointsOutliveALostWorkspace(t *testing.T) {
+	h := newFakeHost(t)
+	h.do("create a")
+	h.write("a", "work")
+	h.must(h.checkpoint("a"))
+	h.do("stop a")
+	h.must(os.RemoveAll(string(h.home.Workspace("a"))))
+	h.restartDaemon()
+	h.do("prune")
+	h.expectCheckpoints("work")
+}
+
+func TestACheckpointFromTheFutureIsNotTakenForTheLast(t *testing.T) {
+	h := newFakeHost(t)
+	h.do("create a")
+	h.write("a", "1")
+	h.must(h.checkpoint("a"))
+	list, err := h.manager.Snapshots().List()
+	h.must(err)
+	var record map[string]any
+	path := h.home.Snapshot(list[0].Name).Record()
+	h.must(durable.ReadRecord(path, 1, &record))
+	record["created_at"] = time.Now().AddDate(1, 0, 0)
+	h.must(durable.WriteRecord(path, 1, record))
+	h.write("a", "2")
+	h.must(errors.Join(h.checkpoint("a"), h.checkpoint("a")))
+	h.expectCheckpoints("12 1")
 }
 
 // The copy is refused unless the removed workspace goes, and with it the very checkpoint that is being copied.

@@ -133,7 +133,7 @@ func (r *removal) discard(ctx context.Context, w *workspace, why string) error {
 		}
 	}
 	defer r.auditRemoval(w, why)
-	return r.deleteForGood(w.dir)
+	return r.machines.Delete(string(w.dir))
 }
 
 // auditRemoval does nothing if the workspace is still there. The caller has its lock.

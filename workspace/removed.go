@@ -146,7 +146,7 @@ func (s *stateDir) purgeRemoved(ctx context.Context, why string, due func(remove
 		if busy != nil {
 			continue
 		}
-		if failure := s.deleteForGood(s.home.RemovedWorkspace(k.id())); failure == nil {
+		if failure := s.machines.Delete(string(s.home.RemovedWorkspace(k.id()))); failure == nil {
 			s.log.Info("deleted a removed workspace for good", "id", k.id(), "why", why)
 		} else if !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)

@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -57,7 +58,7 @@ func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set dri
 		if err := supervisors.Kill(context.Background(), layout.Workspace(dir)); err != nil {
 			return err
 		}
-		return s.volumes.TakeBack(layout.Workspace(dir).Machine())
+		return errors.Join(s.volumes.TakeBack(layout.Workspace(dir).Machine()), s.dropCheckpointsOf(layout.Workspace(dir)))
 	})
 	s.machines.AdmitClone, ledger.Reclaim = ledger.AdmitClone, s.reclaim
 	s.snapshots = snapshot.NewStore(home, s.machines)

@@ -21,7 +21,7 @@ import (
 type Store struct {
 	home   layout.Home
 	driver func(name string) (driver.Driver, error)
-	// halt ends any guest that is running in a directory, and takes out what must outlive it.
+	// halt ends any guest that is running in a directory, takes out what must outlive it, and deletes what must not.
 	halt func(dir string) error
 
 	// AdmitClone, unless it is nil, claims the room for each clone or refuses it.

@@ -39,7 +39,7 @@ func TestTheNewestCheckpointsStayWhateverTheClockDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		var all, series []time.Time
 		now := time.Unix(1e9, 0)
-		for _, step := range rapid.SliceOfN(rapid.SampledFrom([]time.Duration{0, time.Second, time.Hour, 30 * 24 * time.Hour}), 1, 100).Draw(t, "steps") {
+		for _, step := range rapid.SliceOfN(rapid.SampledFrom([]time.Duration{-time.Hour, 0, time.Second, time.Hour, 30 * 24 * time.Hour}), 1, 100).Draw(t, "steps") {
 			now = now.Add(step)
 			all, series = append(all, now), addAndThin(series, now)
 			recent := min(len(all), RecentCheckpoints)
