@@ -74,14 +74,15 @@ func (b bundle) runc() ociRuntime {
 // runsc is that of the gVisor that sbx has, with the fastest options under which it writes to the host's disk,
 // as sbx does. So its root overlay, which it would throw away at the end, is off.
 func (b bundle) runsc() ociRuntime {
-	// It needs modules that sbx does not, which go into a copy of go.mod.
-	module := goCommand(b.T, "env", "GOMOD")
-	b.Output(b.Tool("cp", module, strings.TrimSuffix(module, "mod")+"sum", b.Dir))
+	// It needs other modules than sbx does, and other versions of some.
+	module := filepath.Join(b.Dir, "baseline")
+	b.WriteFiles(module, map[string]string{"go.mod": "module baseline\ngo " + goCommand(b.T, "list", "-m", "-f", "{{.GoVersion}}") +
+		"\nrequire " + goCommand(b.T, "list", "-m", "gvisor.dev/gvisor")})
 	program, state := filepath.Join(b.Dir, "runsc"), filepath.Join(b.Dir, "runsc-state")
 	// It runs several more programs, from a directory beside itself.
 	sidecars := filepath.Join(b.Dir, "gvisor-bin")
 	for path, source := range map[string]string{program: "runsc", filepath.Join(sidecars, "gvisor_sentry"): "runsc/cmd/sentry"} {
-		goCommand(b.T, "build", "-modfile", filepath.Join(b.Dir, "go.mod"), "-mod=mod", "-o", path, "gvisor.dev/gvisor/"+source)
+		goCommand(b.T, "build", "-C", module, "-mod=mod", "-o", path, "gvisor.dev/gvisor/"+source)
 	}
 	sources := filepath.Join(goCommand(b.T, "list", "-m", "-f", "{{.Dir}}", "gvisor.dev/gvisor"), "runsc")
 	for name, source := range map[string]string{"gvisor-sentry-prewarmer": "prewarmer", "runsc-fd-parking": "fdparking", "gvisor-proc-umounter": "procumounter"} {
