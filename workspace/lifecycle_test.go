@@ -7,6 +7,7 @@ import (
 	"maps"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -324,8 +325,14 @@ func TestSeededOperationsAmidKills(t *testing.T) {
 				killed++
 			}
 		}
-		done++
 		ran[verb]++
+		// Audit logs are kept for a month, and each prune weighs them all.
+		if done++; done%1000 == 0 {
+			logs, _ := filepath.Glob(filepath.Join(string(h.home), "audit", "*"))
+			for _, log := range logs {
+				h.must(os.RemoveAll(log))
+			}
+		}
 	}
 	t.Logf("%d operations and %d kills: %v %v", done, killed, ran, struck)
 	if len(ran) != len(verbs) {
