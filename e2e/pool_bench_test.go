@@ -40,14 +40,14 @@ func BenchmarkPool(b *testing.B) {
 		d.Sbx("snapshot", "parent", "kept")
 		typed := func(args ...string) (times rig.Samples) {
 			d.Sbx("daemon", "stop") // which empties the pool
-			for round := range 2 + rig.Rounds(30) {
-				if round >= 2 {
+			for round := range 3 + rig.Rounds(30) {
+				if round >= 3 {
 					full()
 				}
 				times.Time(func() { d.Sbx("exec", d.Sbx(append([]string{"create"}, args...)...), "--", "true") })
 				d.Sbx("rm", "--force", args[0])
 			}
-			return times[2:]
+			return times[3:]
 		}
 		d.Sbx(append([]string{"rm", "--force"}, strings.Fields(d.Sbx("ls", "-q"))...)...)
 		d.Report("runc run (baseline)", run, nil)
