@@ -135,7 +135,8 @@ func (s *sandbox) restore() error {
 		defer s.pages.Restored(page, data)
 		return saved.Read(page, data)
 	})
-	pages := kernel.NewAsyncMFLoader(stateio.NewBufioReadCloser(fd.New(files[1])), stream, k.MemoryFile(), nil, pgalloc.AsyncPagesFileLoadOpts{})
+	// Pages that nobody waits for are read on one thread, which leaves the guest a CPU for its first command.
+	pages := kernel.NewAsyncMFLoader(stateio.NewBufioReadCloser(fd.New(files[1])), stream, k.MemoryFile(), nil, pgalloc.AsyncPagesFileLoadOpts{Throttled: true})
 	pages.KickoffPrivate(k.SupervisorContext(), nil)
 	ctx := diskfs.WithStores(k.SupervisorContext(), s.stores())
 	ctx = context.WithValue(ctx, vfs.CtxRestoreFilesystemFDMap, map[checkpoint.ResourceID]int{consoleID(): unix.Stdout})
