@@ -32,10 +32,10 @@ func (a *app) sshProxy() *cobra.Command {
 			signal.Ignore(os.Interrupt)
 			defer context.AfterFunc(ctx, func() { conn.Close() })()
 			go func() {
-				_ = streams.Copy(conn, a.stdin)
+				_ = streams.Copy(conn, streams.NewPipe(a.stdin))
 				_ = conn.(streams.Stream).CloseWrite()
 			}()
-			_ = streams.Copy(a.stdout, conn) // ssh reports a connection that ends
+			_ = streams.Copy(streams.NewPipe(a.stdout), conn) // ssh reports a connection that ends
 			return context.Cause(ctx)
 		}),
 	}

@@ -77,7 +77,7 @@ func (c *connection) serve(config *ssh.ServerConfig) {
 	defer c.markEnded()
 	_ = c.SetDeadline(time.Now().Add(handshakeTimeout))
 	end := c.agent.activity.begin()
-	conn, channels, requests, err := ssh.NewServerConn(streams.Conn(c), config)
+	conn, channels, requests, err := ssh.NewServerConn(streams.Conn(c), forOneConnection(*config))
 	end()
 	if err != nil {
 		return

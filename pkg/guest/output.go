@@ -20,29 +20,6 @@ const (
 	gatherTime  = time.Millisecond
 )
 
-// widening is a pipe that is enlarged once it has shown that it carries a lot.
-type widening struct {
-	*os.File
-	total int
-	wide  bool
-}
-
-func (w *widening) moved(n int) {
-	if w.total += n; !w.wide && w.total >= streams.Size {
-		w.wide = true
-		// A terminal refuses, and works as before.
-		_ = control(w.File, func(fd int) error {
-			_, err := unix.FcntlInt(uintptr(fd), unix.F_SETPIPE_SZ, 2*streams.Size)
-			return err
-		})
-	}
-}
-
-func (w *widening) Write(p []byte) (int, error) {
-	w.moved(len(p))
-	return w.File.Write(p)
-}
-
 // pump runs [pumpOutput] on each stream. With untilExit, as on a terminal, nothing
 // is delivered that the process's children write after it has gone.
 func (p *process) pump(stdout, stderr io.Writer, untilExit bool) (delivering, draining *sync.WaitGroup) {
@@ -76,10 +53,9 @@ func (p *process) pump(stdout, stderr io.Writer, untilExit bool) (delivering, dr
 // It reads to the end whatever becomes of the client, so that no process is
 // blocked or gets SIGPIPE.
 func pumpOutput(to io.Writer, from *os.File, onTerminal bool, delivered func()) {
-	buffer, pipe := make([]byte, 32<<10), widening{File: from}
+	buffer, pipe := make([]byte, 32<<10), streams.NewPipe(from)
 	for {
-		n, err := from.Read(buffer)
-		pipe.moved(n)
+		n, err := pipe.Read(buffer)
 		if n > 0 {
 			if _, err := to.Write(buffer[:n]); err != nil {
 				to = io.Discard
@@ -92,10 +68,10 @@ func pumpOutput(to io.Writer, from *os.File, onTerminal bool, delivered func()) 
 			break
 		}
 		// Most programs write a few KiB at a time, and would wake the agent for each.
-		if pipe.wide && !onTerminal && n >= stdioBuffer && n < streams.Size/4 {
+		if pipe.Busy() && !onTerminal && n >= stdioBuffer && n < streams.Size/4 {
 			time.Sleep(gatherTime)
 		}
-		if pipe.wide && !onTerminal && len(buffer) < streams.Size {
+		if pipe.Busy() && !onTerminal && len(buffer) < streams.Size {
 			buffer = make([]byte, streams.Size)
 		}
 	}

@@ -126,7 +126,7 @@ func (s *session) handle(request *ssh.Request) bool {
 
 func (s *session) pumpInput() {
 	p := s.process
-	if streams.Copy(&widening{File: p.stdin}, s.channel) != nil {
+	if streams.Copy(streams.NewPipe(p.stdin), s.channel) != nil {
 		// The process has closed its input. The client must not be left stuck.
 		_, _ = io.Copy(io.Discard, s.channel)
 	}
