@@ -37,6 +37,7 @@ func Dial(ctx context.Context, path string) (*net.UnixConn, error) {
 		if err != nil {
 			return nil, err
 		}
+		_ = conn.(*net.UnixConn).SetWriteBuffer(1 << 20) // An upload then waits for the reader less often.
 		return conn.(*net.UnixConn), nil
 	})
 }
