@@ -22,7 +22,7 @@ type observation = func() string
 // observeAll prints a JSON object with the outcome of each observation.
 func observeAll() {
 	all := map[string]observation{}
-	for _, more := range []map[string]observation{terminals(), terminalRequests(), jobs(), processFiles(), namespaces(), tracing(), sockets(), signals()} {
+	for _, more := range []map[string]observation{terminals(), terminalRequests(), jobs(), processFiles(), namespaces(), tracing(), sockets(), signals(), heaps()} {
 		maps.Copy(all, more)
 	}
 	var mu sync.Mutex

@@ -54,7 +54,7 @@ func amendSyscalls(memoryBytes int64, watchpoints *watchpoint.Table) {
 		case is("mmap"):
 			call.Fn = mapWithin(call.Fn, uint64(memoryBytes))
 		case is("brk"):
-			call.Fn = breakWithin(call.Fn, uint64(memoryBytes))
+			call.Fn = breakWithin(keepSlack, uint64(memoryBytes))
 		}
 		table.Table[number] = call
 	}
