@@ -9,11 +9,67 @@ import (
 )
 
 func heaps() map[string]observation {
-	return map[string]observation{"heap: the break moves, keeps what is below it and gives new pages zeroed": walkBreak}
+	// A process has one break, so these cannot run at the same time.
+	return map[string]observation{"heap: the break moves, keeps what is below it and gives new pages zeroed": func() string {
+		if outcome := walkBreak(); outcome != say(nil) {
+			return outcome
+		}
+		return disturbBreak()
+	}}
+}
+
+func brk(to int) int { return must(call(unix.SYS_BRK, uintptr(to))) }
+
+// disturbBreak changes the mappings around a break that is lowered, and then raises it again.
+func disturbBreak() string {
+	memory := must(os.OpenFile("/proc/self/mem", os.O_RDWR, 0))
+	defer memory.Close()
+	page, first := os.Getpagesize(), brk(0)
+	start := (first + page - 1) / page * page
+	// on makes a call for a run of the heap's pages. Linux refuses some, since nothing is mapped there.
+	on := func(number uintptr, from, pages int, more ...uintptr) func() {
+		return func() {
+			_, _ = call(number, append([]uintptr{uintptr(start + from*page), uintptr(pages * page)}, more...)...)
+		}
+	}
+	const writable, shared = unix.PROT_READ | unix.PROT_WRITE, unix.MAP_SHARED | unix.MAP_FIXED
+	file := must(unix.MemfdCreate("heap", unix.MFD_CLOEXEC))
+	defer unix.Close(file)
+	check(unix.Ftruncate(file, int64(64*page)))
+	nothing, ones := func() {}, bytes.Repeat([]byte{1}, 64*page)
+	for _, c := range []struct {
+		name          string
+		before, after func()
+	}{
+		{"mprotect of the last page", nothing, on(unix.SYS_MPROTECT, 4, 1, unix.PROT_READ)},
+		{"mprotect above", nothing, on(unix.SYS_MPROTECT, 8, 1, unix.PROT_NONE)},
+		{"munmap above", nothing, on(unix.SYS_MUNMAP, 8, 1)},
+		{"madvise above", nothing, on(unix.SYS_MADVISE, 60, 4, unix.MADV_DONTNEED)},
+		{"mmap above", nothing, on(unix.SYS_MMAP, 32, 32, writable, shared, uintptr(file), 0)},
+		{"mmap of what is freed", on(unix.SYS_MMAP, 2, 62, writable, shared, uintptr(file), 0), nothing},
+	} {
+		must(unix.Pwrite(file, ones, 0))
+		brk(start + len(ones))
+		must(memory.WriteAt(ones, int64(start)))
+		low, high := start+4*page+100, start+16*page
+		c.before()
+		brk(low)
+		c.after()
+		if brk(0) != low || brk(high) != high {
+			return say(Broken, "the break is wrong after", c.name)
+		}
+		grown, stored := make([]byte, 11*page), make([]byte, len(ones))
+		must(memory.ReadAt(grown, int64(high-len(grown))))
+		if must(unix.Pread(file, stored, 0)); !bytes.Equal(grown, make([]byte, len(grown))) || !bytes.Equal(stored, ones) {
+			return say(Broken, "the contents are wrong after", c.name)
+		}
+		brk(first)
+		on(unix.SYS_MUNMAP, 0, 64)()
+	}
+	return say(nil)
 }
 
 func walkBreak() string {
-	brk := func(to int) int { return must(call(unix.SYS_BRK, uintptr(to))) }
 	memory := must(os.OpenFile("/proc/self/mem", os.O_RDWR, 0))
 	defer memory.Close()
 	page, first, random := os.Getpagesize(), brk(0), rand.New(rand.NewPCG(1, 1))

@@ -3,9 +3,11 @@ package sentry
 import (
 	"encoding/binary"
 
+	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/hostarch"
 	"gvisor.dev/gvisor/pkg/sentry/arch"
 	"gvisor.dev/gvisor/pkg/sentry/kernel"
+	"gvisor.dev/gvisor/pkg/sentry/limits"
 	"gvisor.dev/gvisor/pkg/usermem"
 )
 
@@ -21,7 +23,7 @@ const (
 	noteMagic = 0x9e6b_2d51_c7a3_f408
 )
 
-// A heap is that of the task which is calling brk.
+// A heap is that of the task which is making a system call.
 type heap struct {
 	task *kernel.Task
 	// real is the break that the kernel has, and seen the one that the program was last given.
@@ -29,46 +31,88 @@ type heap struct {
 }
 
 func keepSlack(t *kernel.Task, _ uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-	h, want := findHeap(t), args[0].Pointer()
-	switch {
-	case want == 0:
-		want = h.seen
-	case h.zeroUpTo(want) && h.note(want):
-	default:
-		want = h.reallyMove(want)
+	return uintptr(findHeap(t).move(args[0].Pointer())), nil, nil
+}
+
+// yieldSlack unmaps the slack before a call whose first two arguments are a range that reaches into it.
+// The program takes those addresses for free, and must neither lose the note nor have its own mapping zeroed.
+func yieldSlack(call kernel.SyscallFn) kernel.SyscallFn {
+	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+		if r, ok := args[0].Pointer().ToRange(args[1].Uint64()); ok && r.Start != 0 {
+			if h := findHeap(t); h.slack().Intersect(r).Length() > 0 {
+				h.dropSlack()
+			}
+		}
+		return call(t, number, args)
 	}
-	return uintptr(want), nil, nil
 }
 
 func findHeap(t *kernel.Task) heap {
 	h := heap{task: t}
-	h.real = h.brk(0)
+	h.real, _ = t.MemoryManager().Brk(t, 0) // It fails, and gives the break.
 	h.seen = h.real
 	var note [noteBytes]byte
 	if (h.real + 1).IsPageAligned() {
 		_, err := t.CopyInBytes(h.top()-noteBytes, note[:])
-		if seen := binary.LittleEndian.Uint64(note[:]); err == nil && binary.LittleEndian.Uint64(note[8:]) == seen^noteMagic && h.inSlack(hostarch.Addr(seen)) {
+		if seen := binary.LittleEndian.Uint64(note[:]); err == nil && binary.LittleEndian.Uint64(note[8:]) == seen^noteMagic && h.near(hostarch.Addr(seen)) {
 			h.seen = hostarch.Addr(seen)
 		}
 	}
 	return h
 }
 
-// brk gives the real break, which is the old one after a failure.
-func (h heap) brk(to hostarch.Addr) hostarch.Addr {
-	end, _ := h.task.MemoryManager().Brk(h.task, to)
-	return end
+// move gives the break that the program now has, which is the old one after a failure.
+func (h heap) move(to hostarch.Addr) hostarch.Addr {
+	switch {
+	case to == 0:
+	case h.canKeep(to) && h.brk(h.top()-1) && h.zeroUpTo(to) && h.note(to):
+		return to
+	case h.brk(to):
+		if h.zeroUpTo(to) {
+			return to
+		}
+		h.dropSlack()
+	}
+	return h.seen
+}
+
+func (h heap) brk(to hostarch.Addr) bool {
+	_, err := h.task.MemoryManager().Brk(h.task, to)
+	return err == nil
+}
+
+// dropSlack disregards RLIMIT_DATA, which may have been lowered to less than the heap.
+func (h heap) dropSlack() {
+	_, _ = h.task.MemoryManager().Brk(context.WithValue(h.task, limits.CtxLimits, limits.NewLimitSet()), h.seen)
 }
 
 func (h heap) top() hostarch.Addr { return h.real.MustRoundUp() }
 
-// inSlack reports whether a break would leave a little of the heap's mapping unused, and at least the note's page.
-func (h heap) inSlack(end hostarch.Addr) bool {
-	if end > h.top()-hostarch.PageSize || h.top()-end > maxSlack {
+func (h heap) slack() hostarch.AddrRange {
+	return hostarch.AddrRange{Start: h.seen.MustRoundUp(), End: h.top()}
+}
+
+// near reports whether a break would leave a little of the heap unused, and at least the note's page.
+func (h heap) near(end hostarch.Addr) bool {
+	return end <= h.top()-hostarch.PageSize && h.top()-end <= maxSlack
+}
+
+// canKeep reports whether what lies above a break can pass for new pages later. It cannot if the
+// program has mapped something else there, or has changed a part of it. MADV_DONTFORK is undone.
+func (h heap) canKeep(end hostarch.Addr) bool {
+	if !h.near(end) {
 		return false
 	}
-	mapping, err := h.task.MemoryManager().FindVMARange(h.top() - 1)
-	return err == nil && mapping.Contains(end)
+	memory := h.task.MemoryManager()
+	mapping, err := memory.FindVMARange(h.top() - 1)
+	if err != nil || !mapping.Contains(end) {
+		return false
+	}
+	if _, _, err := memory.FindVMAByName(mapping, "[heap]"); err != nil {
+		return false
+	}
+	from := end.MustRoundUp()
+	return memory.SetDontFork(from, uint64(h.top()-from), false) == nil
 }
 
 // zeroUpTo clears the slack that a new break takes in.
@@ -77,26 +121,12 @@ func (h heap) zeroUpTo(end hostarch.Addr) bool {
 	if from >= to {
 		return true
 	}
-	if _, err := h.task.MemoryManager().ZeroOut(h.task, from, int64(to-from), usermem.IOOpts{}); err != nil {
-		h.brk(h.seen) // The program had protected those pages.
-		return false
-	}
-	return true
+	_, err := h.task.MemoryManager().ZeroOut(h.task, from, int64(to-from), usermem.IOOpts{})
+	return err == nil
 }
 
 func (h heap) note(end hostarch.Addr) bool {
-	if !h.inSlack(end) {
-		return false
-	}
 	note := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(nil, uint64(end)), uint64(end)^noteMagic)
 	_, err := h.task.CopyOutBytes(h.top()-noteBytes, note)
-	return err == nil && h.brk(h.top()-1) == h.top()-1
-}
-
-// reallyMove leaves no slack, whether or not the kernel accepts the new break.
-func (h heap) reallyMove(to hostarch.Addr) hostarch.Addr {
-	if h.brk(to) == to {
-		return to
-	}
-	return h.brk(h.seen)
+	return err == nil
 }
