@@ -2,6 +2,8 @@ package sentry
 
 import (
 	"encoding/binary"
+	"hash/maphash"
+	"sync"
 
 	"gvisor.dev/gvisor/pkg/context"
 	"gvisor.dev/gvisor/pkg/hostarch"
@@ -30,18 +32,34 @@ type heap struct {
 	real, seen hostarch.Addr
 }
 
-func keepSlack(t *kernel.Task, _ uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-	return uintptr(findHeap(t).move(args[0].Pointer())), nil, nil
+// heapLocks keep one thread from dropping the slack that another has just taken in. Several heaps share each.
+var (
+	heapLocks [64]sync.Mutex
+	heapSeed  = maphash.MakeSeed()
+)
+
+func lockHeap(t *kernel.Task) (_ heap, unlock func()) {
+	mu := &heapLocks[maphash.Comparable(heapSeed, t.MemoryManager())%uint64(len(heapLocks))]
+	mu.Lock()
+	return findHeap(t), mu.Unlock
 }
 
-// yieldSlack unmaps the slack before a call whose first two arguments are a range that reaches into it.
+func keepSlack(t *kernel.Task, _ uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
+	h, unlock := lockHeap(t)
+	defer unlock()
+	return uintptr(h.move(args[0].Pointer())), nil, nil
+}
+
+// yieldSlack unmaps the slack before a call whose first two arguments are a range that reaches into it, or with always before any.
 // The program takes those addresses for free, and must neither lose the note nor have its own mapping zeroed.
-func yieldSlack(call kernel.SyscallFn) kernel.SyscallFn {
+func yieldSlack(call kernel.SyscallFn, always bool) kernel.SyscallFn {
 	return func(t *kernel.Task, number uintptr, args arch.SyscallArguments) (uintptr, *kernel.SyscallControl, error) {
-		if r, ok := args[0].Pointer().ToRange(args[1].Uint64()); ok && r.Start != 0 {
-			if h := findHeap(t); h.slack().Intersect(r).Length() > 0 {
+		if r, ok := args[0].Pointer().ToRange(args[1].Uint64()); always || ok && r.Start != 0 {
+			h, unlock := lockHeap(t)
+			if h.seen != h.real && (always || h.slack().Overlaps(r)) {
 				h.dropSlack()
 			}
+			unlock()
 		}
 		return call(t, number, args)
 	}

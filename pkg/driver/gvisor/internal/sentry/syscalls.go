@@ -52,9 +52,9 @@ func amendSyscalls(memoryBytes int64, watchpoints *watchpoint.Table) {
 		case is("sysinfo"):
 			call.Fn = sysstat.Sysinfo(call.Fn)
 		case is("mmap"):
-			call.Fn = mapWithin(yieldSlack(call.Fn), uint64(memoryBytes))
-		case is("munmap", "mprotect", "pkey_mprotect", "madvise"):
-			call.Fn = yieldSlack(call.Fn)
+			call.Fn = mapWithin(yieldSlack(call.Fn, false), uint64(memoryBytes))
+		case is("munmap", "mprotect", "pkey_mprotect", "madvise", "mremap", "shmat"):
+			call.Fn = yieldSlack(call.Fn, is("mremap", "shmat"))
 		case is("brk"):
 			call.Fn = breakWithin(keepSlack, uint64(memoryBytes))
 		}
