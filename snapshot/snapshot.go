@@ -62,7 +62,11 @@ type Store struct {
 	machines *machine.Store
 	// readers keeps a snapshot from being removed while it is listed or pinned.
 	readers sync.RWMutex
+	*removals
+}
 
+// removals is what deleting a snapshot waits for and sets off. It is apart so that a Store stays comparable.
+type removals struct {
 	// cloning counts the clones of each that are under way, and its lock comes before readers.
 	// A clone does not hold a lock, because the room for it may be made by discarding snapshots.
 	cloning map[string]int
@@ -70,13 +74,17 @@ type Store struct {
 	// discarded has those that go with the end of their last clone.
 	discarded map[string]bool
 
-	// AfterRemoval, unless it is nil, is called when a snapshot has been removed.
-	AfterRemoval func()
+	after func()
 }
 
 func NewStore(home layout.Home, machines *machine.Store) *Store {
-	return &Store{home: home, machines: machines, cloning: map[string]int{}, cloned: sync.NewCond(new(sync.Mutex)), discarded: map[string]bool{}}
+	return &Store{home: home, machines: machines, removals: &removals{
+		cloning: map[string]int{}, cloned: sync.NewCond(new(sync.Mutex)), discarded: map[string]bool{}, after: func() {},
+	}}
 }
+
+// AfterRemoval has do called whenever a snapshot has been removed. It comes before any other use of the store.
+func (s *Store) AfterRemoval(do func()) { s.after = do }
 
 // Take makes a snapshot of the machine that capture writes. It is listed whole or not at all.
 func (s *Store) Take(ctx context.Context, name string, origin Origin, capture func(dst layout.Machine) error) (api.Snapshot, error) {
@@ -218,9 +226,7 @@ func (s *Store) remove(name string, wait bool) error {
 	if purge == nil {
 		return err
 	}
-	if s.AfterRemoval != nil {
-		defer s.AfterRemoval()
-	}
+	defer s.after()
 	return purge()
 }
 

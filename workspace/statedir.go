@@ -64,7 +64,7 @@ func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set dri
 	s.snapshots = snapshot.NewStore(home, s.machines)
 	s.warm = warm.NewCache(home, cache, s.machines, supervisors)
 	s.pool = warm.NewPool(s.warm, ledger, log)
-	s.snapshots.AfterRemoval = s.pool.DismissOrphans
+	s.snapshots.AfterRemoval(s.pool.DismissOrphans)
 	return s
 }
 
