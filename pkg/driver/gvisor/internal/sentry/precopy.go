@@ -1,8 +1,13 @@
 package sentry
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"sort"
+
+	"gvisor.dev/gvisor/pkg/hostarch"
+	"gvisor.dev/gvisor/pkg/safemem"
+	"gvisor.dev/gvisor/pkg/sentry/memmap"
 
 	"sbx/internal/sys/durable"
 	"sbx/pkg/driver/internal/memlayer"
@@ -65,8 +70,25 @@ func (s *sandbox) precopy(w *memlayer.Writer) error {
 			if err != nil {
 				return err
 			}
+			s.premap(page, data)
 			page += int64(len(data) / memlayer.PageSize)
 		}
 	}
 	return nil
+}
+
+// premap has the host map pages that were just read, since the freeze reads them through the mapping.
+// One fault maps its neighbors too. A page of zeros may have been freed, and is left alone.
+func (s *sandbox) premap(page int64, data []byte) {
+	const faultAround = 64 << 10
+	var zeros [memlayer.PageSize]byte
+	for at := 0; at < len(data); at += faultAround {
+		if bytes.Equal(data[at:][:memlayer.PageSize], zeros[:]) {
+			continue
+		}
+		start := uint64(page*memlayer.PageSize) + uint64(at)
+		if mapped, err := s.kernel.MemoryFile().MapInternal(memmap.FileRange{Start: start, End: start + memlayer.PageSize}, hostarch.Read); err == nil {
+			_, _ = safemem.LoadUint32(mapped.Head()) // Only the fault matters.
+		}
+	}
 }
