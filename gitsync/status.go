@@ -25,6 +25,16 @@ const (
 
 func blank(dir, origin string) api.GitState { return Repo{Dir: dir, Origin: origin}.Unseen() }
 
+// StillAt reports whether a checkout's HEAD is where it was seen. That takes one process, and a Status many.
+func (g Guest) StillAt(ctx context.Context, seen api.GitState) bool {
+	ref := "HEAD"
+	if seen.Branch != "" {
+		ref = "refs/heads/" + seen.Branch
+	}
+	out, err := g.git(ctx, seen.Dir, "rev-parse", "HEAD", "--symbolic-full-name", "HEAD")
+	return err == nil && out == seen.Commit+"\n"+ref+"\n"
+}
+
 // Status looks at a checkout. After its own state come those of its linked
 // worktrees, and of its submodules that hold commits of their own.
 func (g Guest) Status(ctx context.Context, r Repo) ([]api.GitState, error) {

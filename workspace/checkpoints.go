@@ -76,7 +76,7 @@ func (e *expiry) checkpoint(ctx context.Context, w *workspace, every time.Durati
 	if err != nil || version != "" && version == last.DiskVersion {
 		return now.Add(every), err
 	}
-	e.power.git.refreshBriefly(ctx, w)
+	e.power.git.refreshBriefly(ctx, w, e.supervisors.RefreshHead)
 	origin := w.origin()
 	origin.CheckpointOf, origin.CheckpointNumber, origin.DiskVersion = w.record.ID, last.CheckpointNumber+1, version
 	name := e.snapshotName(w.name + strings.TrimSuffix(snapshot.CheckpointInfix, "-"))

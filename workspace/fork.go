@@ -125,7 +125,7 @@ func wantsBranch(req api.ForkRequest) bool { return req.Branch || req.BranchPref
 
 // inheritedGitState is what forks know of their checkouts. One that gets a new branch reads its own.
 func (c *creation) inheritedGitState(ctx context.Context, parent *workspace, req api.ForkRequest) checkouts.State {
-	refreshed := !wantsBranch(req) && c.git.refreshBriefly(ctx, parent)
+	refreshed := !wantsBranch(req) && c.git.refreshBriefly(ctx, parent, c.supervisors.RefreshGitState)
 	known := parent.gitState()
 	return checkouts.State{Checkouts: known.Checkouts, Stale: !refreshed && (parent.state == api.Running || !known.Final)}
 }

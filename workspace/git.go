@@ -78,15 +78,15 @@ func (w *workspace) describeGit(info *api.Workspace) {
 	}
 }
 
-// refreshBriefly brings the last known state of a running workspace's checkouts up to
+// refreshBriefly has refresh bring the last known state of a running workspace's checkouts up to
 // date, and reports whether it did. A slow repository must not hold a capture up for long.
-func (g *gitAccess) refreshBriefly(ctx context.Context, w *workspace) bool {
+func (g *gitAccess) refreshBriefly(ctx context.Context, w *workspace, refresh func(context.Context, layout.Workspace) error) bool {
 	if w.state != api.Running || len(w.machine.Git.Repos) == 0 {
 		return false
 	}
 	ctx, cancel := timeouts.Within(ctx, time.Second)
 	defer cancel()
-	return g.supervisors.RefreshGitState(ctx, w.dir) == nil
+	return refresh(ctx, w.dir) == nil
 }
 
 // GitStatus describes a workspace's checkouts: as they are if it runs, and otherwise as they were last seen.

@@ -45,7 +45,7 @@ func (s *snapshotting) Snapshot(ctx context.Context, name string, req api.Snapsh
 }
 
 func (s *snapshotting) snapshot(ctx context.Context, w *workspace, name string, capture func(context.Context, *workspace, layout.Machine) error) (api.Snapshot, error) {
-	s.git.refreshBriefly(ctx, w)
+	s.git.refreshBriefly(ctx, w, s.supervisors.RefreshHead)
 	origin := w.origin()
 	info, err := s.snapshots.Take(ctx, name, origin, func(dst layout.Machine) error { return capture(ctx, w, dst) })
 	if err == nil {

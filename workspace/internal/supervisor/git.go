@@ -18,6 +18,7 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/agentproto"
 	"sbx/internal/state/audit"
+	"sbx/internal/state/checkouts"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/gitlogin"
 	"sbx/workspace/internal/supervisorapi"
@@ -30,6 +31,9 @@ func (s *supervisor) serveGit(ctx context.Context, req supervisorapi.GitRequest)
 	guest := gitsync.Guest(s.runInGuest)
 	if req.Fetch != "" {
 		return guest.Fetch(ctx, req.Fetch)
+	}
+	if known := checkouts.Read(s.Dir, s.record.Git.Repos).Checkouts; req.IfMoved && len(known) > 0 && guest.StillAt(ctx, known[0]) {
+		return nil
 	}
 	for _, repo := range s.record.Git.Repos {
 		if req.Branch == "" {

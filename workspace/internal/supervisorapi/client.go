@@ -92,6 +92,11 @@ func (c Client) RefreshGitState(ctx context.Context, dir layout.Workspace) error
 	return c.Do(ctx, dir, Request{Op: OpGit})
 }
 
+// RefreshHead is RefreshGitState for a caller that needs only the first checkout's branch and commit.
+func (c Client) RefreshHead(ctx context.Context, dir layout.Workspace) error {
+	return c.Do(ctx, dir, Request{Op: OpGit, Git: GitRequest{IfMoved: true}})
+}
+
 // FindWork gives a line for each repository in the guest's checkouts that has unsaved work.
 // searched is false if the supervisor is too old for that.
 func (c Client) FindWork(ctx context.Context, dir layout.Workspace) (work []string, searched bool, _ error) {

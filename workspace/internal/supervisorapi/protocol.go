@@ -149,6 +149,8 @@ func (w Weight) ToSave(reflinks bool) (least, most int64) {
 type GitRequest struct {
 	Fetch  string `json:"fetch,omitempty"`
 	Branch string `json:"branch,omitempty"`
+	// IfMoved lets the last known state stand if the first checkout's HEAD is as it says.
+	IfMoved bool `json:"if_moved,omitempty"`
 	// FindWork asks for a search, whose lines follow the reply and go to Found.
 	FindWork bool      `json:"find_work,omitempty"`
 	Found    *[]string `json:"-"`
