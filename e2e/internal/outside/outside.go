@@ -113,7 +113,7 @@ func runInside(t testing.TB) {
 		t.Fatalf("in the namespace:\n%s", out)
 	}
 	for line := range strings.Lines(string(out)) {
-		if strings.HasPrefix(line, "  ") { // a benchmark's figures, and with -v the subtests
+		if strings.HasPrefix(line, "  ") || strings.HasPrefix(line, t.Name()+"/") { // with -v the subtests, and a benchmark's rows
 			fmt.Print(line)
 		}
 	}
