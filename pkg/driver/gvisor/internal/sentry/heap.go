@@ -112,7 +112,7 @@ func (h heap) slack() hostarch.AddrRange {
 
 // near reports whether a break would leave a little of the heap unused, and at least the note's page.
 func (h heap) near(end hostarch.Addr) bool {
-	return end <= h.top()-hostarch.PageSize && h.top()-end <= maxSlack
+	return end <= h.top()-hostarch.Addr(hostarch.PageSize) && h.top()-end <= maxSlack
 }
 
 // canKeep reports whether what lies above a break can pass for new pages later. It cannot if the
