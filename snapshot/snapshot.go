@@ -181,7 +181,7 @@ func (s *Store) endClone(name string) {
 	discarded := s.discarded[name]
 	s.cloned.L.Unlock()
 	if discarded {
-		_ = s.Discard(name) // The next thinning or the next daemon tries again.
+		_ = s.Discard(name) // At worst it stays listed, for the next thinning or the user to remove.
 	}
 }
 

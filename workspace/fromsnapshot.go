@@ -59,7 +59,13 @@ func (c *creation) buildFromSnapshot(ctx context.Context, w *workspace, req api.
 		return err
 	}
 	if req.FilesOnly {
-		if err := errors.Join(keepFilesOnly(w.dir), forgetRepos(w.dir.Machine())); err != nil {
+		contents, err := machine.Read(w.dir.Machine())
+		if err != nil {
+			return err
+		}
+		// Its checkouts become plain directories: it gets no grant, and no git is run in them.
+		contents.Git = checkouts.Contents{}
+		if err := keepFilesOnly(w.dir, contents); err != nil {
 			return err
 		}
 	}
@@ -70,24 +76,10 @@ func (c *creation) buildFromSnapshot(ctx context.Context, w *workspace, req api.
 	return c.startServices(ctx, w, hook.Sequence{}, req.OnStart)
 }
 
-// keepFilesOnly leaves nothing in a machine that would run by itself.
-func keepFilesOnly(dir layout.Workspace) error {
-	contents, err := machine.Read(dir.Machine())
-	if err != nil {
-		return err
-	}
+// keepFilesOnly makes contents the record of a machine, and leaves nothing in it that would run by itself.
+func keepFilesOnly(dir layout.Workspace, contents machine.Record) error {
 	contents.OnStart = nil
 	return errors.Join(machine.DropMemory(dir), contents.Write(dir.Machine()))
-}
-
-// forgetRepos makes plain directories of a machine's checkouts: it gets no grant, and no git is run in them.
-func forgetRepos(dir layout.Machine) error {
-	contents, err := machine.Read(dir)
-	if err != nil {
-		return err
-	}
-	contents.Git = checkouts.Contents{}
-	return contents.Write(dir)
 }
 
 func refuseSettledOptions(req api.CreateRequest, contents machine.Record) error {

@@ -146,7 +146,7 @@ func (r *removal) searchCopy(ctx context.Context, w *workspace) ([]string, error
 	if err := r.machines.Clone(ctx, w.dir.Machine(), dir.Machine()); err != nil {
 		return nil, err
 	}
-	if err := keepFilesOnly(dir); err != nil {
+	if err := keepFilesOnly(dir, w.machine); err != nil {
 		return nil, err
 	}
 	cfg := r.power.supervisorConfig(w, choice.Runtime, true)

@@ -181,6 +181,9 @@ func (o *createOptions) request() (api.CreateRequest, error) {
 }
 
 func applySetting(req *api.CreateRequest, key, value string) (err error) {
+	if isTimer(key) {
+		return applyTimer(&req.Timers, key, value)
+	}
 	switch key {
 	case "driver":
 		req.Driver = value
@@ -194,8 +197,6 @@ func applySetting(req *api.CreateRequest, key, value string) (err error) {
 		req.MemoryBytes, err = parseRoom(value)
 	case "disk":
 		req.DiskBytes, err = parseRoom(value)
-	case "idle", "ttl", "on-expire", "checkpoint-every":
-		err = applyTimer(&req.Timers, key, value)
 	}
 	return err
 }

@@ -32,8 +32,10 @@ func (s *supervisor) serveGit(ctx context.Context, req supervisorapi.GitRequest)
 	if req.Fetch != "" {
 		return guest.Fetch(ctx, req.Fetch)
 	}
-	if known := checkouts.Read(s.Dir, s.record.Git.Repos).Checkouts; req.IfMoved && len(known) > 0 && guest.StillAt(ctx, known[0]) {
-		return nil
+	if req.IfMoved {
+		if known := checkouts.Read(s.Dir, s.record.Git.Repos).Checkouts; len(known) > 0 && guest.StillAt(ctx, known[0]) {
+			return nil
+		}
 	}
 	for _, repo := range s.record.Git.Repos {
 		if req.Branch == "" {

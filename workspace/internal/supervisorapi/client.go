@@ -51,18 +51,23 @@ func (c Client) SnapshotDisk(ctx context.Context, dir layout.Workspace, dst layo
 // DiskVersion is the same as it was before a snapshot only if the disk is still as in that snapshot.
 // It is empty if that cannot be told. Asking is not a use of the workspace.
 func (c Client) DiskVersion(ctx context.Context, dir layout.Workspace) (version string, err error) {
-	if err = c.Do(ctx, dir, Request{Op: OpDiskVersion, DiskVersion: &version}); problem.Is(err, problem.Conflict) && ctx.Err() == nil {
-		err = nil
-	}
+	err = c.doIfKnown(ctx, dir, Request{Op: OpDiskVersion, DiskVersion: &version})
 	return version, err
 }
 
 // Weigh waits for no operation. A supervisor that is too old to tell gives zeros.
 func (c Client) Weigh(ctx context.Context, dir layout.Workspace) (guest Weight, err error) {
-	if err = c.Do(ctx, dir, Request{Op: OpWeigh, Weight: &guest}); problem.Is(err, problem.Conflict) && ctx.Err() == nil {
-		err = nil
-	}
+	err = c.doIfKnown(ctx, dir, Request{Op: OpWeigh, Weight: &guest})
 	return guest, err
+}
+
+// doIfKnown passes over the refusal of a supervisor that is too old for the request.
+func (c Client) doIfKnown(ctx context.Context, dir layout.Workspace, req Request) error {
+	err := c.Do(ctx, dir, req)
+	if problem.Is(err, problem.Conflict) && ctx.Err() == nil {
+		return nil
+	}
+	return err
 }
 
 // Pause saves the memory beside the disk, and waits until no process is left.

@@ -47,7 +47,7 @@ type Config struct {
 	Fresh bool
 	// CapturedAfter is when a fork began. Memory that was saved since has just been read, and is not checked again.
 	CapturedAfter time.Time
-	// Spare has it wait, once the guest runs, for another Config. See [Spare].
+	// Spare has it wait, once the guest is restored, for another Config. See [Spare].
 	Spare bool
 	// Frozen has a spare wait before its guest runs.
 	Frozen bool
