@@ -29,7 +29,7 @@ func processFiles() map[string]observation {
 		"states":        child + `kill -STOP $p; until test $(ps -o s= $p) = T; do sleep 0.02; done; (sleep 0 & exec sleep 60) >&- 2>&- & until test "$(ps -o s= --ppid $!)" = Z; do sleep 0.02; done; kill $!`,
 		"signals":       `trap : USR1; trap '' USR2; echo $((0x$(ps -o caught= $$ | tr -d ' ') >> 9 & 1)) $((0x$(ps -o ignored= $$ | tr -d ' ') >> 11 & 1))`,
 		"time used":     `until test $(awk '{ print $14 + $15 }' /proc/$$/stat) -ge 5; do for ((i = 0; i < 9999; i++)); do :; done; done`,
-		"top":           child + `top -bn1 -p $p | awk 'NR == 2 { print $2 } NR == 3 { print $1 } NR == 4 { print ($4 > 0) } END { print $4, $8, $12 }'`,
+		"top":           child + `top -bn1 -p $p | awk 'NR == 2 { print $2 } NR == 3 { print substr($1, 1, 8) } NR == 4 { sub(/.*: */, ""); print ($1 > 0) } END { print $4, $8, $12 }'`,
 		"pgrep":         child + `test $(pgrep -P $$ -xf 'sleep 61') = $p; test "$(pwdx $p)" = "$p: $PWD"; pmap $p | grep -c total`,
 		"free":          `free -k | awk '/Mem/ { print NF, ($2 > $3), ($3 > 0), ($7 > 0) }'`,
 		"vmstat":        `vmstat | awk 'END { print ($4 > 0) }'`,
