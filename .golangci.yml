@@ -99,8 +99,10 @@ linters:
             - sbx/internal/sys/
             - sbx/internal/proto/
             - sbx/internal/state/
+            - sbx/pkg/driver/internal/jail
             - sbx/pkg/driver/internal/memlayer
             - sbx/pkg/driver/internal/microvm
+            - sbx/pkg/driver/internal/store
             - sbx/pkg/driver/internal/sweeper
             - sbx/pkg/driver/firecracker/internal/
             - sbx/pkg/driver/gvisor/internal/

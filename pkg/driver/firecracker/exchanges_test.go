@@ -19,8 +19,8 @@ import (
 	"sbx/internal/base/timeouts"
 	"sbx/internal/state/layout"
 	"sbx/pkg/driver"
-	"sbx/pkg/driver/firecracker/internal/jail"
 	"sbx/pkg/driver/internal/conformance"
+	"sbx/pkg/driver/internal/jail"
 	"sbx/pkg/network"
 )
 

@@ -16,8 +16,8 @@ import (
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
-	"sbx/pkg/driver/firecracker/internal/jail"
 	"sbx/pkg/driver/firecracker/internal/program"
+	"sbx/pkg/driver/internal/jail"
 	"sbx/pkg/driver/internal/microvm"
 )
 

@@ -18,8 +18,8 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/state/layout"
 	"sbx/pkg/driver"
-	"sbx/pkg/driver/firecracker/internal/jail"
 	"sbx/pkg/driver/firecracker/internal/standin"
+	"sbx/pkg/driver/internal/jail"
 	"sbx/pkg/driver/internal/microvm"
 )
 

@@ -14,8 +14,8 @@ import (
 	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/api"
-	"sbx/pkg/driver/firecracker/internal/jail"
 	"sbx/pkg/driver/firecracker/internal/program"
+	"sbx/pkg/driver/internal/jail"
 	"sbx/pkg/driver/internal/microvm"
 )
 

@@ -7,7 +7,7 @@ import (
 	"os"
 
 	"sbx/internal/base/link"
-	"sbx/pkg/driver/firecracker/internal/jail"
+	"sbx/pkg/driver/internal/jail"
 )
 
 const apiSocket = "api.sock"

@@ -14,7 +14,7 @@ import (
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/filesum"
 	"sbx/internal/sys/payload"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 // A bundle is what a guest's memory depends on besides its disk: a copy of the

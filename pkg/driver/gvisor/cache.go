@@ -16,7 +16,7 @@ import (
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/lock"
 	"sbx/pkg/driver"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 const (

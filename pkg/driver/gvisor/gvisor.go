@@ -17,7 +17,7 @@ import (
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/sentry"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 const name = "gvisor"

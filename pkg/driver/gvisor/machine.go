@@ -13,7 +13,7 @@ import (
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/cgroup"
 	"sbx/pkg/driver/gvisor/internal/control"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 	"sbx/pkg/driver/internal/sweeper"
 )
 

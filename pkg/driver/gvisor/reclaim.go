@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 	"sbx/pkg/driver/internal/sweeper"
 )
 

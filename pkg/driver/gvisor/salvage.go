@@ -8,7 +8,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/pkg/driver"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 func (*gvisor) Salvage(ctx context.Context, disk, dst string) (string, error) {

@@ -16,7 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"sbx/pkg/driver/gvisor/internal/control"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 // nobody is the sandbox's user in its namespace, and on the host too if sbx is root.

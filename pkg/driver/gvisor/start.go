@@ -16,8 +16,8 @@ import (
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/gvisor/internal/cgroup"
 	"sbx/pkg/driver/gvisor/internal/control"
-	"sbx/pkg/driver/gvisor/internal/store"
 	"sbx/pkg/driver/internal/memlayer"
+	"sbx/pkg/driver/internal/store"
 )
 
 // goPanic is the exit code of a Go program that crashed.

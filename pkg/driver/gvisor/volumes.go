@@ -4,7 +4,7 @@ import (
 	"context"
 	"strings"
 
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 // A volume is a disk like any other, made from an empty image.

@@ -15,8 +15,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"sbx/pkg/driver/gvisor/internal/store"
 	"sbx/pkg/driver/internal/memlayer"
+	"sbx/pkg/driver/internal/store"
 )
 
 const (

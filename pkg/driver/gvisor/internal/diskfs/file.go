@@ -12,7 +12,7 @@ import (
 	"gvisor.dev/gvisor/pkg/sentry/vfs"
 	"gvisor.dev/gvisor/pkg/usermem"
 
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 const knownRWFlags = linux.RWF_HIPRI | linux.RWF_DSYNC | linux.RWF_SYNC

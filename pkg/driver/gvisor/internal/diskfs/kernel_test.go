@@ -27,7 +27,7 @@ import (
 	"gvisor.dev/gvisor/pkg/usermem"
 
 	"sbx/pkg/driver/gvisor/internal/saved"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 func TestMain(m *testing.M) {

@@ -15,7 +15,7 @@ import (
 	"gvisor.dev/gvisor/pkg/state"
 
 	"sbx/pkg/driver/gvisor/internal/saved"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 const page = store.BlockSize

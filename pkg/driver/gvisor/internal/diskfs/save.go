@@ -11,7 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/state"
 
 	"sbx/pkg/driver/gvisor/internal/saved"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 // The kernel asks for these at run time, and would silently go on without them.

@@ -19,7 +19,7 @@ import (
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/diskfs"
 	"sbx/pkg/driver/gvisor/internal/netns"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 // badMemory is a failure to load saved memory.

@@ -7,7 +7,7 @@ import (
 	"strconv"
 
 	"sbx/pkg/driver/gvisor/internal/control"
-	"sbx/pkg/driver/gvisor/internal/store"
+	"sbx/pkg/driver/internal/store"
 )
 
 // The sources of the mounts, as saved memory names them.

@@ -37,8 +37,8 @@ import (
 
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/gvisor/internal/netns"
-	"sbx/pkg/driver/gvisor/internal/store"
 	"sbx/pkg/driver/gvisor/internal/watchpoint"
+	"sbx/pkg/driver/internal/store"
 )
 
 // newKernel makes a kernel to boot or to restore into. It is all that needs the host's /proc.

@@ -21,10 +21,10 @@ import (
 	"sbx/pkg/driver/gvisor/internal/diskfs"
 	"sbx/pkg/driver/gvisor/internal/netns"
 	"sbx/pkg/driver/gvisor/internal/pty"
-	"sbx/pkg/driver/gvisor/internal/store"
 	"sbx/pkg/driver/gvisor/internal/sysstat"
 	"sbx/pkg/driver/gvisor/internal/watchpoint"
 	"sbx/pkg/driver/internal/memlayer"
+	"sbx/pkg/driver/internal/store"
 )
 
 type sandbox struct {
