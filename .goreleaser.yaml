@@ -35,8 +35,9 @@ nfpms:
     dependencies: [git, ca-certificates]
     overrides:
       deb:
-        recommends: [debian-archive-keyring, e2fsprogs, mmdebstrap, openssh-client, uidmap]
+        recommends: [e2fsprogs, mmdebstrap, openssh-client, uidmap]
         suggests: [qemu-system-x86]
+        scripts: {postinstall: packaging/postinst, preremove: packaging/prerm}
       rpm:
         recommends: [e2fsprogs, openssh-clients]
         suggests: [qemu-system-x86-core]
@@ -47,6 +48,7 @@ nfpms:
       - {src: completions/sbx.fish, dst: /usr/share/fish/vendor_completions.d/sbx.fish}
       - {src: bin/man/*.gz, dst: /usr/share/man/man1/}
       - {src: packaging/sbx.service, dst: /usr/lib/systemd/user/sbx.service}
+      - {src: packaging/apparmor/usr.bin.sbx, dst: /usr/share/sbx/apparmor/usr.bin.sbx, packager: deb}
       - {src: docs, dst: /usr/share/doc/sbx, type: tree}
       - {src: LICENSE, dst: /usr/share/doc/sbx/copyright}
 

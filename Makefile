@@ -41,7 +41,7 @@ api:
 lint: api
 	go vet ./...
 	golangci-lint run --timeout 15m
-	shellcheck -x scripts/* .ci/run
+	shellcheck -x scripts/* .ci/run packaging/postinst packaging/prerm
 	bin/python/bin/ruff check --no-cache e2e/python
 	bin/python/bin/mypy --strict --cache-dir /dev/null e2e/python
 

@@ -3,7 +3,7 @@
 
 # What sbx uses on the host: to build the default template, to clone, and for the qemu driver.
 # shellcheck disable=SC2034 # read by the scripts that source this
-host_packages=(ca-certificates debian-archive-keyring e2fsprogs git mmdebstrap openssh-client uidmap)
+host_packages=(ca-certificates e2fsprogs git mmdebstrap openssh-client uidmap)
 
 # A Go that is older than go.mod asks for fetches that one through its module proxy, even if it is set not to.
 if ! go list -m >/dev/null 2>&1; then

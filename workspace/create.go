@@ -16,6 +16,7 @@ import (
 	"sbx/internal/state/timers"
 	"sbx/pkg/api"
 	"sbx/templates"
+	"sbx/workspace/internal/drivers"
 	"sbx/workspace/internal/warm"
 )
 
@@ -46,10 +47,23 @@ func (c *creation) Create(ctx context.Context, req api.CreateRequest) (api.Works
 	if base.Shape, err = shapeOf(req); err != nil {
 		return api.Workspace{}, err
 	}
-	if base.Driver, err = c.drivers.Ready(ctx, req.Driver, req.Isolation); err != nil {
-		return api.Workspace{}, err
+	// Each round but the last has the automatic choice pass over one more driver.
+	for {
+		if base.Driver, err = c.drivers.Ready(ctx, req.Driver, req.Isolation); err != nil {
+			return api.Workspace{}, err
+		}
+		base.Driver.TellOnce(ctx, c.home)
+		created, err := c.createOn(ctx, req, r, base)
+		if err == nil {
+			base.Driver.NoteSuccess()
+		}
+		if err == nil || !c.driverIsToBlame(ctx, base.Driver, err) || cmp.Or(req.Driver, drivers.Auto) != drivers.Auto {
+			return created, err
+		}
 	}
-	base.Driver.TellOnce(ctx, c.home)
+}
+
+func (c *creation) createOn(ctx context.Context, req api.CreateRequest, r record, base warm.Base) (api.Workspace, error) {
 	if err := c.checkVolumes(req.Volumes, base.Driver); err != nil {
 		return api.Workspace{}, err
 	}

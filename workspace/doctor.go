@@ -11,6 +11,7 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
 	"sbx/internal/state/layout"
+	"sbx/internal/sys/confine"
 	"sbx/internal/sys/host"
 	"sbx/pkg/api"
 	"sbx/templates"
@@ -38,6 +39,21 @@ func ExamineHost(ctx context.Context, home layout.Home, cache layout.Cache, want
 	for _, d := range set {
 		runtime, err := d.Probe(ctx)
 		r.add(d.Name, runtime.Version+", isolation "+runtime.Isolation, err, "warn")
+		if err != nil {
+			continue
+		}
+		caveats := []error{drivers.Choice{Named: d, Runtime: runtime}.KnownFailure()}
+		if c, ok := d.Driver.(interface{ Caveats(context.Context) []error }); ok {
+			caveats = append(caveats, c.Caveats(ctx)...)
+		}
+		for _, caveat := range caveats {
+			if caveat != nil {
+				r.add(d.Name+"-caveat", "", caveat, "warn")
+			}
+		}
+	}
+	if err := confine.CheckLandlock(); err != nil {
+		r.add("landlock", "", fmt.Errorf("the process that parses a guest's packets can read your files, because %w", err), "warn")
 	}
 	choice, err := set.ChooseWithin(ctx, wanted, demand)
 	err = cmp.Or(isolation.CheckDemand(demand), err)

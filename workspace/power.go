@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 
 	"sbx/internal/base/envvar"
 	"sbx/internal/base/problem"
@@ -33,6 +34,22 @@ func (p *power) Pause(ctx context.Context, name string) (api.Workspace, error) {
 		}
 		return err
 	})
+}
+
+// SyncAll has every running workspace put its writes on stable storage, all at once.
+func (p *power) SyncAll(ctx context.Context) error {
+	all, err := p.names()
+	failures := make([]error, len(all))
+	var syncing sync.WaitGroup
+	for i, name := range all {
+		syncing.Go(func() {
+			if err := p.supervisors.Sync(ctx, p.home.Workspace(name)); err != nil && !errors.Is(err, supervisorapi.ErrGone) {
+				failures[i] = fmt.Errorf("sync %s: %w", name, err)
+			}
+		})
+	}
+	syncing.Wait()
+	return errors.Join(append(failures, err)...)
 }
 
 // Stop shuts a workspace down, keeping its disk alone.

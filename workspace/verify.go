@@ -132,15 +132,14 @@ func (h *housekeeping) verifySnapshot(ctx context.Context, name string) api.Chec
 func (h *housekeeping) verifyVolume(ctx context.Context, v api.Volume) api.Check {
 	check := whole("volume " + v.Name)
 	remedy := rescueSource{kind: volumeSource, name: v.Name}.command() + " gives a workspace with what can be read of its files; snapshots of a workspace that had it hold copies"
-	reader, known := h.drivers.ReaderOf(v.Kind)
 	switch data := h.home.Volume(v.Name).Data(); {
 	case v.Problem != "":
 		return damage(check, errors.New(v.Problem), remedy)
 	case v.Workspace != "":
 		check.Detail = "its record is whole; its disk is checked with the workspace " + v.Workspace
-	case known:
+	case v.Kind != "":
 		progress.Step(ctx, "Reading %s", check.Name)
-		err := reader.CheckDisk(ctx, data)
+		err := h.drivers.CheckVolume(ctx, v.Kind, data)
 		// A workspace may have taken it meanwhile.
 		if _, gone := os.Lstat(data); err != nil && gone == nil {
 			return damage(check, err, remedy)

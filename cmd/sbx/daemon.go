@@ -88,12 +88,14 @@ func (a *app) daemonStop() *cobra.Command {
 			return cmp.Or(c.StopDaemon(ctx), outcome)
 		}),
 	}
-	cmd.Flags().BoolVar(&pause, "pause", false, "first pause every workspace, as before a shutdown")
+	cmd.Flags().BoolVar(&pause, "pause", false, "first sync and then pause every workspace, as before a shutdown")
 	return cmd
 }
 
 // pauseAll works on several at once, since a shutdown does not wait for long.
 func (a *app) pauseAll(ctx context.Context, c *client.Client) error {
+	// Files come first: the time may run out while memory is being saved. Each pause reports a guest that cannot sync.
+	_ = c.SyncAll(ctx)
 	all, err := c.List(ctx)
 	if err != nil {
 		return err

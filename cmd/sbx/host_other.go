@@ -7,6 +7,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/pkg/api"
+	"sbx/pkg/client"
 )
 
 func runAsSubprocess() {}
@@ -19,3 +20,5 @@ func canHost() error {
 func runDaemon(context.Context, bool) error { return canHost() }
 
 func examineHere(context.Context, bool) (api.Diagnosis, error) { return api.Diagnosis{}, canHost() }
+
+func (*app) fixHost(context.Context, *client.Client) error { return canHost() }

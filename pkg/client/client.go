@@ -129,6 +129,12 @@ func (c *Client) Start(ctx context.Context, name string) (api.Workspace, error) 
 	return call[api.Workspace](ctx, c, http.MethodPost, workspacePath(name, "/start"), nil)
 }
 
+// SyncAll has every running workspace put its writes on stable storage.
+func (c *Client) SyncAll(ctx context.Context) error {
+	_, err := call[struct{}](ctx, c, http.MethodPost, "/v1/sync", nil)
+	return err
+}
+
 // Pause saves a workspace's memory and ends its processes on the host.
 func (c *Client) Pause(ctx context.Context, name string) (api.Workspace, error) {
 	return call[api.Workspace](ctx, c, http.MethodPost, workspacePath(name, "/pause"), nil)

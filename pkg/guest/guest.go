@@ -53,8 +53,8 @@ type agent struct {
 
 	background background
 
-	helloMu sync.Mutex   // one writer of the guest's files at a time
-	mounted map[int]bool // by the volume's index
+	helloMu sync.Mutex     // one writer of the guest's files at a time
+	mounted map[int]string // paths, by the volume's index
 
 	mu          sync.Mutex
 	connections []*connection // oldest first
@@ -82,7 +82,7 @@ func run(args []string) error {
 	// setting: it never picks PID 1, and an adjustment would be inherited too.
 	_ = syscall.Setrlimit(syscall.RLIMIT_NOFILE, &syscall.Rlimit{Cur: 1 << 16, Max: 1 << 20})
 
-	a := &agent{children: newReaper(), mounted: map[int]bool{}}
+	a := &agent{children: newReaper(), mounted: map[int]string{}}
 	switch args[0] {
 	case payload.ModeMicroVM:
 		if a.machine, err = boot.Run(); err != nil {

@@ -2,8 +2,10 @@ package guest
 
 import (
 	"log"
+	"maps"
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -48,7 +50,9 @@ func (a *agent) shutdown() {
 	a.awaitChildren()
 	syscall.Sync()
 	if a.machine != nil {
-		a.machine.Seal()
+		a.helloMu.Lock()
+		defer a.helloMu.Unlock()
+		a.machine.Seal(slices.Collect(maps.Values(a.mounted)))
 	}
 }
 

@@ -16,13 +16,13 @@ import (
 // mountVolumes puts each volume at its path, once in a boot. The caller holds helloMu.
 func (a *agent) mountVolumes(mounts []agentproto.Mount, user string) (err error) {
 	for i, m := range mounts {
-		if a.mounted[i] {
+		if a.mounted[i] != "" {
 			continue
 		}
 		if failure := a.mountVolume(i, m, user); failure != nil {
 			err = errors.Join(err, fmt.Errorf("cannot mount the volume at %s, so files written there go to the workspace's own disk: %w", m.Path, failure))
 		} else {
-			a.mounted[i] = true
+			a.mounted[i] = m.Path
 		}
 	}
 	return err

@@ -9,9 +9,12 @@ import (
 	"time"
 )
 
-// Scale multiplies d by $SBX_TIMEOUT_SCALE, which is from 0.01 to 1000.
+// Variable holds the factor, which is from 0.01 to 1000.
+const Variable = "SBX_TIMEOUT_SCALE"
+
+// Scale multiplies d by it.
 func Scale(d time.Duration) time.Duration {
-	factor, err := strconv.ParseFloat(os.Getenv("SBX_TIMEOUT_SCALE"), 64)
+	factor, err := strconv.ParseFloat(os.Getenv(Variable), 64)
 	if err == nil && factor >= 0.01 && factor <= 1000 {
 		return time.Duration(float64(d) * factor)
 	}

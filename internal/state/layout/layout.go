@@ -60,6 +60,9 @@ func (h Home) Snapshots() string      { return in(h, "snapshots") }
 // FailedLog keeps the log of the last guest that was removed for failing to start.
 func (h Home) FailedLog() string { return in(h, "failed-start.log") }
 
+// DriverFailure says that a driver's guests do not start on this host.
+func (h Home) DriverFailure(driver string) string { return in(h, "failed", driver+".json") }
+
 // Told holds a mark for each note about the host that is given only once.
 func (h Home) Told() string { return in(h, "told") }
 

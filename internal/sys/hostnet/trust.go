@@ -36,7 +36,7 @@ func (h Host) PrivateAuthorities() []byte {
 		// Some installers append to the system's bundle directly.
 		sources = append(sources, h.path("/etc/ssl/certs/ca-certificates.crt"), h.path("/etc/pki/tls/certs/ca-bundle.crt"))
 	}
-	for _, name := range []string{"SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO"} {
+	for _, name := range bundleVariables {
 		if path := h.getenv(name); path != "" && !slices.Contains(sources, path) {
 			sources = append(sources, path)
 		}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -58,7 +59,7 @@ func describe(t *testing.T, r *http.Request) exchange {
 }
 
 // A tour takes the driver through every request that it makes, and through
-// the refusals that it tells apart.
+// the refusals that it tells apart, as on a host without FUSE.
 type tour struct {
 	t      *testing.T
 	driver *firecracker
@@ -121,6 +122,9 @@ func (o *tour) run(dir layout.Machine, memory string) driver.Machine {
 func (o *tour) take(first layout.Machine) (captures []layout.Machine) {
 	t, startVMM := o.t, o.driver.startVMM
 	o.driver.startVMM = func(ctx context.Context, spec jail.Spec) (vmm, error) {
+		if slices.ContainsFunc(spec.Files, func(f jail.File) bool { return f.Access == jail.Served }) {
+			return nil, jail.ErrNoFUSE
+		}
 		v, err := startVMM(ctx, spec)
 		if err != nil {
 			return nil, err

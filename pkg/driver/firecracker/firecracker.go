@@ -3,17 +3,14 @@ package firecracker
 
 import (
 	"context"
-	"os"
-	"path/filepath"
 	"runtime"
 	"sync/atomic"
 	"time"
 
-	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 	"sbx/internal/base/timeouts"
 	"sbx/internal/state/layout"
-	"sbx/internal/sys/durable"
 	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/program"
@@ -26,11 +23,11 @@ import (
 const Role = jail.Role
 
 // Main plays [Role], given the arguments after it, and returns an exit status.
-// A program that uses the driver calls it before it does anything else.
+// Importing the driver is enough for that to happen.
 func Main(args []string) int { return jail.Main(args) }
 
 const (
-	// diskFile is the writable disk in a disk directory.
+	// diskFile is the raw image of the writable disk in a disk directory.
 	diskFile = "disk.ext4"
 
 	maxCPUs = 32
@@ -40,19 +37,22 @@ const (
 // New returns the driver.
 func New(home layout.Home, cache layout.Cache) driver.Driver {
 	return &firecracker{
-		programs: program.Store{Downloads: cache.Runtimes(), Kept: home.Shared("firecracker"), Releases: program.OfficialReleases},
+		programs: program.Store{Downloads: cache.Runtimes(), Kept: home.Shared("firecracker"), Releases: program.OfficialReleases, SHA256: program.PinnedSHA256},
+		home:     home,
 		startVMM: startVMM,
 	}
 }
 
 type firecracker struct {
 	microvm.Volumes
+	home     layout.Home
 	programs program.Store
 	startVMM func(context.Context, jail.Spec) (vmm, error)
 
 	// Trying a jail takes as long as a restore, so one success is enough.
 	// Should the host change, Start fails with the same remedy.
 	jailWorks atomic.Bool
+	flawTold  atomic.Bool
 }
 
 func (f *firecracker) Probe(ctx context.Context) (driver.Runtime, error) {
@@ -73,7 +73,7 @@ func (f *firecracker) Probe(ctx context.Context) (driver.Runtime, error) {
 	if !f.jailWorks.Load() {
 		ctx, cancel := timeouts.Within(ctx, time.Minute)
 		defer cancel()
-		if err := jail.Probe(ctx); err != nil {
+		if err := jail.Probe(ctx, jail.Spec{Tap: true}); err != nil {
 			return driver.Runtime{}, err
 		}
 		f.jailWorks.Store(true)
@@ -92,15 +92,11 @@ func (f *firecracker) Probe(ctx context.Context) (driver.Runtime, error) {
 
 // Fetch is [driver.Fetcher].
 func (f *firecracker) Fetch(ctx context.Context) error {
-	_, err := f.programs.Get(ctx)
-	return err
-}
-
-func (*firecracker) NewDisk(ctx context.Context, dir string, img *image.Image, shape driver.Shape) error {
-	if err := checkShape(shape); err != nil {
-		return err
+	p, err := f.programs.Get(ctx)
+	if err == nil && p.Flaw != nil && !progress.Unseen(ctx) && !f.flawTold.Swap(true) {
+		progress.Notice(ctx, "%v; to change that, %s", p.Flaw, problem.From(p.Flaw).Hint)
 	}
-	return microvm.NewDisk(ctx, dir, img, diskFile, shape.DiskBytes)
+	return err
 }
 
 func checkShape(shape driver.Shape) error {
@@ -114,27 +110,3 @@ func checkShape(shape driver.Shape) error {
 	}
 	return nil
 }
-
-func (*firecracker) CloneDisk(_ context.Context, src, dst string) error {
-	if err := shareImages(src, dst); err != nil {
-		return err
-	}
-	if err := copyWritable(src, dst); err != nil {
-		return err
-	}
-	return syncDisk(dst)
-}
-
-// shareImages makes the disk directory dst with all of src that is immutable.
-func shareImages(src, dst string) error {
-	if err := os.Mkdir(dst, 0o700); err != nil {
-		return err
-	}
-	return microvm.ShareImages(src, dst)
-}
-
-func copyWritable(src, dst string) error {
-	return durable.Copy(filepath.Join(src, diskFile), filepath.Join(dst, diskFile))
-}
-
-func syncDisk(dir string) error { return durable.Sync(filepath.Join(dir, diskFile), dir) }

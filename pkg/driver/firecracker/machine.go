@@ -3,57 +3,73 @@ package firecracker
 import (
 	"context"
 	"errors"
+	"io"
 	"os"
-	"path/filepath"
 	"sync"
 
 	"sbx/internal/base/link"
-	"sbx/internal/sys/filesum"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/api"
+	"sbx/pkg/driver/firecracker/internal/drive"
+	"sbx/pkg/driver/firecracker/internal/fusedir"
 	"sbx/pkg/driver/firecracker/internal/program"
-	"sbx/pkg/driver/internal/microvm"
+	"sbx/pkg/driver/internal/sweeper"
 )
 
 type machine struct {
 	vmm     vmm
 	api     api.Client
 	version program.Version
-	disk    string
-	volumes int
+	console io.Writer
+	images  []drive.Image
 	// outbox is the one directory of the host in which Firecracker can write.
 	outbox string
+	// served is nil on a host without FUSE. Firecracker then has the raw images themselves.
+	served *fusedir.Dir
+	// reflinks says that a copy of a file costs nothing, so that layers are not needed.
+	reflinks bool
+	// sweeper is stopped during a capture.
+	sweeper *sweeper.Sweeper
+	// ending lets go of a write that waits for room. Firecracker cannot die before that returns.
+	ending context.Context
+	end    context.CancelFunc
 
 	// mu keeps release from closing the files below under a running method.
-	mu sync.Mutex
+	mu      sync.Mutex
+	drives  []drive.Drive
+	unserve []func()
 	// initrd is set until a guest that is to boot has done so.
 	initrd *os.File
-	// saved is the memory as of the last capture or the restore, or nil for all
-	// zeros. Firecracker knows which pages differ from it, unless lostTrack.
-	// It stays readable when its directory is deleted.
-	saved     *os.File
-	lostTrack bool
-	// checksum is that of saved, if it is known.
-	checksum *filesum.Sum
+	ram    ram
+
+	// done is closed when Firecracker is gone and nothing more is written to the drives.
+	done chan struct{}
 }
 
 func (m *machine) Link() link.Link       { return m.vmm.Link() }
-func (m *machine) Kill()                 { m.vmm.Kill() }
-func (m *machine) Done() <-chan struct{} { return m.vmm.Done() }
+func (m *machine) Done() <-chan struct{} { return m.done }
 
+func (m *machine) Kill() {
+	m.end()
+	m.vmm.Kill()
+	<-m.done
+}
+
+// release follows the end of Firecracker.
 func (m *machine) release() {
+	defer close(m.done)
+	m.end()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for _, f := range []*os.File{m.initrd, m.saved} {
-		if f != nil {
-			f.Close()
-		}
-	}
+	m.sweeper.Close()
+	m.closeDrives()
+	m.initrd.Close()
 }
 
 func (m *machine) Run(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
+	m.sweeper.Start()
 	ctx = uncancelable(ctx)
 	if m.initrd == nil {
 		return m.api.Resume(ctx)
@@ -71,73 +87,71 @@ func (m *machine) Run(ctx context.Context) error {
 // finishes one whether or not anyone waits for it, and however slow the disk is.
 func uncancelable(ctx context.Context) context.Context { return context.WithoutCancel(ctx) }
 
-func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := shareImages(m.disk, disk); err != nil {
-		return err
+func (m *machine) freeze(ctx context.Context) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
 	}
-	err := m.capture(ctx, memory, func() error { return m.copyDisks(disk) })
-	if err = m.thaw(ctx, err); err != nil {
-		return err
-	}
-	return errors.Join(microvm.SyncVolumes(disk, m.volumes), syncDisk(disk), m.seal(ctx, memory))
+	return m.api.Pause(uncancelable(ctx))
 }
 
-func (m *machine) copyDisks(dst string) error {
-	return errors.Join(copyWritable(m.disk, dst), microvm.CopyVolumes(m.disk, dst, m.volumes))
+// thaw lets the guest go on after a capture that ended with the given result.
+func (m *machine) thaw(ctx context.Context, result error) error {
+	return errors.Join(result, m.api.Resume(uncancelable(ctx)))
+}
+
+var errEnded = errors.New("the guest has ended")
+
+// use has the machine to itself, unless that has ended.
+func (m *machine) use(do func() error) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.drives == nil {
+		return errEnded
+	}
+	return do()
+}
+
+func (m *machine) Snapshot(ctx context.Context, disk, memory string) error {
+	return m.use(func() error {
+		c, err := m.beginCapture(ctx, memory)
+		if err != nil {
+			return err
+		}
+		err = m.captureDrives(ctx, disk, func() error { return c.save(ctx) })
+		return errors.Join(err, c.finish(ctx))
+	})
 }
 
 var _ driver.DiskSnapshotter = (*machine)(nil)
 
 func (m *machine) SnapshotDisk(ctx context.Context, disk string) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if err := shareImages(m.disk, disk); err != nil {
-		return err
-	}
-	err := m.api.Pause(uncancelable(ctx))
-	if err == nil {
-		err = m.copyDisks(disk)
-	}
-	if err = m.thaw(ctx, err); err != nil {
-		return err
-	}
-	return errors.Join(microvm.SyncVolumes(disk, m.volumes), syncDisk(disk))
+	return m.use(func() error { return m.captureDrives(ctx, disk, func() error { return m.freeze(ctx) }) })
 }
 
-// DiskChanges adds up the times at which the files were last written.
-func (m *machine) DiskChanges(context.Context) (sum uint64, _ error) {
-	files := []string{diskFile}
-	for i := range m.volumes {
-		files = append(files, microvm.VolumePath(i))
-	}
-	for _, name := range files {
-		info, err := os.Stat(filepath.Join(m.disk, name))
-		if err != nil {
-			return 0, err
-		}
-		sum += uint64(info.ModTime().UnixNano())
-	}
-	return sum, nil
+func (m *machine) DiskChanges(context.Context) (sum uint64, err error) {
+	err = m.use(func() error {
+		return m.eachDrive(func(d drive.Drive) error {
+			changes, err := d.Changes()
+			sum += changes
+			return err
+		})
+	})
+	return sum, err
 }
 
 func (m *machine) Suspend(ctx context.Context, memory string) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	// Firecracker flushes the disk too, but only logs a failure.
-	err := m.capture(ctx, memory, func() error { return errors.Join(microvm.SyncVolumes(m.disk, m.volumes), syncDisk(m.disk)) })
-	if err == nil {
-		err = m.seal(ctx, memory)
-	}
-	if err != nil {
-		return m.thaw(ctx, err)
-	}
-	return nil
-}
-
-// thaw lets the guest go on after a capture that ended with the given result.
-func (m *machine) thaw(ctx context.Context, result error) error {
-	ctx = uncancelable(ctx)
-	return errors.Join(result, m.api.Resume(ctx))
+	return m.use(func() error {
+		c, err := m.beginCapture(ctx, memory)
+		if err != nil {
+			return err
+		}
+		if err = c.save(ctx); err == nil {
+			// Firecracker flushes the disks too, but only logs a failure.
+			err = m.eachDrive(drive.Drive.Settle)
+		}
+		if err = errors.Join(err, c.finish(ctx)); err != nil {
+			return m.thaw(ctx, err)
+		}
+		return nil
+	})
 }

@@ -20,12 +20,7 @@ import (
 	"sbx/pkg/driver/internal/conformance"
 )
 
-func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == Role {
-		os.Exit(Main(os.Args[2:]))
-	}
-	conformance.Main(m)
-}
+func TestMain(m *testing.M) { conformance.Main(m) }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -41,8 +36,8 @@ func onRealFirecracker(t *testing.T, memoryBytes int64) conformance.Config {
 		t.Skip("NOT TESTED: the real Firecracker did not run, for want of KVM or $SBX_FIRECRACKER; `make test-firecracker` runs it")
 	}
 	t.Logf("running as user %d", os.Geteuid())
-	// A capture is whole, so a lineage has no depth at which something new happens.
-	return conformance.Config{New: New, Lineage: 5, Shape: driver.Shape{CPUs: min(2, runtime.NumCPU()), MemoryBytes: memoryBytes, DiskBytes: 2 << 30}}
+	// Layers are first folded at the sixteenth.
+	return conformance.Config{New: New, Lineage: 18, Shape: driver.Shape{CPUs: min(2, runtime.NumCPU()), MemoryBytes: memoryBytes, DiskBytes: 2 << 30}}
 }
 
 func TestRealConformance(t *testing.T) { conformance.Run(t, onRealFirecracker(t, 512*mib)) }
@@ -171,7 +166,7 @@ func checkConfined(t *testing.T, g *conformance.Guest, own ...string) {
 	for _, e := range entries {
 		got = append(got, e.Name())
 	}
-	want := append(own, "api.sock", "capture", "dev", "disk.ext4", "firecracker", "modules.ext4", "root.ext4")
+	want := append(own, "api.sock", "capture", "dev", "disk.ext4", "firecracker", "modules.ext4", "root.ext4", "served")
 	if slices.Sort(want); !slices.Equal(got, want) {
 		t.Errorf("Firecracker sees %q, want %q", got, want)
 	}
@@ -205,7 +200,7 @@ func TestRealFullDisk(t *testing.T) {
 	must(t, err)
 	must(t, errors.Join(syscall.Fallocate(int(ballast.Fd()), 0, 0, free-8*mib), ballast.Close()))
 	err = g.Suspend(t.Context(), g.Dir.NextMemory())
-	if !errors.Is(err, syscall.ENOSPC) || g.Machine.(*machine).lostTrack {
+	if !errors.Is(err, syscall.ENOSPC) || g.Machine.(*machine).ram.lostTrack {
 		t.Fatalf("Suspend gave %v", err)
 	}
 	t.Log(err)

@@ -32,6 +32,7 @@ type absentVMM struct {
 }
 
 func (v absentVMM) Link() link.Link       { return nil }
+func (v absentVMM) FUSE() *os.File        { return nil }
 func (v absentVMM) Kill()                 { v.kill() }
 func (v absentVMM) Done() <-chan struct{} { return v.done }
 func (v absentVMM) Create(name string) (*os.File, error) {

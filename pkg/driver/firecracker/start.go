@@ -1,22 +1,24 @@
 package firecracker
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"io/fs"
 	"os"
+	"path"
 	"path/filepath"
-	"syscall"
+	"slices"
 
 	"sbx/internal/base/link"
-	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/api"
+	"sbx/pkg/driver/firecracker/internal/drive"
+	"sbx/pkg/driver/firecracker/internal/fusedir"
 	"sbx/pkg/driver/firecracker/internal/program"
 	"sbx/pkg/driver/internal/jail"
 	"sbx/pkg/driver/internal/microvm"
+	"sbx/pkg/driver/internal/sweeper"
 )
 
 // The names in a jail's root, beside those of the disk and memory directories'
@@ -26,6 +28,8 @@ const (
 	programName = "firecracker"
 	initrdName  = "initrd"
 	captureName = "capture"
+	servedName  = "served"
+	kvmDevice   = "dev/kvm"
 )
 
 // kernelArgs make a reboot end the process, and skip the probes for serial
@@ -36,26 +40,30 @@ func (f *firecracker) Start(ctx context.Context, spec driver.Spec) (driver.Machi
 	if err := checkShape(spec.Shape); err != nil {
 		return nil, err
 	}
-	m := &machine{disk: spec.Disk, volumes: len(spec.Volumes), outbox: filepath.Join(spec.Run, captureName)}
-	if err := os.Mkdir(m.outbox, 0o700); err != nil {
+	m := &machine{
+		images: images(spec.Disk, len(spec.Volumes)), outbox: filepath.Join(spec.Run, captureName), console: cmp.Or(spec.Console, io.Discard),
+		ram: ram{size: spec.Shape.MemoryBytes, run: spec.Run}, done: make(chan struct{}),
+	}
+	if err := errors.Join(os.Mkdir(m.outbox, 0o700), m.ram.forgetLayers()); err != nil {
 		return nil, err
 	}
+	m.ending, m.end = context.WithCancel(context.Background())
 	start := f.boot
 	if spec.Memory != "" {
 		start = f.restore
 	}
 	if err := start(ctx, m, spec); err != nil {
-		if m.vmm != nil {
+		if m.end(); m.vmm != nil {
 			m.vmm.Kill()
 		}
 		m.release()
-		if ctx.Err() != nil {
-			return nil, context.Cause(ctx)
-		}
-		return nil, err
+		return nil, cmp.Or(context.Cause(ctx), err)
 	}
+	m.sweeper = sweeper.New(func(ctx context.Context) error {
+		return m.eachDrive(func(d drive.Drive) error { return d.Reclaim(ctx) })
+	})
 	go func() {
-		<-m.Done()
+		<-m.vmm.Done()
 		m.release()
 	}()
 	return m, nil
@@ -67,28 +75,46 @@ func (f *firecracker) spawn(ctx context.Context, m *machine, spec driver.Spec, p
 		jail.File{Source: p.Path, Path: programName, Access: jail.Run},
 		fileOf(spec.Disk, microvm.RootFile, jail.Read),
 		fileOf(spec.Disk, microvm.ModulesFile, jail.Read),
-		fileOf(spec.Disk, diskFile, jail.Write),
 		fileOf(spec.Run, captureName, jail.Write),
-		fileOf("/", "dev/kvm", jail.Device),
 		fileOf("/", "dev/net/tun", jail.Device),
 		fileOf("/", "dev/urandom", jail.Device),
 	)
-	for i := range spec.Volumes {
-		files = append(files, jail.File{Source: filepath.Join(spec.Disk, microvm.VolumePath(i)), Path: volumeName(i), Access: jail.Write})
+	served, raw := []jail.File{{Path: servedName, Access: jail.Served}}, []jail.File{}
+	for i, image := range m.images {
+		served = append(served, jail.File{Source: path.Join(servedName, driveName(i)), Path: driveName(i), Access: jail.Link})
+		raw = append(raw, jail.File{Source: image.RawPath(), Path: driveName(i), Access: jail.Write})
 	}
-	m.version = p.Version
-	m.vmm, err = f.startVMM(ctx, jail.Spec{
-		Files: files,
-		// Seccomp is on unless an argument turns it off.
-		Args:   []string{"/" + programName, "--api-sock", apiSocket, "--level", "Error"},
-		Output: spec.Console,
-		Lock:   spec.Lock,
-	})
-	m.api = api.Client{Transport: m.vmm}
-	return err
+	start := func(drives []jail.File) (err error) {
+		m.vmm, err = f.startVMM(ctx, jail.Spec{
+			Files: slices.Concat(files, drives),
+			// Seccomp is on unless an argument turns it off.
+			Args:   []string{"/" + programName, "--api-sock", apiSocket, "--level", "Error"},
+			Output: spec.Console,
+			Lock:   spec.Lock,
+			Tap:    true,
+		})
+		m.version, m.api, m.served = p.Version, api.Client{Transport: m.vmm}, nil
+		return err
+	}
+	if err = start(served); errors.Is(err, jail.ErrNoFUSE) {
+		for _, image := range m.images {
+			if err := image.MakeRaw(ctx); err != nil {
+				return explainDamage(err)
+			}
+		}
+		if err := m.openDrives(); err != nil {
+			return err
+		}
+		return start(raw)
+	}
+	if err == nil {
+		m.served, err = fusedir.Serve(m.vmm.FUSE(), m.console)
+	}
+	if err != nil {
+		return err
+	}
+	return m.serveDrives(ctx)
 }
-
-func volumeName(index int) string { return fmt.Sprint("volume", index) }
 
 func fileOf(dir, name string, access jail.Access) jail.File {
 	return jail.File{Source: filepath.Join(dir, name), Path: name, Access: access}
@@ -111,7 +137,7 @@ func (f *firecracker) boot(ctx context.Context, m *machine, spec driver.Spec) er
 	if _, err := initramfs.Seek(0, io.SeekStart); err != nil {
 		return err
 	}
-	if err := f.spawn(ctx, m, spec, p, fileOf(spec.Disk, microvm.KernelFile, jail.Read)); err != nil {
+	if err := f.spawn(ctx, m, spec, p, fileOf(spec.Disk, microvm.KernelFile, jail.Read), fileOf("/", kvmDevice, jail.Device)); err != nil {
 		return err
 	}
 	if m.initrd, err = m.vmm.Create(initrdName); err != nil {
@@ -126,63 +152,11 @@ func (f *firecracker) boot(ctx context.Context, m *machine, spec driver.Spec) er
 		{ID: "disk", Path: diskFile, Writable: true},
 	}
 	for i := range spec.Volumes {
-		drives = append(drives, api.Drive{ID: volumeName(i), Path: volumeName(i), Writable: true})
+		drives = append(drives, api.Drive{ID: driveName(i + 1), Path: driveName(i + 1), Writable: true})
 	}
 	return m.api.Configure(ctx, api.Guest{
 		CPUs: int64(spec.Shape.CPUs), MemoryMiB: spec.Shape.MemoryBytes / mib,
 		Kernel: microvm.KernelFile, Initrd: initrdName, Args: args, Drives: drives,
 		Tap: jail.Tap, MAC: link.GuestMAC.String(),
 	})
-}
-
-func (f *firecracker) restore(ctx context.Context, m *machine, spec driver.Spec) error {
-	var saved record
-	err := durable.ReadRecord(filepath.Join(spec.Memory, recordFile), recordFormat, &saved)
-	if errors.Is(err, durable.ErrNewer) {
-		return err
-	}
-	if err == nil {
-		_, err = os.Stat(filepath.Join(spec.Memory, stateFile))
-	}
-	if err == nil {
-		m.saved, err = os.Open(filepath.Join(spec.Memory, ramFile))
-		m.checksum = microvm.ImageSum(spec.Memory, ramFile)
-	}
-	if err != nil {
-		return unusableUnlessPassing(err)
-	}
-	p, err := f.programs.GetFor(ctx, saved.Version)
-	if errors.Is(err, program.ErrNoneRestores) {
-		return fmt.Errorf("%w: %w", driver.ErrMemoryUnusable, err)
-	}
-	if err != nil {
-		return err
-	}
-	if err := f.spawn(ctx, m, spec, p, fileOf(spec.Memory, stateFile, jail.Read), fileOf(spec.Memory, ramFile, jail.Read)); err != nil {
-		return err
-	}
-	if err = m.api.Load(ctx, stateFile, ramFile); err == nil {
-		// Firecracker does not see these writes as changes, but the hello's reseeding writes the same pages.
-		microvm.Reseed(spec, m.PID(), ramFile)
-	}
-	if _, refused := errors.AsType[*api.Fault](err); !refused {
-		return err
-	}
-	if now := hostKernel(); now != saved.HostKernel {
-		err = fmt.Errorf("%w (it was saved under Linux %q, and this is %q)", err, saved.HostKernel, now)
-	}
-	return unusableUnlessPassing(err)
-}
-
-// unusableUnlessPassing gives up on saved memory, except for a cause that may
-// be gone at the next try: the guest's processes are someone's work.
-func unusableUnlessPassing(err error) error {
-	for _, passing := range []error{
-		syscall.ENOMEM, syscall.EMFILE, syscall.ENFILE, syscall.ENOSPC, syscall.EAGAIN, syscall.EBUSY, syscall.EINTR, fs.ErrPermission,
-	} {
-		if errors.Is(err, passing) {
-			return err
-		}
-	}
-	return fmt.Errorf("%w: %w", driver.ErrMemoryUnusable, err)
 }

@@ -18,6 +18,8 @@ type vmm interface {
 	Link() link.Link
 	// Create makes a file in the process's root.
 	Create(name string) (*os.File, error)
+	// FUSE is the device of the directory that is to be served, if there is one.
+	FUSE() *os.File
 	Kill()
 	Done() <-chan struct{}
 }
@@ -26,6 +28,8 @@ type jailed struct {
 	*jail.Jail
 	*http.Transport
 }
+
+func (j jailed) FUSE() *os.File { return j.Jail.FUSE }
 
 func startVMM(ctx context.Context, spec jail.Spec) (vmm, error) {
 	j, err := jail.Start(ctx, spec)

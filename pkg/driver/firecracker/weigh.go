@@ -5,6 +5,7 @@ import (
 
 	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
+	"sbx/pkg/driver/internal/memlayer"
 	"sbx/pkg/driver/internal/microvm"
 )
 
@@ -14,9 +15,11 @@ func (*firecracker) WeighStart(spec driver.Spec) (own, shared int64) {
 	if spec.Memory == "" {
 		return microvm.WeighBoot(spec.Shape), 0
 	}
-	return microvm.Overhead, host.Allocated(filepath.Join(spec.Memory, ramFile))
+	index, _ := memlayer.Saved(spec.Memory, spec.Shape.MemoryBytes)
+	return microvm.Overhead + index.Bytes(), host.Allocated(filepath.Join(spec.Memory, ramFile))
 }
 
+// WeighClone counts raw images. Layers are linked.
 func (*firecracker) WeighClone(disk string) int64 {
 	return host.Allocated(filepath.Join(disk, diskFile)) + microvm.WeighVolumes(disk)
 }

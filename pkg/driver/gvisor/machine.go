@@ -112,6 +112,13 @@ func (m *machine) seal(ctx context.Context, disk string, request control.Request
 		}
 		defer top.File.Close()
 		request.Layers, passed = append(request.Layers, top.Number), append(passed, top.File)
+		if m.memory.stack != nil {
+			if top.ReadOnly, err = top.OpenReadOnly(); err != nil {
+				return err
+			}
+			defer top.ReadOnly.Close()
+			passed = append(passed, top.ReadOnly)
+		}
 	}
 	reply, err := m.finish(ctx, request, passed...)
 	if err == nil && len(reply.Captures) != len(own) {
@@ -123,6 +130,9 @@ func (m *machine) seal(ctx context.Context, disk string, request control.Request
 	}
 	m.halfSealed = false
 	for i, dst := range m.diskDirs(disk) {
+		if err := store.Revoke(own[i], reply.Captures[i]); err != nil {
+			return err
+		}
 		if err := store.Publish(own[i], dst, reply.Captures[i]); err != nil {
 			return err
 		}

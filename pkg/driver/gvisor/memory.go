@@ -1,6 +1,7 @@
 package gvisor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -33,6 +34,15 @@ func (m memoryFiles) close() {
 	for _, f := range m {
 		f.Close()
 	}
+}
+
+// revoke closes the files, and takes from the sandbox any access to them that it has kept.
+func (m memoryFiles) revoke() (err error) {
+	m.close()
+	for _, f := range m {
+		err = errors.Join(err, durable.Revoke(f.Name()))
+	}
+	return err
 }
 
 func openMemoryFiles(dir string, flag int, names ...string) (files memoryFiles, err error) {
@@ -120,13 +130,13 @@ func (m *memory) finish(ctx context.Context, dir string, files memoryFiles) (err
 	}
 	var sums filesum.Sums
 	if m.stack == nil {
-		if err = finishFlat(dir, files); err == nil {
+		if err = cmp.Or(finishFlat(dir, files), files.revoke()); err == nil {
 			sums, err = filesum.Write(ctx, dir, m.bundleSums)
 		}
 	} else {
 		var changes memlayer.Index
 		changes, err = memlayer.ReadIndex(files[2], m.limit)
-		if err = errors.Join(err, os.Remove(files[2].Name())); err == nil {
+		if err = errors.Join(err, files.revoke(), os.Remove(files[2].Name())); err == nil {
 			sums, err = m.stack.Push(ctx, dir, changes, m.bundleSums)
 		}
 	}

@@ -12,6 +12,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/timeouts"
+	"sbx/internal/sys/apparmor"
 	"sbx/pkg/driver/gvisor/internal/control"
 )
 
@@ -50,13 +51,15 @@ func diagnose(err error, sysctl func(string) string) error {
 	}{
 		{"user.max_user_namespaces", "0", "15000", true},
 		{"kernel.unprivileged_userns_clone", "0", "1", false},
-		{"kernel.apparmor_restrict_unprivileged_userns", "1", "0", false},
 		{"kernel.yama.ptrace_scope", "3", "1", true},
 	} {
 		if sysctl(s.name) == s.bad && (s.rootToo || os.Geteuid() != 0) {
 			return problem.New(problem.Unavailable, "gVisor cannot start because %s is %s", s.name, s.bad).
 				Next("run: sudo sysctl %s=%s", s.name, s.good)
 		}
+	}
+	if sysctl("kernel.apparmor_restrict_unprivileged_userns") == "1" && os.Geteuid() != 0 {
+		return problem.New(problem.Unavailable, "gVisor cannot start because AppArmor restricts user namespaces on this host").Next("%s", apparmor.Remedy())
 	}
 	if errors.Is(err, unix.EPERM) || errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EINVAL) {
 		// Wrapping would make ENOSPC, here a limit on namespaces, read as a full disk.

@@ -42,7 +42,11 @@ func (l *sandboxSpec) pass(f *os.File) int {
 func (l *sandboxSpec) passDisk(files store.Files, bytes int64) control.Disk {
 	disk := control.Disk{Bytes: bytes, Head: l.pass(files.Head)}
 	for _, layer := range files.Layers {
-		disk.Layers = append(disk.Layers, control.Layer{Number: layer.Number, File: l.pass(layer.File)})
+		passed := control.Layer{Number: layer.Number, File: l.pass(layer.File)}
+		if layer.ReadOnly != nil {
+			passed.ReadOnly = l.pass(layer.ReadOnly)
+		}
+		disk.Layers = append(disk.Layers, passed)
 	}
 	return disk
 }

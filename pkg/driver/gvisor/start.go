@@ -63,6 +63,10 @@ func (g *gvisor) Start(ctx context.Context, spec driver.Spec) (_ driver.Machine,
 			return nil, explainDamage(err)
 		}
 		defer disk.Close()
+		top := &disk.Layers[len(disk.Layers)-1]
+		if top.ReadOnly, err = top.OpenReadOnly(); err != nil {
+			return nil, err
+		}
 		if disk.HeadDamaged {
 			progress.Notice(ctx, "the head of the disk in %s was damaged, and has been restored from its copy", dir)
 		}

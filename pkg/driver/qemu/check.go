@@ -27,13 +27,10 @@ func checkChain(ctx context.Context, dir string) error {
 	if err != nil {
 		return err
 	}
-	var files error
-	if isLayeredVolume(dir) {
-		files = microvm.CheckExt4(c.path(0))
-	} else {
-		files = microvm.CheckFiles(ctx, dir, layer(0).file())
+	found := []error{microvm.CheckExt4(c.path(0)), microvm.CheckSums(ctx, c.path(0), nil)}
+	if !isLayeredVolume(dir) {
+		found = append(found, microvm.CheckImages(ctx, dir))
 	}
-	found := []error{files, microvm.CheckSums(ctx, c.path(0), nil)}
 	for _, l := range c.layers[1:] {
 		found = append(found, checkLength(ctx, c.path(l)))
 	}

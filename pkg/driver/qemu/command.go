@@ -4,19 +4,20 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
-	"os/exec"
+	"path/filepath"
 	"strconv"
 
 	"sbx/internal/base/link"
 	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
+	"sbx/pkg/driver/internal/jail"
 	"sbx/pkg/driver/internal/microvm"
 )
 
-// A command is QEMU's command line. It names files by descriptor or relative
-// to the disk directory, so that no path of the user's meets QEMU's option syntax.
+// A command is QEMU's command line and what it may use. It names files by descriptor or
+// relative to the disk directory, so that no path of the user's meets QEMU's option syntax.
 type command struct {
-	*exec.Cmd
+	jail.Spec
 	kvm bool
 }
 
@@ -25,15 +26,12 @@ func newCommand(spec driver.Spec) (*command, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &command{Cmd: exec.Command(path), kvm: host.ProbeKVM() == nil}
-	c.Dir = spec.Disk
-	c.Stdout, c.Stderr = spec.Console, spec.Console
-	// QEMU needs none of the user's secrets, and its errors are matched in English.
-	c.Env = []string{"LC_ALL=C"}
-	if spec.Lock != nil {
-		c.inherit(spec.Lock)
+	c := &command{kvm: host.ProbeKVM() == nil}
+	if c.Spec, err = jailFor(path, c.kvm); err != nil {
+		return nil, err
 	}
-	c.add("-S", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-serial", "stdio")
+	c.Dir, c.Output, c.Lock = spec.Disk, spec.Console, spec.Lock
+	c.add("-S", "-nodefaults", "-no-user-config", "-no-reboot", "-display", "none")
 	c.add("-sandbox", "on,obsolete=deny,elevateprivileges=deny,spawn=deny,resourcecontrol=deny")
 	c.add("-machine", "microvm,memory-backend=ram,rtc=on,suppress-vmdesc=on")
 	c.add("-global", "virtio-mmio.force-legacy=false")
@@ -53,13 +51,24 @@ func (c *command) add(args ...string) { c.Args = append(c.Args, args...) }
 
 // inherit gives the descriptor that f will have in QEMU.
 func (c *command) inherit(f *os.File) int {
-	c.ExtraFiles = append(c.ExtraFiles, f)
-	return 2 + len(c.ExtraFiles)
+	c.Inherit = append(c.Inherit, f)
+	return jail.FirstInherited + len(c.Inherit) - 1
 }
 
-// memory maps f privately: the guest's writes never reach the file.
+// readable lets QEMU read a file of the disk directory, under its name there.
+func (c *command) readable(name string) string {
+	c.Files = append(c.Files, jail.File{Source: filepath.Join(c.Dir, name), Path: name, Access: jail.Read})
+	return name
+}
+
+// memory maps f privately: the guest's writes never reach the file. The path only has to be no directory: see [jail.Spec.Image].
 func (c *command) memory(f *os.File, size int64) {
-	c.add("-object", fmt.Sprintf("memory-backend-file,id=ram,size=%d,share=off,reserve=off,mem-path=/proc/self/fd/%d", size, c.inherit(f)))
+	c.Image = f
+	c.add("-object", fmt.Sprintf("memory-backend-file,id=ram,size=%d,share=off,reserve=off,mem-path=/dev/null", size))
+}
+
+func (c *command) console(socket *os.File) {
+	c.add("-chardev", fmt.Sprintf("socket,id=console,fd=%d", c.inherit(socket)), "-serial", "chardev:console")
 }
 
 func (c *command) monitor(socket *os.File) {
@@ -71,14 +80,23 @@ func (c *command) network(socket *os.File) {
 	c.add("-device", fmt.Sprintf("virtio-net-device,netdev=net,mac=%s,host_mtu=%d", link.GuestMAC, link.MTU))
 }
 
-func (c *command) disks(drives []*drive) error {
+// disks gives QEMU each layer as a set of descriptors, from which it takes the one that has the access that it needs.
+func (c *command) disks(drives []*drive, opened func(*os.File)) error {
 	nodes := []object{
-		blockNode("root", microvm.RootFile, "raw", false),
-		blockNode("modules", microvm.ModulesFile, "raw", false),
+		blockNode("root", c.readable(microvm.RootFile), "raw", false),
+		blockNode("modules", c.readable(microvm.ModulesFile), "raw", false),
 	}
 	var writable []string
 	for _, d := range drives {
 		for i, l := range d.layers {
+			for _, access := range d.accessTo(l) {
+				f, err := os.OpenFile(d.path(l), access, 0)
+				if err != nil {
+					return err
+				}
+				opened(f)
+				c.add("-add-fd", fmt.Sprintf("fd=%d,set=%d,opaque=%d", c.inherit(f), d.fdset(l), access))
+			}
 			node := d.blockNode(l)
 			if i > 0 {
 				node["backing"] = d.node(d.layers[i-1])
@@ -105,7 +123,8 @@ func (c *command) disks(drives []*drive) error {
 func blockNode(name, file, format string, writable bool) object {
 	return object{
 		"node-name": name, "driver": format, "read-only": !writable, "discard": "unmap",
-		"file": object{"driver": "file", "filename": file},
+		// The workspace's own lock keeps other writers away.
+		"file": object{"driver": "file", "filename": file, "locking": "off"},
 	}
 }
 
@@ -126,6 +145,8 @@ func (c *command) boot(initramfs *os.File, agentKey []byte) error {
 	if err != nil {
 		return err
 	}
-	c.add("-kernel", microvm.KernelFile, "-initrd", fmt.Sprintf("/proc/self/fd/%d", c.inherit(initramfs)), "-append", args)
+	initrd := fmt.Sprintf("/proc/self/fd/%d", c.inherit(initramfs))
+	c.Files = append(c.Files, jail.File{Source: initrd, Path: initrd, Access: jail.Copy})
+	c.add("-kernel", c.readable(microvm.KernelFile), "-initrd", initrd, "-append", args)
 	return nil
 }

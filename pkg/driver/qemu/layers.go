@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 )
@@ -22,14 +21,16 @@ const (
 type drive struct {
 	*chain
 	// subdir leads to it from the disk's directory, and tells its nodes from those of the others.
-	subdir    string
+	subdir string
+	// index is its place among the machine's drives.
+	index     int
 	reclaimer reclaimer
 }
 
 func (d *drive) node(l layer) string { return fmt.Sprintf("layer%d%s", int(l), d.subdir) }
 
 func (d *drive) blockNode(l layer) object {
-	return blockNode(d.node(l), filepath.Join(d.subdir, l.file()), l.format(), l == d.top())
+	return blockNode(d.node(l), fdsetPath(d.fdset(l)), l.format(), l == d.top())
 }
 
 // prepareTop adds an empty layer and has QEMU open it, for switchTop or else dropTop.
@@ -39,8 +40,12 @@ func (m *machine) prepareTop(d *drive) error {
 	}
 	node := d.blockNode(d.top())
 	node["backing"] = nil
-	if err := m.qmp.do("blockdev-add", node); err != nil {
-		return errors.Join(err, d.drop(d.top()))
+	err := m.lendLayer(d, d.top())
+	if err == nil {
+		err = m.qmp.do("blockdev-add", node)
+	}
+	if err != nil {
+		return errors.Join(err, m.dropLayers(d, d.top()))
 	}
 	return nil
 }
@@ -60,7 +65,7 @@ func (m *machine) switchTop(d *drive) error {
 }
 
 func (m *machine) dropTop(d *drive) error {
-	return errors.Join(m.qmp.do("blockdev-del", object{"node-name": d.node(d.top())}), d.drop(d.top()))
+	return errors.Join(m.qmp.do("blockdev-del", object{"node-name": d.node(d.top())}), m.dropLayers(d, d.top()))
 }
 
 // compact keeps a chain short, while the guest runs. A long chain is only
@@ -103,7 +108,7 @@ func (m *machine) merge(ctx context.Context, d *drive) error {
 			return err
 		}
 	}
-	return d.drop(hidden...)
+	return m.dropLayers(d, hidden...)
 }
 
 // stream copies into the top layer all that lies between it and base.

@@ -12,13 +12,13 @@ import (
 	"time"
 
 	"sbx/internal/base/link"
+	"sbx/internal/sys/child"
 	"sbx/pkg/driver"
-	"sbx/pkg/driver/internal/microvm"
 	"sbx/pkg/driver/internal/sweeper"
 )
 
 type machine struct {
-	*microvm.Process
+	*child.Process
 	qmp     *monitor
 	link    link.Link
 	console io.Writer
@@ -32,6 +32,8 @@ type machine struct {
 	frozen bool
 	// drives are the disk and then the volumes.
 	drives []*drive
+	// devices is the file in memory into which QEMU saves them.
+	devices *os.File
 }
 
 func (m *machine) Link() link.Link { return m.link }
@@ -123,6 +125,9 @@ func (m *machine) seal(ctx context.Context, dst string, frozen func() error) (er
 	}
 	err = errors.Join(err, m.thaw())
 	m.mu.Unlock()
+	if err == nil {
+		err = m.revokeSealed()
+	}
 	// The disk comes last, so that its directory is synced with the volumes in it.
 	for _, d := range slices.Backward(m.drives) {
 		if err == nil {
@@ -154,12 +159,9 @@ func (m *machine) Suspend(ctx context.Context, memory string) error {
 	return nil
 }
 
-// save writes what changes while the guest runs. With flush, QEMU also closes
-// its images until the next "cont", which unlike "stop" reports a failed flush.
+// save writes what changes while the guest runs.
 func (m *machine) save(ctx context.Context, c capture, flush bool) error {
-	// This command saves the devices without the RAM. It does not need Xen.
-	err := m.qmp.do("xen-save-devices-state", object{"filename": filepath.Join(c.dir, devicesFile), "live": flush})
-	if err != nil {
+	if err := m.saveDevices(filepath.Join(c.dir, devicesFile), flush); err != nil {
 		return err
 	}
 	return m.ram.saveChanges(ctx, c)

@@ -5,8 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"os"
 	"strings"
 	"sync"
+
+	"golang.org/x/sys/unix"
 
 	"sbx/internal/base/problem"
 )
@@ -33,7 +36,7 @@ type message struct {
 // halfway would leave the machine in an unknown state. Nor have they a time
 // limit, since "stop" flushes any amount of data. A kill of QEMU ends them.
 type monitor struct {
-	conn    net.Conn
+	conn    *net.UnixConn
 	replies chan message
 	// ioErrors gets a value when QEMU has held the guest on a failed write.
 	ioErrors chan struct{}
@@ -42,7 +45,7 @@ type monitor struct {
 	lastID int
 }
 
-func newMonitor(conn net.Conn) *monitor {
+func newMonitor(conn *net.UnixConn) *monitor {
 	m := &monitor{conn: conn, replies: make(chan message, 16), ioErrors: make(chan struct{}, 1)}
 	go m.read()
 	return m
@@ -76,6 +79,11 @@ func (m *monitor) do(command string, arguments object) error {
 }
 
 func (m *monitor) call(command string, arguments object, result any) error {
+	return m.send(command, arguments, nil, result)
+}
+
+// send passes a file along with the command, unless that is nil.
+func (m *monitor) send(command string, arguments object, f *os.File, result any) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.lastID++
@@ -83,7 +91,15 @@ func (m *monitor) call(command string, arguments object, result any) error {
 	if arguments != nil {
 		request["arguments"] = arguments
 	}
-	if err := json.NewEncoder(m.conn).Encode(request); err != nil {
+	text, err := json.Marshal(request)
+	if err != nil {
+		return err
+	}
+	var rights []byte
+	if f != nil {
+		rights = unix.UnixRights(int(f.Fd()))
+	}
+	if _, _, err := m.conn.WriteMsgUnix(text, rights, nil); err != nil {
 		return fmt.Errorf("%s: %w", command, errGone)
 	}
 	for reply := range m.replies {

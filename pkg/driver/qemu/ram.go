@@ -16,7 +16,6 @@ import (
 	"github.com/cespare/xxhash/v2"
 	"golang.org/x/sync/errgroup"
 
-	"sbx/internal/base/units"
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/filesum"
 	"sbx/pkg/driver"
@@ -33,8 +32,6 @@ const (
 const (
 	page = memlayer.PageSize
 
-	// With more in the layers than minRebase, and than a quarter of what the base holds, a new base is written for forks to share.
-	minRebase = 16 * units.MiB
 	// More than maxComparers would only wait for the host's memory.
 	maxComparers = 4
 )
@@ -201,7 +198,7 @@ func (r *ram) finish(ctx context.Context, c capture) error {
 	err := syscall.Stat(r.reference, &stored)
 	switch {
 	case err != nil:
-	case r.blank || changes.Bytes() > max(minRebase, stored.Blocks*512/4):
+	case r.blank || microvm.OutgrowsImage(changes.Bytes(), stored.Blocks*512):
 		err, changes = r.rebase(ctx, c.dir, changes), nil
 	default:
 		err = durable.Share(r.reference, base)

@@ -1,15 +1,18 @@
 package qemu
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"os"
 	"path/filepath"
 	"strconv"
 	"time"
 
+	"sbx/internal/base/link"
 	"sbx/internal/base/problem"
 	"sbx/internal/sys/unixsock"
 	"sbx/pkg/driver"
@@ -34,7 +37,7 @@ func (*qemu) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error
 	}
 	s := &starter{machine: m, spec: spec}
 	defer s.closeTemporary()
-	if err := s.spawn(); err != nil {
+	if err := s.spawn(ctx); err != nil {
 		s.closeKept()
 		return nil, err
 	}
@@ -45,13 +48,17 @@ func (*qemu) Start(ctx context.Context, spec driver.Spec) (driver.Machine, error
 	defer context.AfterFunc(ctx, m.Kill)()
 	if err := s.prepare(); err != nil {
 		m.Kill()
+		m.devices.Close()
 		// A canceled start says nothing about the memory.
 		if ctx.Err() != nil {
 			return nil, context.Cause(ctx)
 		}
 		return nil, err
 	}
-	go m.retryWrites()
+	go func() {
+		m.retryWrites()
+		m.devices.Close()
+	}()
 	return m, nil
 }
 
@@ -60,7 +67,7 @@ func openDrives(spec driver.Spec) ([]*drive, error) {
 	drives := []*drive{{chain: c}}
 	for i := 0; err == nil && i < len(spec.Volumes); i++ {
 		c, err = openVolume(driver.VolumeDir(spec.Disk, i))
-		drives = append(drives, &drive{chain: c, subdir: driver.VolumeDir("", i)})
+		drives = append(drives, &drive{chain: c, subdir: driver.VolumeDir("", i), index: i + 1})
 	}
 	return drives, err
 }
@@ -97,7 +104,7 @@ func (s *starter) socket() (*net.UnixConn, *os.File, error) {
 	return ours, theirs, err
 }
 
-func (s *starter) spawn() error {
+func (s *starter) spawn(ctx context.Context) error {
 	cmd, err := newCommand(s.spec)
 	if err != nil {
 		return err
@@ -108,12 +115,21 @@ func (s *starter) spawn() error {
 	}
 	s.temporary = append(s.temporary, memory)
 	cmd.memory(memory, s.ram.size)
-	if err := cmd.disks(s.drives); err != nil {
+	if err := cmd.disks(s.drives, func(f *os.File) { s.temporary = append(s.temporary, f) }); err != nil {
 		return err
 	}
 
 	ours, theirs, err := s.socket()
 	if err != nil {
+		return err
+	}
+	cmd.console(theirs)
+	go func(console net.Conn) {
+		defer console.Close()
+		_, _ = io.Copy(cmp.Or(s.spec.Console, io.Discard), console)
+	}(ours)
+	s.kept = s.kept[:0] // It is read to its end, which may say why the guest died.
+	if ours, theirs, err = s.socket(); err != nil {
 		return err
 	}
 	cmd.monitor(theirs)
@@ -122,7 +138,7 @@ func (s *starter) spawn() error {
 		return err
 	}
 	cmd.network(theirs)
-	s.link = newStreamLink(ours)
+	s.link = link.NewStream(ours)
 
 	if s.spec.Memory == "" {
 		initramfs, err := microvm.Initramfs(s.spec.Disk)
@@ -141,7 +157,7 @@ func (s *starter) spawn() error {
 		s.stateFD = cmd.inherit(theirs)
 		cmd.add("-incoming", "defer")
 	}
-	s.Process, err = microvm.Spawn(cmd.Cmd)
+	s.Process, err = startJailed(ctx, cmd.Spec)
 	// With our copies closed, QEMU's exit shows as the end of its sockets.
 	s.closeTemporary()
 	return err
@@ -153,7 +169,7 @@ func (s *starter) prepare() error {
 	} else if err != nil {
 		return err
 	}
-	if err := s.ram.attach(s.PID()); err != nil {
+	if err := errors.Join(s.ram.attach(s.PID()), s.lendDevicesFile()); err != nil {
 		return err
 	}
 	if s.spec.Memory == "" {

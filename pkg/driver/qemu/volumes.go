@@ -62,6 +62,10 @@ func (q *qemu) CloneVolume(ctx context.Context, src, dst string) error {
 
 // ReleaseVolume refuses a damaged one, whose checksums would go with the layers.
 func (*qemu) ReleaseVolume(ctx context.Context, dir string) error {
+	// Leftovers would pass for the volume once another driver has replaced the raw file.
+	if microvm.IsVolume(dir) {
+		return removeLayers(dir)
+	}
 	if !isLayeredVolume(dir) {
 		return nil
 	}

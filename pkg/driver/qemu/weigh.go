@@ -19,8 +19,8 @@ func (*qemu) WeighStart(spec driver.Spec) (own, shared int64) {
 	return microvm.Overhead + index.Bytes() + host.Allocated(filepath.Join(spec.Memory, changesFile)), host.Allocated(filepath.Join(spec.Memory, baseFile))
 }
 
-// LayersMemory marks a driver whose captures share the mapped image, unless much of it has changed.
-func (*qemu) LayersMemory() {}
+// LayersMemory says that a capture shares the mapped image, unless much of it has changed.
+func (*machine) LayersMemory() bool { return true }
 
 // WeighClone leaves the layers out, since clones link them. Only a volume that QEMU has not used yet is copied.
 func (*qemu) WeighClone(disk string) int64 { return microvm.WeighVolumes(disk) }

@@ -21,7 +21,7 @@ type Client struct {
 
 // NewClient fetches and verifies the package lists for a Debian architecture.
 func NewClient(ctx context.Context, job *store.Job, scratch, arch string) (*Client, error) {
-	settings, err := FromHost(ctx, job, scratch)
+	settings, err := FromHost(ctx, scratch)
 	if err != nil {
 		return nil, err
 	}

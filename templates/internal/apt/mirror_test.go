@@ -110,7 +110,7 @@ func TestAnyTextGivesWellFormedSourcesWithoutPasswords(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		text := strings.Join(rapid.SliceOf(pieces).Draw(t, "text"), "")
 		mirrors := debianMirrors(append(parseList(text), parseDeb822(text)...))
-		sources, _ := render(mirrors, false)
+		sources, _ := render(mirrors, false, Keyring)
 		again := parseList(sources)
 		if len(again) != len(mirrors) {
 			t.Fatalf("%d mirrors were written as %q", len(mirrors), sources)

@@ -16,13 +16,12 @@ import (
 	"strings"
 
 	"sbx/internal/base/problem"
-	"sbx/templates/internal/store"
 )
 
 const (
 	// Release is the Debian release of guests.
 	Release = "bookworm"
-	// Keyring signs all that is downloaded. Guests have it at the same path.
+	// Keyring is where a guest has the keys of the archive, and a host may.
 	Keyring = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 	hostEtc    = "/etc/apt"
@@ -31,41 +30,33 @@ const (
 
 // Settings are what an apt needs to reach the archive from this host.
 type Settings struct {
-	// Sources is a sources.list. It holds no credential, so a guest may keep it.
-	Sources string
+	// Sources is a sources.list for the host's programs, and GuestSources one for a guest to keep. Neither holds a credential.
+	Sources, GuestSources string
 	// Config is an apt.conf, and Auth an auth.conf. Either may hold passwords.
 	Config, Auth string
 	// Env is the whole environment for the build's programs.
 	Env []string
 }
 
-// CheckHost says which of the programs, and what else, the host lacks to use the archive.
-func CheckHost(programs ...string) error {
+// CheckHost says what the host lacks to use the archive.
+func CheckHost() error {
 	if _, err := exec.LookPath("apt-get"); err != nil {
 		return problem.New(problem.Unavailable, "this host has no apt").
 			Next("run `sbx create` once, which then builds in a workspace")
 	}
+	_, err := mirrorsOrDefault()
+	return err
+}
+
+func mirrorsOrDefault() ([]mirror, error) {
 	mirrors, err := hostMirrors()
-	if err != nil {
-		return err
-	}
-	if len(mirrors) == 0 {
-		programs = slices.Compact(append(programs, "mmdebstrap")) // for its default mirror
-	}
-	var missing []string
-	for _, program := range programs {
-		if _, err := exec.LookPath(program); err != nil {
-			missing = append(missing, program)
+	if err == nil && len(mirrors) == 0 {
+		if mirrors = defaultMirrors(); len(mirrors) == 0 {
+			err = problem.New(problem.Unavailable, "neither the host's apt sources nor its tools name a Debian mirror").
+				Next("set %s to the address of one, or run `sudo apt-get install mmdebstrap`", mirrorVariable)
 		}
 	}
-	if _, err := os.Stat(Keyring); err != nil {
-		missing = append(missing, "debian-archive-keyring")
-	}
-	if len(missing) > 0 {
-		return problem.New(problem.Unavailable, "this host lacks %s", strings.Join(missing, " and ")).
-			Next("run `sudo apt-get install %s`", strings.Join(missing, " "))
-	}
-	return nil
+	return mirrors, err
 }
 
 func hostMirrors() ([]mirror, error) {
@@ -81,7 +72,7 @@ func hostMirrors() ([]mirror, error) {
 // names no mirror. The host need not have apt.
 func GuestFiles() (map[string][]byte, error) {
 	mirrors, err := hostMirrors()
-	sources, auth := render(mirrors, false)
+	sources, auth := render(mirrors, false, Keyring)
 	// Debian's image trusts no authority until it has reached a mirror.
 	var authorities []byte
 	for _, file := range []string{os.Getenv("SSL_CERT_FILE"), hostBundle, "/etc/pki/tls/certs/ca-bundle.crt"} {
@@ -96,12 +87,12 @@ func GuestFiles() (map[string][]byte, error) {
 }
 
 // FromHost works out the settings. It keeps files that they name in scratch.
-func FromHost(ctx context.Context, job *store.Job, scratch string) (Settings, error) {
-	env := environment(scratch)
-	mirrors, err := hostMirrors()
-	if err == nil && len(mirrors) == 0 {
-		mirrors, err = defaultMirrors(ctx, job, scratch, env)
+func FromHost(ctx context.Context, scratch string) (Settings, error) {
+	mirrors, err := mirrorsOrDefault()
+	if err != nil {
+		return Settings{}, err
 	}
+	keyring, err := writeKeyring(scratch)
 	if err != nil {
 		return Settings{}, err
 	}
@@ -115,8 +106,9 @@ func FromHost(ctx context.Context, job *store.Job, scratch string) (Settings, er
 	if err != nil {
 		return Settings{}, err
 	}
-	sources, auth := render(mirrors, frozen)
-	return Settings{Sources: sources, Config: config + trust, Auth: auth + hostAuth(), Env: env}, nil
+	sources, auth := render(mirrors, frozen, keyring)
+	guestSources, _ := render(mirrors, frozen, Keyring)
+	return Settings{Sources: sources, GuestSources: guestSources, Config: config + trust, Auth: auth + hostAuth(), Env: environment(scratch)}, nil
 }
 
 // environment passes on the proxy and little else, so that no variable of the
@@ -130,23 +122,6 @@ func environment(scratch string) []string {
 		}
 	}
 	return env
-}
-
-// defaultMirrors asks mmdebstrap, by having it lay out a system with no packages.
-func defaultMirrors(ctx context.Context, job *store.Job, scratch string, env []string) ([]mirror, error) {
-	root := filepath.Join(scratch, "defaults")
-	cmd := exec.Command("mmdebstrap", "--mode=chrootless", "--variant=extract", "--format=directory",
-		"--skip=update,cleanup,check/chrootless,check/signed-by", Release, root)
-	cmd.Env = env
-	if err := Run(ctx, job, cmd, "Choosing a Debian mirror"); err != nil {
-		return nil, err
-	}
-	mirrors := debianMirrors(readSources(filepath.Join(root, hostEtc)))
-	if len(mirrors) == 0 {
-		return nil, problem.New(problem.Unavailable, "neither the host's apt sources nor mmdebstrap name a Debian mirror").
-			Next("set %s to the address of one", mirrorVariable)
-	}
-	return mirrors, nil
 }
 
 // networkConfig takes the settings about connections from `apt-config dump`.
@@ -202,11 +177,11 @@ func trustConfig(dump, scratch string) (string, error) {
 }
 
 // render writes mirrors as a sources.list, with their credentials apart.
-func render(mirrors []mirror, frozen bool) (sources, auth string) {
+func render(mirrors []mirror, frozen bool, keyring string) (sources, auth string) {
 	for _, m := range mirrors {
 		u := *m.url
 		u.User = nil
-		options := "signed-by=" + Keyring
+		options := "signed-by=" + keyring
 		if frozen || m.frozen {
 			options += " check-valid-until=no"
 		}

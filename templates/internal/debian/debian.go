@@ -46,29 +46,40 @@ func Recipe() store.Recipe {
 
 // Check says what the host lacks for the build.
 func Check(ctx context.Context) error {
-	if err := apt.CheckHost("mmdebstrap"); err != nil {
+	if err := apt.CheckHost(); err != nil {
 		return err
 	}
 	if _, err := store.ScratchParent(); err != nil {
 		return err
 	}
-	_, err := chooseMode(ctx)
+	// Any version will do to try the namespace.
+	path, fit := hostMmdebstrap(ctx)
+	if !fit {
+		if err := checkPerl(ctx); err != nil {
+			return err
+		}
+	}
+	_, err := chooseMode(ctx, path)
 	return err
 }
 
 func build(ctx context.Context, job *store.Job) (err error) {
-	if err := apt.CheckHost("mmdebstrap"); err != nil {
-		return err
-	}
-	mode, err := chooseMode(ctx)
-	if err != nil {
+	if err := apt.CheckHost(); err != nil {
 		return err
 	}
 	scratch, err := job.Scratch()
 	if err != nil {
 		return err
 	}
-	settings, err := apt.FromHost(ctx, job, scratch)
+	mmdebstrap, err := findMmdebstrap(ctx, job, scratch)
+	if err != nil {
+		return err
+	}
+	mode, err := chooseMode(ctx, mmdebstrap)
+	if err != nil {
+		return err
+	}
+	settings, err := apt.FromHost(ctx, scratch)
 	if err != nil {
 		return err
 	}
@@ -82,11 +93,12 @@ func build(ctx context.Context, job *store.Job) (err error) {
 	}
 	defer func() { err = errors.Join(err, tar.Close()) }()
 
-	cmd := exec.Command("mmdebstrap", "--verbose", "--mode="+mode.name, "--variant=apt", "--format=tar",
+	cmd := exec.Command(mmdebstrap, "--verbose", "--mode="+mode.name, "--variant=apt", "--format=tar",
+		`--customize-hook=printf %s "$SBX_APT_SOURCES" >"$1/etc/apt/sources.list"`,
 		"--include="+packages, "--hook-dir="+hooks, "--skip=cleanup/apt,check/signed-by", apt.Release, "-", "-")
 	cmd.Stdin, cmd.Stdout = strings.NewReader(settings.Sources), tar
 	// Passwords travel in the environment, which other users cannot read.
-	cmd.Env = append(settings.Env, "SBX_APT_CONFIG="+settings.Config, "SBX_APT_AUTH="+settings.Auth)
+	cmd.Env = append(settings.Env, "SBX_APT_CONFIG="+settings.Config, "SBX_APT_AUTH="+settings.Auth, "SBX_APT_SOURCES="+settings.GuestSources)
 	cmd.Dir, cmd.SysProcAttr = scratch, mode.attr
 	return apt.Run(ctx, job, cmd, "Building the base template (first use only)")
 }

@@ -15,7 +15,8 @@ type mode struct {
 	attr *syscall.SysProcAttr
 }
 
-func chooseMode(ctx context.Context) (mode, error) {
+// chooseMode can only guess while there is no mmdebstrap, whose path is then empty.
+func chooseMode(ctx context.Context, mmdebstrap string) (mode, error) {
 	if os.Geteuid() == 0 {
 		// In a mount namespace, a killed build leaves no /dev or /sys mounted in
 		// the tree that is to be deleted. A root that cannot have one cannot mount.
@@ -26,8 +27,11 @@ func chooseMode(ctx context.Context) (mode, error) {
 		}
 		return mode{name: "root", attr: probe.SysProcAttr}, nil
 	}
+	if _, err := exec.LookPath("newuidmap"); mmdebstrap == "" && err == nil {
+		return mode{name: "unshare"}, nil
+	}
 	// Some hosts grant the namespace and deny its capabilities, so use one.
-	if exec.CommandContext(ctx, "mmdebstrap", "--unshare-helper", "mount", "-t", "tmpfs", "probe", "/tmp").Run() == nil {
+	if exec.CommandContext(ctx, mmdebstrap, "--unshare-helper", "mount", "-t", "tmpfs", "probe", "/tmp").Run() == nil {
 		return mode{name: "unshare"}, nil
 	}
 	for _, program := range []string{"fakechroot", "fakeroot"} {

@@ -26,6 +26,8 @@ const emulated = "emulated-microvm"
 type Named struct {
 	Name string
 	driver.Driver
+	// failure is the file of [Choice.NoteFailure].
+	failure string
 }
 
 // A Set is the drivers, the most preferred first. Emulation comes after them all.
@@ -33,11 +35,8 @@ type Set []Named
 
 // New lists the drivers of a state directory.
 func New(home layout.Home, cache layout.Cache) Set {
-	return Set{
-		{"firecracker", firecracker.New(home, cache)},
-		{"qemu", qemu.New()},
-		{"gvisor", gvisor.New(home, cache)},
-	}
+	named := func(name string, d driver.Driver) Named { return Named{name, d, home.DriverFailure(name)} }
+	return Set{named("firecracker", firecracker.New(home, cache)), named("qemu", qemu.New()), named("gvisor", gvisor.New(home, cache))}
 }
 
 // Get finds a driver by name.
@@ -58,14 +57,16 @@ func (s Set) Lookup(name string) (driver.Driver, error) {
 	return d.Driver, err
 }
 
-// ReaderOf finds the driver that can read every form of a kind of volume.
-func (s Set) ReaderOf(kind string) (reader Named, found bool) {
+// CheckVolume has it read by the driver whose form it has.
+func (s Set) CheckVolume(ctx context.Context, kind, dir string) (err error) {
 	for _, d := range s {
-		if _, hasOwnForm := d.Driver.(driver.VolumeReleaser); d.VolumeKind() == kind && (hasOwnForm || !found) {
-			reader, found = d, true
+		if d.VolumeKind() == kind {
+			if err = d.CheckDisk(ctx, dir); !errors.Is(err, driver.ErrOtherDriver) {
+				break
+			}
 		}
 	}
-	return reader, found
+	return err
 }
 
 // Prune deletes what the drivers keep and can make again.
@@ -142,7 +143,11 @@ func (s Set) choose(ctx context.Context, name string, try func(Named) (Choice, e
 		if ctx.Err() != nil {
 			return Choice{}, context.Cause(ctx)
 		}
-		if i == 0 && err != nil && demand != isolation.GVisor {
+		failed := err == nil && choice.KnownFailure() != nil
+		if failed {
+			err = choice.KnownFailure()
+		}
+		if (i == 0 || failed) && err != nil && demand != isolation.GVisor {
 			drawbacks = append(drawbacks, Drawback{"passing over " + d.Name, err})
 		}
 		switch {

@@ -32,7 +32,7 @@ func TestAutoSaysWhyItPassesOverItsFirstChoiceOnce(t *testing.T) {
 		{probe: cause}: "passing over first, because it is broken; to change that, mend it (said once; `sbx doctor` repeats it): second",
 		{fetch: cause}: "passing over first, because it is broken; to change that, mend it (said once; `sbx doctor` repeats it): second",
 	} {
-		set := Set{{"first", first}, {"second", faulty{}}}
+		set := Set{{Name: "first", Driver: first}, {Name: "second", Driver: faulty{}}}
 		var said []string
 		ctx := progress.With(t.Context(), func(e progress.Event) { said = append(said, e.Notice) })
 		choice, err := set.Ready(ctx, Auto, isolation.Any)

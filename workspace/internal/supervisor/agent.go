@@ -14,7 +14,6 @@ import (
 	"sbx/internal/base/timeouts"
 	"sbx/internal/proto/agentclient"
 	"sbx/internal/proto/agentproto"
-	"sbx/pkg/network"
 )
 
 // answerLimit is how long a running agent may take over something trivial.
@@ -23,7 +22,7 @@ const answerLimit = 15 * time.Second
 // agent keeps a connection to the guest's agent. Every new connection starts
 // with the handshake, so no command can run before it.
 type agent struct {
-	network *network.Stack
+	network guestNetwork
 	key     ed25519.PrivateKey
 	hello   agentproto.Hello
 	gone    <-chan struct{}
@@ -33,7 +32,11 @@ type agent struct {
 }
 
 func (s *supervisor) newAgent() (*agent, error) {
-	setup, err := s.policy.GuestSetup(s.Authorities)
+	policy, err := s.policy.Check()
+	if err != nil {
+		return nil, err
+	}
+	setup, err := policy.GuestSetup(s.Authorities)
 	if err != nil {
 		return nil, err
 	}
@@ -77,6 +80,8 @@ func (a *agent) connect(ctx context.Context, limit time.Duration) (*agentclient.
 		select {
 		case <-a.gone:
 			return nil, problem.New(problem.Unavailable, "it crashed or powered off before its agent could %s", step)
+		case <-a.network.Done():
+			return nil, problem.New(problem.Unavailable, "the process that carries its network has ended").Next("try again; `sbx logs %s` may say why", a.hello.Hostname)
 		case <-time.After(5 * time.Millisecond):
 		}
 	}

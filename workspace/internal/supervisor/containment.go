@@ -2,12 +2,14 @@ package supervisor
 
 import (
 	"context"
-	"crypto/tls"
+	"io"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
 
 	"sbx/internal/base/fault"
+	"sbx/internal/base/link"
 	"sbx/internal/base/progress"
 	"sbx/internal/base/timeouts"
 	"sbx/internal/state/audit"
@@ -16,8 +18,28 @@ import (
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 	"sbx/pkg/network"
+	"sbx/workspace/internal/netproc"
 	"sbx/workspace/internal/supervisorapi"
 )
+
+// A guestNetwork is a [netproc.Process].
+type guestNetwork interface {
+	Start(link.Link, netproc.Policy, func(api.AuditEvent)) error
+	SetPolicy(netproc.Policy) error
+	DialGuest(ctx context.Context, port uint16) (net.Conn, error)
+	Listen(port uint16) (net.Listener, error)
+	Traffic() uint64
+	Done() <-chan struct{}
+	Close() error
+}
+
+func launchNetwork(console io.Writer) (guestNetwork, error) {
+	p, err := netproc.Launch(console)
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
+}
 
 // startNetwork comes before the guest runs, so its first packet meets its policy.
 func (s *supervisor) startNetwork(ctx context.Context) (err error) {
@@ -25,23 +47,22 @@ func (s *supervisor) startNetwork(ctx context.Context) (err error) {
 		return err
 	}
 	s.guestEvents = audit.NewThrottle(s.Audit)
-	s.network, err = network.New(s.machine.Link(), network.Config{Logger: s.log, Policy: s.policy, Audit: s.guestEvents.Record})
-	return err
+	return s.network.Start(s.machine.Link(), s.policy, s.guestEvents.Record)
 }
 
-func (s *supervisor) newPolicy(ctx context.Context, c supervisorapi.Containment) (_ *network.Policy, err error) {
+func (s *supervisor) newPolicy(ctx context.Context, c supervisorapi.Containment) (p netproc.Policy, err error) {
 	store := secrets.Store(s.Home)
-	var granted []network.Secret
+	p.Egress = c.Egress
 	for _, secret := range c.Secrets {
-		granted = append(granted, network.Secret{Name: secret.Name, Hosts: secret.Hosts, Value: func() (string, error) { return store.Value(secret) }})
+		p.Secrets = append(p.Secrets, network.Secret{Name: secret.Name, Hosts: secret.Hosts, Value: func() (string, error) { return store.Value(secret) }})
 	}
-	var authority *tls.Certificate
-	if len(granted) > 0 {
-		if authority, err = store.Authority(ctx); err != nil {
-			return nil, err
+	if len(p.Secrets) > 0 {
+		if p.Authority, err = store.Authority(ctx); err != nil {
+			return p, err
 		}
 	}
-	return network.NewPolicy(c.Egress, granted, authority)
+	_, err = p.Check()
+	return p, err
 }
 
 func (s *supervisor) contain(ctx context.Context, c supervisorapi.Containment) error {
@@ -55,7 +76,9 @@ func (s *supervisor) contain(ctx context.Context, c supervisorapi.Containment) e
 	if err := os.Rename(s.Dir.NextRecord(), s.Dir.Record()); err != nil {
 		return err
 	}
-	s.network.SetPolicy(policy)
+	if err := s.network.SetPolicy(policy); err != nil {
+		progress.Notice(ctx, "%s is paused, and has the new policy when it is next used, because of this: %v", s.Name, err)
+	}
 	renamed := !slices.EqualFunc(s.Secrets, c.Secrets, func(a, b api.Secret) bool { return a.Name == b.Name })
 	s.policy, s.Egress, s.Secrets = policy, c.Egress, c.Secrets
 	if renamed && (s.checkHealth() != nil || s.greetAgain() != nil) {

@@ -14,7 +14,6 @@ import (
 	"sbx/internal/state/audit"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/unixsock"
-	"sbx/pkg/network"
 	"sbx/workspace/internal/supervisorapi"
 )
 
@@ -62,13 +61,18 @@ func (m *fakeMachine) killed() bool {
 	}
 }
 
+// A deadNetwork reaches no guest.
+type deadNetwork struct{ guestNetwork }
+
+func (deadNetwork) DialGuest(context.Context, uint16) (net.Conn, error) { return nil, net.ErrClosed }
+func (deadNetwork) Traffic() uint64                                     { return 0 }
+func (deadNetwork) Done() <-chan struct{}                               { return nil }
+func (deadNetwork) Close() error                                        { return nil }
+
 // running gives a supervisor as it is after its start, with a guest that has cut its agent off.
 func running(t *testing.T) (*supervisor, *fakeMachine) {
 	t.Helper()
-	wire, _ := net.Pipe()
-	stack, err := network.New(wire, network.Config{})
-	must(t, err)
-	stack.Close()
+	stack := deadNetwork{}
 	gone := make(chan struct{})
 	close(gone)
 	m := &fakeMachine{saving: func(context.Context) error { return nil }, done: make(chan struct{})}

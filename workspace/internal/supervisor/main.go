@@ -25,7 +25,7 @@ import (
 	"sbx/internal/sys/logfile"
 	"sbx/internal/sys/unixsock"
 	"sbx/pkg/driver"
-	"sbx/pkg/network"
+	"sbx/workspace/internal/netproc"
 	"sbx/workspace/internal/supervisorapi"
 )
 
@@ -46,13 +46,14 @@ type supervisor struct {
 	lendings atomic.Int64
 
 	// These are set by the start.
+	started     atomic.Bool
 	record      machine.Record
 	key         ed25519.PrivateKey
 	machine     driver.Machine
 	weigher     driver.Weigher
-	network     *network.Stack
+	network     guestNetwork
 	agent       *agent
-	policy      *network.Policy
+	policy      netproc.Policy
 	guestEvents *audit.Throttle
 
 	// ending is canceled, with the reason, when the machine is about to go.
@@ -95,7 +96,9 @@ func Main() int {
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	s.machineLock <- struct{}{}
+	s.network, err = launchNetwork(s.console)
 	switch ctx := s.reporting(context.Background(), launch); {
+	case err != nil:
 	case s.Frozen:
 		err = s.startFrozenSpare(ctx, launch)
 	case s.Spare:
@@ -105,6 +108,7 @@ func Main() int {
 			err = s.start(ctx)
 		}
 	}
+	s.started.Store(err == nil)
 	launch.Finish(err)
 	launch.Close()
 	if err != nil {
@@ -143,8 +147,13 @@ func (s *supervisor) reporting(ctx context.Context, c *supervisorapi.Channel) co
 func (s *supervisor) watch(terminated <-chan os.Signal) {
 	tick := time.NewTicker(5 * time.Second)
 	defer tick.Stop()
-	for last := time.Now(); ; {
+	for last, cutOff := time.Now(), s.network.Done(); ; {
 		select {
+		case <-cutOff:
+			// The next use resumes the guest, with a new network.
+			cutOff = nil
+			s.log.Error("the network's process has ended, so the guest is paused")
+			go s.operate(context.Background(), s.pauseOrStop, func(error) {})
 		case <-s.machine.Done():
 			select {
 			case <-s.ended:
@@ -156,6 +165,8 @@ func (s *supervisor) watch(terminated <-chan os.Signal) {
 		case <-terminated:
 			// The host is shutting down, most likely. That is no reason to lose the processes.
 			s.health.process().Continue()
+			// There may be time for no more than this, so it does not wait behind an operation or the look at git.
+			go s.sync(s.ending) //nolint:errcheck // the pause does it again, and reports a failure
 			go s.operate(context.Background(), s.pauseOrStop, func(error) {})
 		case now := <-tick.C:
 			// Its files were deleted under it.

@@ -62,6 +62,14 @@ func (s *supervisor) settle(ctx context.Context, do func(*agentclient.Client, co
 	return do(client, ctx)
 }
 
+// sync passes over a guest that is still starting, which has written nothing of a user's.
+func (s *supervisor) sync(ctx context.Context) error {
+	if !s.started.Load() {
+		return nil
+	}
+	return s.settle(ctx, (*agentclient.Client).Sync)
+}
+
 // prepareCapture syncs the guest, so that the disk of the capture stands alone.
 // It reports whether the agent answers.
 func (s *supervisor) prepareCapture(ctx context.Context) (answers bool, err error) {

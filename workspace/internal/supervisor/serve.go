@@ -74,6 +74,8 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.contain(ctx, *req.Contain) }, c.Finish)
 	case supervisorapi.OpSnapshot:
 		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.snapshot(ctx, layout.Machine(req.Dir), req.DiskOnly) }, c.Finish)
+	case supervisorapi.OpSync:
+		c.Finish(s.sync(c.WhileOpen(ctx)))
 	case supervisorapi.OpDiskVersion:
 		s.serveDiskVersion(c.WhileOpen(ctx), c)
 	case supervisorapi.OpPause:

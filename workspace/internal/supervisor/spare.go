@@ -22,7 +22,9 @@ func (s *supervisor) startSpare(ctx context.Context, launch *supervisorapi.Chann
 	if s.policy, err = s.newPolicy(ctx, s.Containment); err != nil {
 		return err
 	}
-	s.network.SetPolicy(s.policy)
+	if err := s.network.SetPolicy(s.policy); err != nil {
+		return err
+	}
 	s.auditStart(true)
 	if err := s.listen(); err != nil {
 		return err
@@ -66,6 +68,8 @@ func (s *supervisor) awaitAssignment(launch *supervisorapi.Channel) error {
 		if err != nil {
 			return errDismissed
 		}
+	case <-s.network.Done():
+		return errDismissed
 	case <-s.machine.Done():
 		return errDismissed
 	}

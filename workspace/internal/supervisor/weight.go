@@ -14,7 +14,9 @@ import (
 // into, or "" after a boot. After a capture, held is what the runtime has for itself.
 func (s *supervisor) noteSaved(memory string, held int64) {
 	guest := supervisorapi.Weight{Limit: s.record.Shape.MemoryBytes}
-	_, guest.Layered = s.weigher.(interface{ LayersMemory() })
+	if m, ok := s.machine.(interface{ LayersMemory() bool }); ok {
+		guest.Layered = m.LayersMemory()
+	}
 	if s.weigher != nil && memory != "" {
 		guest.Saved, guest.Mapped = s.weigher.WeighStart(driver.Spec{Shape: s.record.Shape, Memory: memory})
 	}

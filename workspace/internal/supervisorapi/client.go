@@ -55,6 +55,11 @@ func (c Client) DiskVersion(ctx context.Context, dir layout.Workspace) (version 
 	return version, err
 }
 
+// Sync has the guest flush its writes. It waits for no operation, and is not a use of the workspace.
+func (c Client) Sync(ctx context.Context, dir layout.Workspace) error {
+	return c.doIfKnown(ctx, dir, Request{Op: OpSync})
+}
+
 // Weigh waits for no operation. A supervisor that is too old to tell gives zeros.
 func (c Client) Weigh(ctx context.Context, dir layout.Workspace) (guest Weight, err error) {
 	err = c.doIfKnown(ctx, dir, Request{Op: OpWeigh, Weight: &guest})

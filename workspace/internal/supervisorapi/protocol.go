@@ -89,6 +89,7 @@ const (
 	OpHealth   = "health"   // fail if the runtime hangs
 	OpWeigh    = "weigh"    // say how much memory the runtime has
 
+	OpSync        = "sync"         // have the guest flush its writes, whatever else is going on
 	OpDiskVersion = "disk-version" // sync the guest, and name the contents of its disk
 
 	// These are sessions: the client's socket follows the reply.

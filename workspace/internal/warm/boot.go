@@ -62,5 +62,22 @@ func KeepLog(ctx context.Context, home layout.Home, dir layout.Workspace, cause 
 	if err != nil || durable.WriteFile(home.FailedLog(), log.Bytes(), 0o600) != nil {
 		return cause
 	}
-	return p.Next("read its log: %s", home.FailedLog())
+	return noStart{p.Next("read its log: %s", home.FailedLog())}
+}
+
+// ErrNoStart is in the error of a guest that failed to start for no known reason.
+var ErrNoStart = errors.New("the guest did not start")
+
+type noStart struct{ error }
+
+func (e noStart) Unwrap() []error { return []error{e.error, ErrNoStart} }
+
+// TryBoot boots a base afresh, and throws it away.
+func (c *Cache) TryBoot(ctx context.Context, base Base) error {
+	scratch, release, err := c.machines.Stage()
+	if err != nil {
+		return err
+	}
+	defer release()
+	return c.boot(ctx, base, layout.Workspace(scratch))
 }

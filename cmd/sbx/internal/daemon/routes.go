@@ -36,6 +36,8 @@ func (d *daemon) lifecycleRoutes() []handler {
 		named(d, m.Pause).as("POST"+workspacePath+"/pause", "pauseWorkspace", "Save a workspace's memory and end its host processes"),
 		named(d, m.Hold).as("POST"+workspacePath+"/hold", "holdWorkspace", "Pause a workspace so that no connection wakes it"),
 		named(d, m.Stop).as("POST"+workspacePath+"/stop", "stopWorkspace", "Shut a workspace down, keeping its files"),
+		exchange(d, func(c *call, _ none) (none, error) { return none{}, m.SyncAll(c.ctx) }).
+			as("POST /v1/sync", "syncWorkspaces", "Have every running workspace put its writes on stable storage"),
 		operation(d, m.SetTimers).as("POST"+workspacePath+"/timers", "setTimers", "Change the idle limit and the TTL"),
 		operation(d, m.Resize).as("POST"+workspacePath+"/resize", "resizeWorkspace", "Change the size from the next boot on"),
 		creating(d, m.Fork, d.findForks).as("POST"+workspacePath+"/forks", "forkWorkspace", "Copy a workspace with its processes", creates),

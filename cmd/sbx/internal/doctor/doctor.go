@@ -30,6 +30,6 @@ func Examine(ctx context.Context, home layout.Home, cache layout.Cache, state bo
 	if err != nil {
 		diagnosis.OK, check = false, api.Check{Name: check.Name, Status: "fail", Detail: err.Error(), Remedy: problem.From(err).Hint}
 	}
-	diagnosis.Checks = slices.Insert(diagnosis.Checks, 0, check)
+	diagnosis.Checks = slices.Concat([]api.Check{check}, diagnosis.Checks, examineShutdown(ctx))
 	return diagnosis, nil
 }

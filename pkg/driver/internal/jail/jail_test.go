@@ -22,13 +22,6 @@ import (
 	"sbx/internal/sys/lock"
 )
 
-func TestMain(m *testing.M) {
-	if len(os.Args) > 1 && os.Args[1] == Role {
-		os.Exit(Main(os.Args[2:]))
-	}
-	os.Exit(m.Run())
-}
-
 func must(t *testing.T, err error) {
 	t.Helper()
 	if err != nil {
@@ -37,7 +30,7 @@ func must(t *testing.T, err error) {
 }
 
 func needJails(t *testing.T) {
-	err := Probe(t.Context())
+	err := Probe(t.Context(), Spec{Tap: true})
 	if problem.Is(err, problem.Unavailable) {
 		t.Skipf("NOT TESTED: %v; %s", err, problem.From(err).Hint)
 	}
@@ -64,7 +57,7 @@ func TestAProgramGetsItsFilesAndATap(t *testing.T) {
 
 	j, err := Start(t.Context(), Spec{
 		Files: []File{{in("inmate"), "inmate", Run}, {in("shared"), "shared", Read}, {in(odd), "own", Write}, {"/dev/net/tun", "dev/net/tun", Device}},
-		Args:  []string{"/inmate", in("s")}, Output: output, Lock: held,
+		Args:  []string{"/inmate", in("s")}, Output: output, Lock: held, Tap: true,
 	})
 	must(t, errors.Join(err, output.Close(), held.Close()))
 	defer j.Kill()
@@ -134,8 +127,8 @@ func TestAFailureInsideComesOut(t *testing.T) {
 	needJails(t)
 	missing := filepath.Join(t.TempDir(), "missing")
 	for want, spec := range map[string]Spec{
-		"cannot mount the guest's files: open " + missing:   {Files: []File{{missing, "file", Read}}},
-		"cannot run Firecracker: no such file or directory": {Args: []string{"/absent"}},
+		"cannot mount the guest's files: open " + missing:           {Files: []File{{missing, "file", Read}}},
+		"cannot run the guest's runtime: no such file or directory": {Args: []string{"/absent"}},
 	} {
 		if _, err := Start(t.Context(), spec); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -150,8 +143,6 @@ func TestTheRoleIsRefusedOutsideAJail(t *testing.T) {
 }
 
 func TestRemedies(t *testing.T) {
-	self, err := os.Executable()
-	must(t, err)
 	const appArmor = "kernel/apparmor_restrict_unprivileged_userns"
 	for _, c := range []struct {
 		step           step
@@ -159,8 +150,10 @@ func TestRemedies(t *testing.T) {
 		setting, value string
 		want           string
 	}{
-		{stepNamespaces, syscall.EACCES, appArmor, "1", `profile sbx "` + self + `" flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/sbx`},
-		{stepNamespaces, syscall.EPERM, appArmor, "1", "sudo apparmor_parser -r"},
+		{stepNamespaces, syscall.EACCES, appArmor, "1", "sbx doctor --fix"},
+		{stepNamespaces, syscall.EPERM, appArmor, "1", "sbx doctor --fix"},
+		{stepFUSE, syscall.EACCES, appArmor, "0", "sudo chmod 666 /dev/fuse"},
+		{stepFUSE, syscall.ENOENT, appArmor, "0", "sudo modprobe fuse"},
 		{stepNamespaces, syscall.EPERM, appArmor, "0", "in a container"},
 		{stepNamespaces, syscall.EPERM, "kernel/unprivileged_userns_clone", "0", "sudo sysctl kernel.unprivileged_userns_clone=1"},
 		{stepNamespaces, syscall.ENOSPC, "user/max_user_namespaces", "0", "sudo sysctl user.max_user_namespaces="},

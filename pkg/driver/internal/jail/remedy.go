@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"os"
 	"strings"
 	"syscall"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/sys/apparmor"
 )
 
 type step string
@@ -18,7 +18,14 @@ const (
 	stepTap        step = "make a tap"
 	stepBridge     step = "make a bridge"
 	stepFiles      step = "mount the guest's files"
-	stepProgram    step = "run Firecracker"
+	stepFUSE       step = "mount a FUSE file system"
+	stepProgram    step = "run the guest's runtime"
+)
+
+// The error of a jail that could not be made has one of these in it, if that is what the host denies.
+var (
+	ErrNoNamespaces = errors.New("cannot " + string(stepNamespaces))
+	ErrNoFUSE       = errors.New("cannot " + string(stepFUSE))
 )
 
 // A setupError is the failure of one step of making a jail.
@@ -64,7 +71,11 @@ func explain(err error, host fs.FS) error {
 		return strings.TrimSpace(string(value))
 	}
 	// The error is not wrapped: here ENOSPC means a limit on namespaces, not a full disk.
-	p := problem.New(problem.Unavailable, "%s", failure.Error())
+	what := map[step]error{stepNamespaces: ErrNoNamespaces, stepFUSE: ErrNoFUSE}[failure.Step]
+	if what == nil {
+		what = errors.New("cannot " + string(failure.Step))
+	}
+	p := problem.New(problem.Unavailable, "%w: %s", what, failure.Err.Error())
 	denied := errors.Is(err, fs.ErrPermission)
 	switch {
 	case failure.Step == stepNamespaces && errors.Is(err, syscall.ENOSPC):
@@ -78,28 +89,21 @@ func explain(err error, host fs.FS) error {
 		return p.Next("run: sudo sysctl kernel.unprivileged_userns_clone=1")
 	case failure.Step == stepNamespaces && denied && setting("kernel.apparmor_restrict_unprivileged_userns") == "1":
 		p.Message += "; AppArmor restricts user namespaces on this host"
-		return p.Next("allow them for this binary: %s", appArmorRemedy())
+		return p.Next("%s", apparmor.Remedy())
 	case failure.Step == stepNamespaces:
 		return p.Next("allow user namespaces; in a container, pass --security-opt seccomp=unconfined --security-opt apparmor=unconfined")
 	case failure.Step == stepTap && denied:
 		return p.Next("run: sudo chmod 666 /dev/net/tun; in a container, pass --device /dev/net/tun")
 	case failure.Step == stepTap:
 		return p.Next("run: sudo modprobe tun; in a container, pass --device /dev/net/tun")
+	case failure.Step == stepFUSE && errors.Is(err, syscall.EACCES):
+		return p.Next("run: sudo chmod 666 /dev/fuse; in a container, pass --device /dev/fuse")
+	case failure.Step == stepFUSE:
+		return p.Next("run: sudo modprobe fuse; in a container, pass --device /dev/fuse")
 	case failure.Step == stepBridge:
 		return p.Next("run: sudo modprobe bridge")
 	case failure.Step == stepProgram && denied:
-		return p.Next("keep Firecracker, $SBX_CACHE and $SBX_HOME on file systems that are not mounted noexec")
+		return p.Next("keep the runtime, $SBX_CACHE and $SBX_HOME on file systems that are not mounted noexec")
 	}
 	return p
-}
-
-// appArmorRemedy is a command line that lifts Ubuntu's limit for this binary alone.
-func appArmorRemedy() string {
-	path, err := os.Executable()
-	if err != nil || strings.ContainsAny(path, "'\"\\*?[]{}^@\n") {
-		// The path would not be plain text to the shell or to AppArmor.
-		return "move it to /usr/local/bin/sbx and run `sbx doctor` again"
-	}
-	return fmt.Sprintf(`echo 'abi <abi/4.0>, profile sbx "%s" flags=(unconfined) { userns, }' | sudo tee /etc/apparmor.d/sbx`+
-		` && sudo apparmor_parser -r /etc/apparmor.d/sbx && sbx daemon stop`, path)
 }

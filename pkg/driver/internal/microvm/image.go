@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
 	"sbx/internal/sys/filesum"
 )
 
@@ -21,6 +22,10 @@ func CheckImage(ctx context.Context, path string, sum *filesum.Sum) error {
 	}
 	return err
 }
+
+// OutgrowsImage reports whether layers of so many bytes are to be folded into a new image.
+// Each restore gets its own copy of their pages, and shares those of the image.
+func OutgrowsImage(layered, image int64) bool { return layered > max(16*units.MiB, image/4) }
 
 // ImageSum gives the sum of a file of saved memory, or nil if the memory has none.
 func ImageSum(memory, name string) *filesum.Sum {

@@ -8,9 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"path/filepath"
-	"strings"
 
 	"sbx/pkg/driver"
 )
@@ -43,11 +41,7 @@ func Reseed(spec driver.Spec, pid int, mapped string) {
 }
 
 func reseedProcess(kernel string, pid int, mapped string) error {
-	start, size, err := findMapping(pid, mapped)
-	if err != nil {
-		return err
-	}
-	mem, err := os.OpenFile(fmt.Sprintf("/proc/%d/mem", pid), os.O_RDWR, 0)
+	mem, err := OpenMapped(pid, mapped)
 	if err != nil {
 		return err
 	}
@@ -57,23 +51,7 @@ func reseedProcess(kernel string, pid int, mapped string) error {
 		return err
 	}
 	defer image.close()
-	// Each place is read before it is written, so no address from the kernel's file leads outside the guest's memory.
-	return reseed(image, io.NewSectionReader(mem, start, size), io.NewOffsetWriter(mem, start))
-}
-
-// findMapping finds the guest's memory from physical address 0 on.
-func findMapping(pid int, name string) (start, size int64, _ error) {
-	maps, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
-	if err != nil {
-		return 0, 0, err
-	}
-	for line := range strings.Lines(string(maps)) {
-		var end, offset int64
-		if _, err := fmt.Sscanf(line, "%x-%x rw-p %x", &start, &end, &offset); err == nil && offset == 0 && strings.HasSuffix(line, "/"+name+"\n") {
-			return start, end - start, nil
-		}
-	}
-	return 0, 0, errors.New("its memory is not among the runtime's mappings")
+	return reseed(image, mem, mem)
 }
 
 func reseed(image *kernelImage, from io.ReaderAt, to io.WriterAt) error {

@@ -45,27 +45,6 @@ func FillVolume(dir string, write func(file string) error) error {
 // VolumePath is the file of a volume, from its disk directory.
 func VolumePath(index int) string { return filepath.Join(driver.VolumeDir("", index), VolumeFile) }
 
-// CopyVolumes copies those of a frozen guest. It leaves [SyncVolumes] for after the thaw.
-func CopyVolumes(src, dst string, count int) error {
-	for i := range count {
-		if err := os.Mkdir(driver.VolumeDir(dst, i), 0o700); err != nil {
-			return err
-		}
-		if err := durable.Copy(filepath.Join(src, VolumePath(i)), filepath.Join(dst, VolumePath(i))); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// SyncVolumes flushes the volumes in a disk directory. The caller syncs that.
-func SyncVolumes(disk string, count int) (err error) {
-	for i := 0; i < count && err == nil; i++ {
-		err = durable.Sync(filepath.Join(disk, VolumePath(i)), driver.VolumeDir(disk, i))
-	}
-	return err
-}
-
 // IsVolume tells the directory of a volume from that of a disk.
 func IsVolume(dir string) bool {
 	_, err := os.Lstat(filepath.Join(dir, VolumeFile))
@@ -75,13 +54,9 @@ func IsVolume(dir string) bool {
 // CheckVolume says whether a volume has an ext4 file system of its full length.
 func CheckVolume(dir string) error { return CheckExt4(filepath.Join(dir, VolumeFile)) }
 
-// CheckFiles says whether a disk directory has its immutable files as they
-// were, and an ext4 file system in the file named writable.
-func CheckFiles(ctx context.Context, dir, writable string) error {
-	var found []error
-	for _, name := range []string{RootFile, ModulesFile, writable} {
-		found = append(found, CheckExt4(filepath.Join(dir, name)))
-	}
+// CheckImages says whether a disk directory has its immutable files as they were.
+func CheckImages(ctx context.Context, dir string) error {
+	found := []error{CheckExt4(filepath.Join(dir, RootFile)), CheckExt4(filepath.Join(dir, ModulesFile))}
 	for _, name := range []string{KernelFile, BootModulesFile, RootFile, ModulesFile} {
 		found = append(found, CheckSums(ctx, filepath.Join(dir, name), nil))
 	}

@@ -16,7 +16,7 @@ func WeighBoot(shape driver.Shape) int64 {
 	return Overhead + min(192*units.MiB+shape.MemoryBytes/64, shape.MemoryBytes)
 }
 
-// WeighVolumes is what [CopyVolumes] copies of a disk directory.
+// WeighVolumes is what the raw volumes of a disk directory take.
 func WeighVolumes(disk string) (bytes int64) {
 	for i := range driver.MaxVolumes {
 		bytes += host.Allocated(filepath.Join(disk, VolumePath(i)))

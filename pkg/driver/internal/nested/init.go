@@ -40,7 +40,8 @@ func setUp() error {
 	for _, step := range []func() error{
 		func() error { return insert(boot) },
 		mountAll,
-		func() error { return load("kvm-amd", "tun", "bridge") },
+		func() error { return load("kvm-amd", "tun", "bridge", "fuse", "xfs") },
+		mountReflinks,
 		raiseLoopback,
 		admitTester,
 	} {
@@ -73,6 +74,14 @@ func mountAll() error {
 		mount("small", smallDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "size=1g"),
 		mount("/dev/vdb", "/lib/modules", "ext4", unix.MS_RDONLY, ""),
 	)
+}
+
+// mountReflinks has nothing to mount if the host could not make an XFS.
+func mountReflinks() error {
+	if _, err := os.Stat("/dev/vdc"); err != nil {
+		return nil
+	}
+	return errors.Join(mount("/dev/vdc", reflinkDir, "xfs", 0, ""), os.Chown(reflinkDir, testerID, testerID))
 }
 
 // load does modprobe's job.
@@ -133,7 +142,7 @@ func raiseLoopback() error {
 // admitTester gives the devices the owners and modes that they have on Debian.
 func admitTester() error {
 	return errors.Join(
-		os.Chown("/dev/kvm", 0, kvmGroup), os.Chmod("/dev/kvm", 0o660), os.Chmod("/dev/net/tun", 0o666),
+		os.Chown("/dev/kvm", 0, kvmGroup), os.Chmod("/dev/kvm", 0o660), os.Chmod("/dev/net/tun", 0o666), os.Chmod("/dev/fuse", 0o666),
 		os.Mkdir("/tmp", 0o777), os.Chmod("/tmp", 0o777|fs.ModeSticky),
 		os.Mkdir("/etc", 0o755),
 		os.WriteFile("/etc/passwd", fmt.Appendf(nil, "tester:x:%d:%[1]d::%s:/bin/sh\n", testerID, homeDir), 0o644),

@@ -42,6 +42,7 @@ const (
 	cacheDir   = homeDir + "/cache"
 	sourceDir  = homeDir + "/src"
 	smallDir   = "/small"
+	reflinkDir = "/reflinks"
 )
 
 func main() {

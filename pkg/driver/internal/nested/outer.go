@@ -12,13 +12,14 @@ import (
 	"path/filepath"
 
 	"sbx/internal/state/layout"
+	"sbx/internal/sys/child"
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/host"
 	"sbx/pkg/driver/internal/microvm"
 	"sbx/templates"
 )
 
-const rootImage = "outer.ext4"
+const rootImage, xfsImage = "outer.ext4", "reflinks.xfs"
 
 // nest runs the tests in an emulated machine, on the same kernel as a guest's.
 func nest(ctx context.Context, cache layout.Cache, firecracker string, packages, flags []string) error {
@@ -80,6 +81,12 @@ func e2fs(ctx context.Context, dir, name string, args ...string) ([]byte, error)
 	return out, err
 }
 
+// makeXFS fails on a host without xfsprogs. The test that needs it then says so.
+func makeXFS(ctx context.Context, path string) error {
+	_, err := e2fs(ctx, "/", "mkfs.xfs", "-q", "-m", "reflink=1", "-d", "file,size=16g,name="+path)
+	return err
+}
+
 // fetchRecordings brings back the JSON files of each package's testdata.
 func fetchRecordings(ctx context.Context, dir string, packages []string) error {
 	for _, pkg := range packages {
@@ -125,11 +132,14 @@ func emulate(ctx context.Context, dir string) error {
 		"-drive", "if=none,id=modules,format=raw,readonly=on,file="+microvm.ModulesFile, "-device", "virtio-blk-device,drive=modules",
 		"-device", "virtio-rng-device",
 	))
+	if makeXFS(ctx, filepath.Join(dir, xfsImage)) == nil {
+		cmd.Args = append(cmd.Args, "-drive", "if=none,id=xfs,format=raw,cache=unsafe,file="+xfsImage, "-device", "virtio-blk-device,drive=xfs")
+	}
 	cmd.Dir, cmd.ExtraFiles = dir, []*os.File{initramfs}
 	// QEMU warns of each feature of the model that it cannot emulate.
 	var warnings bytes.Buffer
 	cmd.Stderr = &warnings
-	process, err := microvm.Spawn(cmd)
+	process, err := child.Spawn(cmd)
 	if err != nil {
 		return err
 	}

@@ -59,12 +59,18 @@ func (t tree) addPrograms(ctx context.Context, firecracker string) error {
 	if err != nil {
 		return err
 	}
-	for _, name := range []string{qemu, mke2fs, "sh"} {
+	for _, name := range []string{qemu, mke2fs, "sh", "cat", "git", "ssh", "scp", "ssh-keygen"} {
 		path, err := exec.LookPath(name)
 		if err != nil {
 			return err
 		}
 		if err := errors.Join(t.add(path, "/usr/bin/"+filepath.Base(name)), t.addLibraries(ctx, path)); err != nil {
+			return err
+		}
+	}
+	// git runs these by name.
+	for _, name := range []string{"git-upload-pack", "git-receive-pack"} {
+		if err := os.Symlink("git", t.path("/usr/bin/"+name)); err != nil {
 			return err
 		}
 	}
@@ -86,6 +92,12 @@ func (t tree) addPrograms(ctx context.Context, firecracker string) error {
 func (t tree) addBuilds(cache layout.Cache, files ...string) error {
 	templates := t.path(layout.Cache(cacheDir).Templates())
 	err := os.MkdirAll(templates, 0o755)
+	// The end-to-end tests keep released versions of sbx here, which the machine could not build.
+	if releases := filepath.Join(string(cache), "releases"); err == nil {
+		if err = durable.ShareDir(releases, t.path(cacheDir+"/releases")); errors.Is(err, fs.ErrNotExist) {
+			err = nil
+		}
+	}
 	for _, file := range files {
 		build := filepath.Base(filepath.Dir(file))
 		err = errors.Join(err, durable.ShareDir(filepath.Join(cache.Templates(), build), filepath.Join(templates, build)))
@@ -108,7 +120,7 @@ func (t tree) addTests(ctx context.Context, packages, flags []string) error {
 	j := job{Env: []string{
 		"PATH=/usr/bin", "HOME=" + homeDir,
 		"SBX_FIRECRACKER=/opt/firecracker", "SBX_TEST_KVM=1", "SBX_TEST_BINARY=/opt/sbx",
-		"SBX_TEST_CACHE=" + cacheDir, "SBX_TEST_SMALL_DIR=" + smallDir,
+		"SBX_TEST_CACHE=" + cacheDir, "SBX_TEST_SMALL_DIR=" + smallDir, "SBX_TEST_REFLINK_DIR=" + reflinkDir,
 		// Under QEMU 7.2, a nested guest that uses XSAVE cannot return from a
 		// signal handler. Mitigations only cost time here.
 		"SBX_TEST_KERNEL_ARGS=noxsave mitigations=off",

@@ -150,10 +150,7 @@ func (s *Store) WriteAt(ino uint64, b []byte, off int64, edit func(*Attr)) (n in
 		var length int64
 		_, err = s.fill(ino, from, min(from+part, blocksFor(off+int64(len(b)-n))), func(c claim) error {
 			length = min(int64(len(b)-n), c.now.bytes()-skip)
-			if err := errors.Join(c.carry(0, skip), c.carry(skip+length, c.now.bytes())); err != nil {
-				return err
-			}
-			return writeFull(c.nowFD, b[n:][:length], c.now.At.offset()+skip)
+			return c.write(b[n:][:length], skip)
 		}, func(a *Attr) {
 			a.Size = max(a.Size, off+length)
 			edit(a)
@@ -165,6 +162,30 @@ func (s *Store) WriteAt(ino uint64, b []byte, off int64, edit func(*Attr)) (n in
 		}
 	}
 	return n, err
+}
+
+// Overwrite is WriteAt within a file's size, and leaves its times alone. Writing in place then needs no record.
+func (s *Store) Overwrite(ino uint64, b []byte, off int64) error {
+	for len(b) > 0 {
+		skip := off % BlockSize
+		var length int64
+		if _, err := s.fill(ino, off/BlockSize, blocksFor(off+int64(len(b))), func(c claim) error {
+			length = min(int64(len(b)), c.now.bytes()-skip)
+			return c.write(b[:length], skip)
+		}, nil); err != nil {
+			return err
+		}
+		b, off = b[length:], off+length
+	}
+	return nil
+}
+
+// write puts b at skip in the claim, and keeps what is around it.
+func (c claim) write(b []byte, skip int64) error {
+	if err := errors.Join(c.carry(0, skip), c.carry(skip+int64(len(b)), c.now.bytes())); err != nil {
+		return err
+	}
+	return writeFull(c.nowFD, b, c.now.At.offset()+skip)
 }
 
 // clearTail zeroes the rest of the block in which a file ends, or is to end.
@@ -330,6 +351,9 @@ func (s *Store) Window(ino uint64, off, from, to int64) (Window, error) {
 			e.span = span{addrOf(s.base.Root.At.layer(), 0), min(e.Blocks, zeroBlocks)}
 		}
 		r = s.source(e.At)
+		if fd, ok := s.space.readOnly[e.At.layer()]; ok && e.At.layer() != s.space.top {
+			r.fd = fd
+		}
 		return nil
 	})
 	sound := e.span

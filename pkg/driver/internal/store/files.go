@@ -36,12 +36,21 @@ type Files struct {
 type Layer struct {
 	Number uint32
 	File   *os.File
+	// ReadOnly, unless nil, is a top layer opened for reading alone. It is what is mapped once the
+	// layer is sealed, since a mapping keeps the access of its file.
+	ReadOnly *os.File
+}
+
+// Close passes over a file that is nil.
+func (l Layer) Close() {
+	l.File.Close()
+	l.ReadOnly.Close()
 }
 
 func (f Files) Close() {
 	f.Head.Close()
 	for _, l := range f.Layers {
-		l.File.Close()
+		l.Close()
 	}
 }
 
@@ -181,6 +190,21 @@ func AddLayer(dir string) (Layer, error) {
 	}
 	l.File, err = os.OpenFile(layerPath(dir, l.Number), os.O_RDWR, 0)
 	return l, err
+}
+
+// OpenReadOnly opens what [Layer.ReadOnly] needs.
+func (l Layer) OpenReadOnly() (*os.File, error) { return os.Open(l.File.Name()) }
+
+// Revoke sees to it that no process can write to the layers of a finished capture of the disk in dir.
+func Revoke(dir string, c Capture) error {
+	layers, err := listLayers(dir)
+	for i := 0; err == nil && i < len(layers)-1; i++ {
+		// One that is shared has been through this.
+		if l := layers[i]; l.sole && slices.Contains(c.Layers, l.number) {
+			err = durable.Revoke(layerPath(dir, l.number))
+		}
+	}
+	return err
 }
 
 // Publish makes dst a disk from a synced capture of the running disk in src,

@@ -57,7 +57,7 @@ func Salvage(ctx context.Context, src, dst string) error {
 		return err
 	}
 	defer f.Close()
-	w.space.setTop(Layer{top + 1, f}, 0)
+	w.space.setTop(Layer{Number: top + 1, File: f}, 0)
 	if err := w.tree.write(); err != nil {
 		return err
 	}

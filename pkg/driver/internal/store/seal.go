@@ -92,6 +92,7 @@ func (s *Store) Forget(layer uint32) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.space.fds, layer)
+	delete(s.space.readOnly, layer)
 	delete(s.folded, layer)
 	s.space.sums = slices.DeleteFunc(s.space.sums, func(t stretch) bool { return t.At.layer() == layer })
 }

@@ -47,7 +47,9 @@ func blocksFor(bytes int64) int64 { return (bytes + BlockSize - 1) / BlockSize }
 // space hands out the blocks of the top layer and takes them back.
 type space struct {
 	fds map[uint32]int
-	top uint32
+	// readOnly has the descriptors of [Layer.ReadOnly].
+	readOnly map[uint32]int
+	top      uint32
 	// next is the first block never handed out, and limit the end of the file.
 	next, limit addr
 	used        int64
@@ -74,7 +76,7 @@ func (p *space) init(layers []Layer, reserve int64) error {
 	if len(layers) == 0 {
 		return damaged("it has no layers")
 	}
-	p.fds, p.unflushed, p.reserve = map[uint32]int{}, map[uint32]bool{}, reserve
+	p.fds, p.readOnly, p.unflushed, p.reserve = map[uint32]int{}, map[uint32]int{}, map[uint32]bool{}, reserve
 	for _, l := range layers {
 		p.fds[l.Number] = int(l.File.Fd())
 	}
@@ -92,6 +94,9 @@ func (p *space) init(layers []Layer, reserve int64) error {
 
 func (p *space) setTop(l Layer, blocks int64) {
 	p.fds[l.Number] = int(l.File.Fd())
+	if l.ReadOnly != nil {
+		p.readOnly[l.Number] = int(l.ReadOnly.Fd())
+	}
 	p.top = l.Number
 	p.limit = addrOf(l.Number, blocks)
 	p.next = addrOf(l.Number, max(blocks, headBlock+1))

@@ -1,4 +1,5 @@
-// Package store is the file system on a gVisor workspace's disk.
+// Package store is the file system on a gVisor workspace's disk. A Firecracker
+// workspace has one for each drive, with the drive's image as its only file.
 //
 // A disk is a directory of numbered layer files and a head. The highest layer
 // takes all writes. The others are sealed, and disks share them by hard links.

@@ -211,7 +211,7 @@ func (s *Store) endFlush(f *flush, err error) error {
 	if err == nil {
 		return nil
 	}
-	if full := errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT); !full || errors.As(err, new(lostWrites)) {
+	if !NeedsRoom(err) {
 		s.broken = err
 	}
 	s.space.superseded = append(s.space.superseded, f.obsolete...)
@@ -227,6 +227,11 @@ func (s *Store) endFlush(f *flush, err error) error {
 type lostWrites struct{ error }
 
 func (e lostWrites) Unwrap() error { return e.error }
+
+// NeedsRoom reports whether a call that failed so can succeed once the host has more room.
+func NeedsRoom(err error) bool {
+	return (errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT)) && !errors.As(err, new(lostWrites))
+}
 
 func datasync(fd int) error {
 	if err := unix.Fdatasync(fd); err != nil {

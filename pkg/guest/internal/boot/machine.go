@@ -56,10 +56,10 @@ func (*Machine) MountVolume(index int, target string) error {
 	return mount{device, target, "ext4", unix.MS_NOATIME, "noinit_itable,discard"}.do()
 }
 
-// Seal remounts the disk read-only. If that fails, the next boot replays the
-// journal instead.
-func (m *Machine) Seal() {
-	for _, target := range []string{"/", fmt.Sprint("/proc/self/fd/", m.disk.Fd())} {
+// Seal remounts the disk read-only, and the volumes at the given paths. If that
+// fails, the next boot replays the journal instead.
+func (m *Machine) Seal(volumes []string) {
+	for _, target := range append(volumes, "/", fmt.Sprint("/proc/self/fd/", m.disk.Fd())) {
 		if err := unix.Mount("", target, "", unix.MS_REMOUNT|unix.MS_RDONLY, ""); err != nil {
 			log.Printf("remount %s read-only: %v", target, err)
 		}

@@ -14,10 +14,10 @@ import (
 	"time"
 
 	"sbx/internal/state/netpolicy"
+	"sbx/internal/sys/splice"
 	"sbx/pkg/api"
 	"sbx/pkg/network/internal/egress"
 	"sbx/pkg/network/internal/sniff"
-	"sbx/pkg/network/internal/splice"
 )
 
 // helloWait is how long a server that speaks first is held up, on a port for

@@ -13,10 +13,10 @@ import (
 	"strconv"
 
 	"sbx/internal/sys/hostnet"
+	"sbx/internal/sys/splice"
 	"sbx/pkg/network/internal/egress"
 	"sbx/pkg/network/internal/intercept"
 	"sbx/pkg/network/internal/oneconn"
-	"sbx/pkg/network/internal/splice"
 )
 
 // A Server is the proxy.

@@ -14,9 +14,9 @@ import (
 	socks "golang.org/x/net/proxy"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/sys/splice"
 	"sbx/pkg/network/internal/egress"
 	"sbx/pkg/network/internal/oneconn"
-	"sbx/pkg/network/internal/splice"
 )
 
 // tunnel serves CONNECT. It does not use the request's context, which ends

@@ -30,8 +30,8 @@ const (
 	maxSilence = 30 * time.Second
 )
 
-// download installs a release's binary at path, if its archive matches the
-// checksum that was published with it.
+// download installs a release's binary at path, if its archive matches both the
+// checksum that was published with it and the one that sbx was built with.
 func (s Store) download(ctx context.Context, v Version, path string) error {
 	err := s.fetch(ctx, v, path)
 	if err == nil || ctx.Err() != nil {
@@ -64,6 +64,8 @@ func (s Store) fetch(ctx context.Context, v Version, path string) error {
 	}
 	if got := fmt.Sprintf("%x", sha256.Sum256(archive)); !strings.EqualFold(got, want) {
 		return fmt.Errorf("%s has the SHA-256 checksum %s, and the published one is %s", address, got, want)
+	} else if got != s.SHA256 {
+		return fmt.Errorf("%s has the SHA-256 checksum %s, and sbx expects %s", address, got, s.SHA256)
 	}
 	return install(path, func(w io.Writer) error {
 		return extract(w, archive, fmt.Sprintf("release-v%s-x86_64/%s", v, name))

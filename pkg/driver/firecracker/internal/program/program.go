@@ -22,6 +22,10 @@ const (
 	Variable = "SBX_FIRECRACKER"
 
 	filePrefix = "firecracker-v"
+
+	// After a download has failed, a flawed binary serves for retryAfter before the next try.
+	failedFile = "firecracker-download-failed"
+	retryAfter = 24 * time.Hour
 )
 
 // A Program is a Firecracker binary.
@@ -31,6 +35,10 @@ type Program struct {
 	Version Version
 	// PassedOver, unless nil, is why the one on the PATH is not used.
 	PassedOver error
+	// Flaw, unless nil, is why the pinned release would be better.
+	Flaw error
+	// fallback is the one on the PATH, if that has only a flaw.
+	fallback *Program
 }
 
 // A Store knows where binaries are.
@@ -42,6 +50,8 @@ type Store struct {
 	Kept string
 	// Releases is the address under which each release has its files.
 	Releases string
+	// SHA256 is the checksum of the pinned release's archive.
+	SHA256 string
 }
 
 func file(dir string, v Version) string { return filepath.Join(dir, filePrefix+v.String()) }
@@ -59,16 +69,20 @@ func (s Store) Find(ctx context.Context) (Program, error) {
 	p := Program{Version: Pinned()}
 	if path, err := exec.LookPath("firecracker"); err == nil {
 		installed, err := inspect(ctx, path)
-		if err == nil {
+		if p.PassedOver = err; err == nil && installed.Flaw == nil {
 			return installed, nil
+		} else if err == nil {
+			p.PassedOver, p.fallback = installed.Flaw, &installed
 		}
-		p.PassedOver = err
 	}
 	for _, dir := range []string{s.Kept, s.Downloads} {
 		if _, err := os.Stat(file(dir, p.Version)); err == nil {
 			p.Path = file(dir, p.Version)
-			break
+			return p, nil
 		}
+	}
+	if failed, err := os.Stat(filepath.Join(s.Downloads, failedFile)); err == nil && p.fallback != nil && time.Since(failed.ModTime()) < retryAfter {
+		return *p.fallback, nil
 	}
 	return p, nil
 }
@@ -79,7 +93,14 @@ func (s Store) Get(ctx context.Context) (Program, error) {
 	if err != nil {
 		return Program{}, err
 	}
-	return s.ready(ctx, p)
+	ready, err := s.ready(ctx, p)
+	if err == nil || p.fallback == nil || ctx.Err() != nil {
+		return ready, err
+	}
+	progress.Notice(ctx, "%v; %s is used instead", err, p.fallback.Path)
+	// Without the mark, the next boot only tries again.
+	_ = errors.Join(os.MkdirAll(s.Downloads, 0o700), os.WriteFile(filepath.Join(s.Downloads, failedFile), []byte(err.Error()), 0o600))
+	return s.ready(ctx, *p.fallback)
 }
 
 // ErrNoneRestores means that no binary at hand can load a snapshot.
@@ -98,6 +119,9 @@ func (s Store) GetFor(ctx context.Context, saved Version) (Program, error) {
 	}
 	if findErr != nil {
 		return Program{}, findErr
+	}
+	if p.fallback != nil && p.fallback.Version.restores(saved) {
+		return s.ready(ctx, *p.fallback)
 	}
 	if fits {
 		return s.ready(ctx, p)
@@ -147,18 +171,23 @@ func inspect(ctx context.Context, name string) (Program, error) {
 	if version.compare(oldest()) < 0 {
 		return Program{}, fmt.Errorf("%s is Firecracker %s, and sbx needs %s or later", path, version, oldest())
 	}
-	// A build against glibc has no seccomp filters, and the jail has no libraries.
-	if !static(path) {
-		return Program{}, fmt.Errorf("%s is not a static build of Firecracker, the only kind that has seccomp filters", path)
-	}
-	return Program{Path: path, Version: version}, nil
-}
-
-func static(path string) bool {
 	f, err := elf.Open(path)
-	if err != nil {
-		return false
+	if err == nil {
+		defer f.Close()
 	}
-	defer f.Close()
-	return !slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
+	// The jail has no libraries.
+	if err != nil || slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
+		return Program{}, fmt.Errorf("%s is not a static build of Firecracker, as the official ones are", path)
+	}
+	p, flaw := Program{Path: path, Version: version}, ""
+	switch {
+	case f.Section(".note.ABI-tag") != nil: // glibc's start-up code brings it, and musl's does not.
+		flaw = "was built against glibc, so it has no seccomp rules"
+	case version.compare(Pinned()) < 0:
+		flaw = fmt.Sprintf("is Firecracker %s, which has faults in restoring that %s mends", version, Pinned())
+	default:
+		return p, nil
+	}
+	p.Flaw = problem.New(problem.Unavailable, "%s %s", path, flaw).Next("put an official build of %s or later on the PATH or in $%s, and run: sbx daemon stop", Pinned(), Variable)
+	return p, nil
 }

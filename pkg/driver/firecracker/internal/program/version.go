@@ -15,6 +15,10 @@ type Version struct {
 // Pinned is the release that is downloaded.
 func Pinned() Version { return Version{1, 16, 1} }
 
+// PinnedSHA256 is that of its archive for x86_64. The figure comes from two unrelated public
+// install scripts, not from hashing the archive, so a download must match the published one too.
+const PinnedSHA256 = "382a02a869e4d6d5cb14c40577f9545e8458021ea8b0b2d3fc10ec14d9c242e6"
+
 // oldest is the first release whose incremental snapshots are sound above 3 GiB.
 func oldest() Version { return Version{1, 15, 0} }
 

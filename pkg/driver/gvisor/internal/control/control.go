@@ -69,6 +69,8 @@ type Disk struct {
 type Layer struct {
 	Number uint32 `json:"number"`
 	File   int    `json:"file"`
+	// ReadOnly is [store.Layer.ReadOnly], or 0.
+	ReadOnly int `json:"read_only,omitempty"`
 }
 
 // The operations. A sandbox sends one [Reply] for each.
@@ -78,7 +80,8 @@ const (
 	Run     = "run"
 	// Suspend comes with the files of the memory, and leaves the guest frozen.
 	Suspend = "suspend"
-	// Snapshot comes with those and the next top layer of each disk.
+	// Snapshot comes with those and the next top layer of each disk, for writing and then for reading alone.
+	// A program that writes flat memory gets only the first of each pair.
 	Snapshot = "snapshot"
 	// SnapshotDisk comes with those layers alone. Older sandboxes refuse it, and CountChanges too.
 	SnapshotDisk = "snapshot-disk"

@@ -101,7 +101,7 @@ func (s *sandbox) unmapDisks() error {
 func (s *sandbox) sealAfter(freeze func() error, layers []uint32, files []int) (captures []store.Capture, err error) {
 	var tops []store.Layer
 	for i, number := range layers {
-		tops = append(tops, store.Layer{Number: number, File: os.NewFile(uintptr(files[i]), "layer")})
+		tops = append(tops, layerOf(control.Layer{Number: number, File: files[2*i], ReadOnly: files[2*i+1]}))
 	}
 	err = freeze()
 	for i := 0; err == nil && i < len(tops); i++ {
@@ -115,7 +115,7 @@ func (s *sandbox) sealAfter(freeze func() error, layers []uint32, files []int) (
 		if i < len(captures) {
 			err = errors.Join(err, s.disks[i].sealed(&captures[i], top))
 		} else {
-			top.File.Close()
+			top.Close()
 		}
 	}
 	return captures, err

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 
+	"golang.org/x/sys/unix"
+
 	"sbx/pkg/driver/gvisor/internal/control"
 	"sbx/pkg/driver/internal/store"
 )
@@ -24,10 +26,18 @@ type disk struct {
 	files  store.Files
 }
 
+func layerOf(l control.Layer) store.Layer {
+	layer := store.Layer{Number: l.Number, File: os.NewFile(uintptr(l.File), "layer")}
+	if l.ReadOnly != 0 {
+		layer.ReadOnly = os.NewFile(uintptr(l.ReadOnly), "layer")
+	}
+	return layer
+}
+
 func openDisk(source string, d control.Disk, opts store.Options) (_ *disk, err error) {
 	opened := &disk{source: source, files: store.Files{Head: os.NewFile(uintptr(d.Head), "head")}}
 	for _, l := range d.Layers {
-		opened.files.Layers = append(opened.files.Layers, store.Layer{Number: l.Number, File: os.NewFile(uintptr(l.File), "layer")})
+		opened.files.Layers = append(opened.files.Layers, layerOf(l))
 	}
 	opened.Store, err = store.Open(opened.files, opts)
 	return opened, err
@@ -65,7 +75,8 @@ func (s *sandbox) stores() map[string]*store.Store {
 	return stores
 }
 
-// sealed follows a Seal: once that is finished, the layers that the capture left out can go.
+// sealed follows a Seal: once that is finished, the layers that the capture left out can go,
+// and the others are only read. The supervisor checks that, and shares a copy of any that could be written.
 func (d *disk) sealed(capture *store.Capture, top store.Layer) (err error) {
 	d.files.Layers = append(slices.Clone(d.files.Layers), top)
 	if *capture, err = d.Finish(*capture); err != nil {
@@ -76,10 +87,15 @@ func (d *disk) sealed(capture *store.Capture, top store.Layer) (err error) {
 			return false
 		}
 		d.Forget(l.Number)
-		l.File.Close()
+		l.Close()
 		return true
 	})
-	return nil
+	for _, l := range d.files.Layers {
+		if l.Number != top.Number && l.ReadOnly != nil {
+			err = errors.Join(err, unix.Dup3(int(l.ReadOnly.Fd()), int(l.File.Fd()), unix.O_CLOEXEC))
+		}
+	}
+	return err
 }
 
 // halt leaves a stopped guest's disks as a pause would: with checksums, and no journal.

@@ -112,10 +112,10 @@ func (s *sandbox) serve(request control.Request, fds []int, reply *control.Reply
 		return s.run()
 	case request.Op == control.Suspend && len(fds) == control.MemoryFiles && s.started:
 		return s.suspend(request, fds)
-	case request.Op == control.Snapshot && sealing && len(fds) == control.MemoryFiles+len(s.disks):
+	case request.Op == control.Snapshot && sealing && len(fds) == control.MemoryFiles+2*len(s.disks):
 		reply.Captures, err = s.sealAfter(func() error { return s.save(request, fds[:control.MemoryFiles]) }, request.Layers, fds[control.MemoryFiles:])
 		return err
-	case request.Op == control.SnapshotDisk && sealing && len(fds) == len(s.disks):
+	case request.Op == control.SnapshotDisk && sealing && len(fds) == 2*len(s.disks):
 		reply.Captures, err = s.sealAfter(s.unmapDisks, request.Layers, fds)
 		return err
 	case request.Op == control.CountChanges && s.started:

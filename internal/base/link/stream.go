@@ -1,4 +1,4 @@
-package qemu
+package link
 
 import (
 	"bufio"
@@ -6,22 +6,21 @@ import (
 	"fmt"
 	"io"
 	"net"
-
-	"sbx/internal/base/link"
+	"syscall"
 )
 
-// streamLink carries frames as QEMU's socket backend does: each behind its
+// A Stream is a [Link] that carries frames as QEMU's socket backend does: each behind its
 // length in four big-endian bytes.
-type streamLink struct {
+type Stream struct {
 	conn *net.UnixConn
 	in   *bufio.Reader
 }
 
-func newStreamLink(conn *net.UnixConn) link.Link {
-	return &streamLink{conn, bufio.NewReader(conn)}
+func NewStream(conn *net.UnixConn) *Stream {
+	return &Stream{conn, bufio.NewReader(conn)}
 }
 
-func (l *streamLink) Read(frame []byte) (int, error) {
+func (l *Stream) Read(frame []byte) (int, error) {
 	for {
 		var header [4]byte
 		if _, err := io.ReadFull(l.in, header[:]); err != nil {
@@ -38,7 +37,7 @@ func (l *streamLink) Read(frame []byte) (int, error) {
 	}
 }
 
-func (l *streamLink) Write(frame []byte) (int, error) {
+func (l *Stream) Write(frame []byte) (int, error) {
 	parts := net.Buffers{binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame}
 	if _, err := parts.WriteTo(l.conn); err != nil {
 		return 0, err
@@ -46,4 +45,7 @@ func (l *streamLink) Write(frame []byte) (int, error) {
 	return len(frame), nil
 }
 
-func (l *streamLink) Close() error { return l.conn.Close() }
+func (l *Stream) Close() error { return l.conn.Close() }
+
+// SyscallConn lets the socket be passed to another process, before any frame is read.
+func (l *Stream) SyscallConn() (syscall.RawConn, error) { return l.conn.SyscallConn() }

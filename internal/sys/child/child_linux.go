@@ -1,4 +1,5 @@
-package microvm
+// Package child starts processes that must not outlive their parent.
+package child
 
 import (
 	"os/exec"
@@ -7,7 +8,7 @@ import (
 	"time"
 )
 
-// A Process is a runtime that dies with the process that started it.
+// A Process dies with the one that started it.
 type Process struct {
 	cmd  *exec.Cmd
 	done chan struct{}
@@ -40,7 +41,7 @@ func Spawn(cmd *exec.Cmd) (*Process, error) {
 	return p, nil
 }
 
-// PID is the runtime's process ID, until Done.
+// PID holds until Done.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Done is closed once the process is gone.

@@ -1,0 +1,58 @@
+package netproc
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+
+	"sbx/pkg/api"
+	"sbx/pkg/network"
+)
+
+// A Policy has the arguments of [network.NewPolicy].
+type Policy struct {
+	Egress    api.Egress
+	Secrets   []network.Secret
+	Authority *tls.Certificate
+}
+
+// Check gives the policy as the network will have it.
+func (p Policy) Check() (*network.Policy, error) {
+	return network.NewPolicy(p.Egress, p.Secrets, p.Authority)
+}
+
+// policy is a Policy on the line. It has no secret's value: the network asks for that at each use.
+type policy struct {
+	Egress      api.Egress   `json:"egress"`
+	Secrets     []api.Secret `json:"secrets"`
+	Certificate []byte       `json:"certificate"`
+	Key         []byte       `json:"key"`
+}
+
+func (p Policy) encode() (_ *policy, err error) {
+	sent := &policy{Egress: p.Egress}
+	for _, s := range p.Secrets {
+		sent.Secrets = append(sent.Secrets, api.Secret{Name: s.Name, Hosts: s.Hosts})
+	}
+	if p.Authority != nil {
+		sent.Certificate = p.Authority.Leaf.Raw
+		sent.Key, err = x509.MarshalPKCS8PrivateKey(p.Authority.PrivateKey)
+	}
+	return sent, err
+}
+
+func (sent *policy) decode(value func(secret string) (string, error)) (_ *network.Policy, err error) {
+	p := Policy{Egress: sent.Egress}
+	for _, s := range sent.Secrets {
+		p.Secrets = append(p.Secrets, network.Secret{Name: s.Name, Hosts: s.Hosts, Value: func() (string, error) { return value(s.Name) }})
+	}
+	if sent.Certificate != nil {
+		p.Authority = &tls.Certificate{Certificate: [][]byte{sent.Certificate}}
+		if p.Authority.Leaf, err = x509.ParseCertificate(sent.Certificate); err != nil {
+			return nil, err
+		}
+		if p.Authority.PrivateKey, err = x509.ParsePKCS8PrivateKey(sent.Key); err != nil {
+			return nil, err
+		}
+	}
+	return p.Check()
+}
