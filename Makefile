@@ -14,7 +14,7 @@ PLAIN = $(filter $(TESTED),$(shell go list -f '{{.ImportPath}} {{.Deps}}' ./... 
 RACED = $(filter-out $(PLAIN) sbx/e2e,$(TESTED))
 
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
-ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk|TestAForkCopiesNoVolume
+ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk|TestAForkCopiesNoVolume|TestTheSyncBeforeAShutdown.*
 
 .PHONY: generate build build-raced build-foreign lint api test test-fast test-qemu test-raced test-long test-firecracker bench
 

@@ -9,10 +9,13 @@ import (
 // Saved memory holds the program that wrote it and suits one CPU, so it cannot be a fixture. The release makes it here.
 func TestWhatAReleaseSavedResumesWithItsProcesses(t *testing.T) {
 	t.Parallel()
-	h := rig.New(t)
-	h.Program = rig.Release(t, "6d145a96eab30006eb9b4658ede4b227e6a1ce30")
+	resumeWhatAReleaseSaved(rig.New(t))
+}
+
+func resumeWhatAReleaseSaved(h *rig.Host, createFlags ...string) {
+	h.Program = rig.Release(h.T, "6d145a96eab30006eb9b4658ede4b227e6a1ce30")
 	h.Sbx("volume", "create", "data", "--size", "256M")
-	h.Sbx("create", "old", "--volume", "data:/data")
+	h.Sbx(append([]string{"create", "old", "--volume", "data:/data"}, createFlags...)...)
 	startCounter(h, "old")
 	h.Sh("old", "echo kept >/data/file")
 	h.Sbx("snapshot", "old", "saved")

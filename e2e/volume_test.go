@@ -97,9 +97,6 @@ func TestAForkCopiesNoVolume(t *testing.T) {
 	h := rig.New(t)
 	h.Sbx("volume", "create", "data", "--size", "256M")
 	h.Sbx("create", "a", "--memory", "256M", "--volume", "data:/data")
-	if h.Info("a").Driver == "firecracker" {
-		t.Skip("NOT TESTED: Firecracker copies volumes")
-	}
 	// Past the guest's cache, which is memory that a capture has to save.
 	const write = "dd if=/dev/urandom of=/data/file bs=1M oflag=direct conv=notrunc status=none count="
 	h.Sh("a", write+"100")

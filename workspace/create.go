@@ -8,6 +8,7 @@ import (
 
 	"sbx/gitsync"
 	"sbx/internal/base/envvar"
+	"sbx/internal/base/image"
 	"sbx/internal/base/isolation"
 	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
@@ -29,6 +30,8 @@ type creation struct {
 	power       *power
 	removal     *removal
 	expiry      *expiry
+	// plainImage gives the default template, with its name.
+	plainImage func(context.Context) (string, *image.Image, error)
 }
 
 // Create makes a running workspace.

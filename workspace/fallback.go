@@ -6,7 +6,6 @@ import (
 
 	"sbx/internal/base/progress"
 	"sbx/pkg/api"
-	"sbx/templates"
 	"sbx/workspace/internal/drivers"
 	"sbx/workspace/internal/warm"
 )
@@ -21,7 +20,7 @@ func (c *creation) driverIsToBlame(ctx context.Context, choice drivers.Choice, f
 	base := warm.Base{Driver: choice}
 	var err error
 	if base.Shape, err = shapeOf(api.CreateRequest{}); err == nil {
-		base.Template, base.Image, err = c.images.requestedImage(ctx, api.CreateRequest{Template: templates.Default})
+		base.Template, base.Image, err = c.plainImage(ctx)
 	}
 	if err == nil {
 		err = c.warm.TryBoot(ctx, base)

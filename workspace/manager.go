@@ -10,7 +10,9 @@ import (
 	"log/slog"
 	"time"
 
+	"sbx/internal/base/image"
 	"sbx/internal/state/layout"
+	"sbx/pkg/api"
 	"sbx/workspace/internal/alarms"
 	"sbx/workspace/internal/drivers"
 	"sbx/workspace/internal/supervisorapi"
@@ -51,7 +53,9 @@ func newManager(home layout.Home, cache layout.Cache, log *slog.Logger, set driv
 	m.removal = &removal{stateDir: s, power: m.power, containment: m.containment, kept: make(chan struct{}, 1)}
 	m.expiry = &expiry{s, m.power, m.removal, alarms.New(time.Now), alarms.New(time.Now), make(chan struct{}, maxExpiring)}
 	m.snapshotting = &snapshotting{s, m.gitAccess, m.power, m.expiry}
-	m.creation = &creation{s, m.containment, m.gitAccess, m.images, m.power, m.removal, m.expiry}
+	m.creation = &creation{s, m.containment, m.gitAccess, m.images, m.power, m.removal, m.expiry, func(ctx context.Context) (string, *image.Image, error) {
+		return m.requestedImage(ctx, api.CreateRequest{})
+	}}
 	m.housekeeping = &housekeeping{s, m.containment}
 	return m
 }

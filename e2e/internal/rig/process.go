@@ -65,7 +65,7 @@ func procFile(pid int, name string) string {
 	return string(data)
 }
 
-// ProcessesOf gives a workspace's supervisor, and then its runtime's processes.
+// ProcessesOf gives a workspace's supervisor, then its runtime's processes, and last that of its network.
 func (h *Host) ProcessesOf(name string) []Process {
 	all := h.Processes()
 	// One from the pool does not have the name among its arguments.
@@ -76,7 +76,11 @@ func (h *Host) ProcessesOf(name string) []Process {
 	if at < 0 {
 		return nil
 	}
-	return withDescendants([]Process{all[at]}, all)
+	own := withDescendants([]Process{all[at]}, all)
+	if at = slices.IndexFunc(own, Process.IsNetwork); at >= 0 {
+		own = slices.Concat(own[:at], own[at+1:], own[at:at+1])
+	}
+	return own
 }
 
 // Daemon gives the running daemon's process.
@@ -86,6 +90,7 @@ func (h *Host) Daemon() Process {
 }
 
 func (p Process) IsSupervisor() bool { return len(p.Args) > 2 && p.Args[1] == "__supervisor" }
+func (p Process) IsNetwork() bool    { return len(p.Args) > 1 && p.Args[1] == "__network" }
 func (p Process) IsDaemon() bool     { return len(p.Args) > 2 && p.Args[1] == "daemon" }
 
 // Signal sends a signal to the process, if it is still there.

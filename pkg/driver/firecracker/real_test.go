@@ -22,7 +22,7 @@ import (
 
 func TestMain(m *testing.M) { conformance.Main(m) }
 
-func must(t *testing.T, err error) {
+func must(t testing.TB, err error) {
 	t.Helper()
 	if err != nil {
 		t.Fatal(err)
@@ -184,7 +184,7 @@ func TestRealFullDisk(t *testing.T) {
 	config := onRealFirecracker(t, 512*mib)
 	small := os.Getenv("SBX_TEST_SMALL_DIR")
 	if small == "" {
-		t.Skip("NOT TESTED: SBX_TEST_SMALL_DIR does not name a file system of about 1 GiB that may be filled")
+		t.Skip("NOT TESTED: SBX_TEST_SMALL_DIR does not name a file system of about 2 GiB that may be filled")
 	}
 	b := conformance.NewBench(t, config)
 	dir, err := os.MkdirTemp(small, "")

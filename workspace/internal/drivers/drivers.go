@@ -30,13 +30,17 @@ type Named struct {
 	failure string
 }
 
+// Name names a driver of a state directory.
+func Name(home layout.Home, name string, d driver.Driver) Named {
+	return Named{name, d, home.DriverFailure(name)}
+}
+
 // A Set is the drivers, the most preferred first. Emulation comes after them all.
 type Set []Named
 
 // New lists the drivers of a state directory.
 func New(home layout.Home, cache layout.Cache) Set {
-	named := func(name string, d driver.Driver) Named { return Named{name, d, home.DriverFailure(name)} }
-	return Set{named("firecracker", firecracker.New(home, cache)), named("qemu", qemu.New()), named("gvisor", gvisor.New(home, cache))}
+	return Set{Name(home, "firecracker", firecracker.New(home, cache)), Name(home, "qemu", qemu.New()), Name(home, "gvisor", gvisor.New(home, cache))}
 }
 
 // Get finds a driver by name.

@@ -71,6 +71,7 @@ func Run(t *testing.T, config Config) {
 		{"a start that never ran changes nothing", abandonedStart},
 		{"damaged memory is refused", damagedMemory},
 		{"every file of saved memory has a checksum", checksums},
+		{"the runtime cannot write to a snapshot's files", sealedFiles},
 		{"every page is right through writes, forks and kills", everyPage},
 		{"a long lineage", longLineage},
 	} {

@@ -71,7 +71,7 @@ func mountAll() error {
 		mount("dev", "/dev", "devtmpfs", unix.MS_NOSUID, ""),
 		mount("proc", "/proc", "proc", 0, ""),
 		mount("sys", "/sys", "sysfs", 0, ""),
-		mount("small", smallDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "size=1g"),
+		mount("small", smallDir, "tmpfs", unix.MS_NOSUID|unix.MS_NODEV, "size=2g"),
 		mount("/dev/vdb", "/lib/modules", "ext4", unix.MS_RDONLY, ""),
 	)
 }

@@ -10,10 +10,12 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -56,7 +58,8 @@ func newStore(t *testing.T, serve http.HandlerFunc) Store {
 	t.Setenv("PATH", t.TempDir())
 	server := httptest.NewServer(serve)
 	t.Cleanup(server.Close)
-	return Store{Downloads: filepath.Join(t.TempDir(), "runtimes"), Kept: filepath.Join(t.TempDir(), "shared", "firecracker"), Releases: server.URL}
+	return Store{Downloads: filepath.Join(t.TempDir(), "runtimes"), Kept: filepath.Join(t.TempDir(), "shared", "firecracker"), Releases: server.URL,
+		SHA256: fmt.Sprintf("%x", sha256.Sum256(release(t, member)[archivePath]))}
 }
 
 func serving(files map[string][]byte) http.HandlerFunc {
@@ -76,6 +79,7 @@ func noDownloads(t *testing.T) http.HandlerFunc {
 func TestDownloadIsCheckedAndOutlivesTheCache(t *testing.T) {
 	files := release(t, member+".debug", member)
 	s := newStore(t, serving(files))
+	s.SHA256 = fmt.Sprintf("%x", sha256.Sum256(files[archivePath]))
 	if p, err := s.Find(t.Context()); err != nil || p.Path != "" || p.Version != Pinned() {
 		t.Fatalf("Find gave %+v, %v", p, err)
 	}
@@ -119,6 +123,7 @@ func TestBadDownloadsLeaveNothing(t *testing.T) {
 		"has no checksum":        with(sumPath, func([]byte) []byte { return []byte("<html>Please sign in</html>") }),
 		"is larger than":         with(sumPath, func(b []byte) []byte { return bytes.Repeat(b, 1000) }),
 		"the archive has no":     serving(release(t, "../"+member)),
+		"and sbx expects":        serving(release(t, member, "other")),
 		"unexpected EOF":         func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "100") },
 		"nothing arrived":        func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() },
 	} {
@@ -127,6 +132,9 @@ func TestBadDownloadsLeaveNothing(t *testing.T) {
 				t.Setenv("SBX_TIMEOUT_SCALE", "0.01")
 			}
 			s := newStore(t, serve)
+			if want == "the archive has no" {
+				s.SHA256 = fmt.Sprintf("%x", sha256.Sum256(release(t, "../"+member)[archivePath]))
+			}
 			_, err := s.Get(t.Context())
 			if err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(problem.From(err).Hint, Variable) {
 				t.Errorf("Get gave %v", err)
@@ -158,8 +166,8 @@ func TestWhichBinaryIsUsed(t *testing.T) {
 		}
 	}
 
-	t.Setenv("PATH", filepath.Dir(version("1.15.1")))
-	for named, want := range map[string]Version{"": {1, 15, 1}, version("2.0.0-dev"): {2, 0, 0}} {
+	t.Setenv("PATH", filepath.Dir(version("1.16.2")))
+	for named, want := range map[string]Version{"": {1, 16, 2}, version("1.15.1"): {1, 15, 1}, version("2.0.0-dev"): {2, 0, 0}} {
 		t.Setenv(Variable, named)
 		if p, err := s.Get(t.Context()); err != nil || p.Version != want {
 			t.Errorf("with %q got %+v, %v", named, p, err)
@@ -172,6 +180,31 @@ func TestWhichBinaryIsUsed(t *testing.T) {
 	p, err := s.Get(progress.With(t.Context(), func(e progress.Event) { notices += e.Notice }))
 	if err != nil || p.Version != Pinned() || !strings.Contains(notices, "is Firecracker 1.7.0") {
 		t.Errorf("with an old one on the PATH got %+v, %v and the notice %q", p, err, notices)
+	}
+}
+
+func TestAFlawedBinaryServesOnlyIfTheDownloadFails(t *testing.T) {
+	flawed := map[string]string{"has faults in restoring": standin.Build(t)("1.16.0"), "has no seccomp rules": filepath.Join(t.TempDir(), "firecracker")}
+	cc := exec.Command("cc", "-static", "-xc", "-o", flawed["has no seccomp rules"], "-")
+	cc.Stdin = strings.NewReader(`int puts(const char *); int main(void) { puts("Firecracker v1.16.1"); }`)
+	if out, err := cc.CombinedOutput(); err != nil {
+		t.Skipf("NOT TESTED: no static program can be built against glibc: %v\n%s", err, out)
+	}
+	for flaw, path := range flawed {
+		files, asked := map[string][]byte{}, 0
+		s := newStore(t, func(w http.ResponseWriter, r *http.Request) { asked++; serving(files)(w, r) })
+		t.Setenv("PATH", filepath.Dir(path))
+		for range 2 {
+			if p, err := s.Get(t.Context()); err != nil || p.Path != path || !strings.Contains(fmt.Sprint(p.Flaw), flaw) || asked != 1 {
+				t.Errorf("after %d failed downloads got %+v, %v", asked, p, err)
+			}
+		}
+		files = release(t, member)
+		must(t, os.Chtimes(filepath.Join(s.Downloads, failedFile), time.Time{}, time.Now().Add(-retryAfter)))
+		p, err := s.Get(t.Context())
+		if data, _ := os.ReadFile(p.Path); err != nil || string(data) != member || p.Flaw != nil {
+			t.Errorf("a day later got %+v, %v", p, err)
+		}
 	}
 }
 
