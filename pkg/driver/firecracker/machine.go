@@ -70,6 +70,10 @@ func (m *machine) Run(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sweeper.Start()
+	if m.served != nil {
+		// The first thread does all I/O, and has started the others once the guest runs.
+		defer m.served.PairWith(m.PID())
+	}
 	ctx = uncancelable(ctx)
 	if m.initrd == nil {
 		return m.api.Resume(ctx)

@@ -107,12 +107,10 @@ func (f *firecracker) spawn(ctx context.Context, m *machine, spec driver.Spec, p
 		}
 		return start(raw)
 	}
-	if err == nil {
-		m.served, err = fusedir.Serve(m.vmm.FUSE(), m.console)
-	}
 	if err != nil {
 		return err
 	}
+	m.served = fusedir.Serve(m.vmm.FUSE(), m.console)
 	return m.serveDrives(ctx)
 }
 

@@ -37,6 +37,9 @@ type Options struct {
 	Limit int64
 	// Reserve is how many bytes to leave free on the host's file system.
 	Reserve int64
+	// Buffered lets changes wait in memory for a Sync, so that the death of the process loses them.
+	// That suits a drive, whose guest's own cache dies with it.
+	Buffered bool
 }
 
 // A Store is an open disk. Its methods may be called at once, except that a
@@ -178,12 +181,22 @@ func (s *Store) commit() {
 	}
 	s.journal.seal(s.nextIno, s.space.used)
 	s.begin()
-	if s.journal.flush() == nil && (s.journal.full() || s.tree.dirty > maxDirtyNodes) {
+	if s.flushJournal() == nil && (s.journal.full() || s.tree.dirty > maxDirtyNodes) {
 		_ = s.checkpoint(nil) // The journal has room to go on, and the next commit tries again.
 	}
 	s.tree.shed()
 	s.changed()
 }
+
+// flushJournal writes the records that may not wait.
+func (s *Store) flushJournal() error {
+	if s.opts.Buffered && len(s.journal.backlog) < maxBuffered {
+		return nil
+	}
+	return s.journal.flush()
+}
+
+const maxBuffered = 32 << 10
 
 // Changes grows with the first change after a Seal, whatever that is, and with most others.
 func (s *Store) Changes() uint64 {
@@ -209,7 +222,7 @@ func (s *Store) admit(bytes int64) error {
 	if s.opts.Limit > 0 && s.space.used+bytes > s.base.Image+s.opts.Limit {
 		return unix.ENOSPC
 	}
-	if err := s.journal.flush(); err != nil {
+	if err := s.flushJournal(); err != nil {
 		return err
 	}
 	if !s.space.hostAdmits(bytes) {

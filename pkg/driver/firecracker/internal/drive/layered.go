@@ -45,7 +45,7 @@ func openStore(dir string, open func(string) (store.Files, error)) (*store.Store
 	if err != nil {
 		return nil, files, err
 	}
-	s, err := store.Open(files, store.Options{Boot: boot, Reserve: hostReserve})
+	s, err := store.Open(files, store.Options{Boot: boot, Reserve: hostReserve, Buffered: true})
 	if err != nil {
 		files.Close()
 	}

@@ -4,19 +4,13 @@ package fusedir
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"log"
-	"os"
 	"sync"
 	"syscall"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 	"golang.org/x/sys/unix"
 )
-
-// maxTransfer is the most that the kernel puts in one request, unless it is configured otherwise.
-const maxTransfer = 1 << 20
 
 // A File is what is behind a name. Reads and writes lie within its size, and are whole or fail.
 type File interface {
@@ -35,32 +29,14 @@ type node struct {
 // A Dir is a directory that is being served.
 type Dir struct {
 	fuse.RawFileSystem
-	log *log.Logger
+	log     *log.Logger
+	pairing pairing
 
 	// mu is held for reading by each request, so that none outlasts the removal of its file.
 	mu     sync.RWMutex
 	names  map[string]uint64
 	nodes  map[uint64]node
 	lastID uint64
-}
-
-// Serve answers the requests of a mounted device until the mount is gone. It closes the device.
-func Serve(device *os.File, console io.Writer) (*Dir, error) {
-	defer device.Close()
-	fd, err := unix.FcntlInt(device.Fd(), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return nil, os.NewSyscallError("dup", err)
-	}
-	d := &Dir{
-		RawFileSystem: fuse.NewDefaultRawFileSystem(), log: log.New(console, "sbx: ", 0),
-		names: map[string]uint64{}, nodes: map[uint64]node{}, lastID: fuse.FUSE_ROOT_ID,
-	}
-	server, err := fuse.NewServer(d, fmt.Sprint("/dev/fd/", fd), &fuse.MountOptions{MaxWrite: maxTransfer, DisableSplice: true, Logger: d.log})
-	if err != nil {
-		return nil, fmt.Errorf("serve the guest's files: %w", err)
-	}
-	go server.Serve()
-	return d, nil
 }
 
 // Add serves a file until remove is called.
