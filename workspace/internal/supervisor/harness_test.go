@@ -14,6 +14,7 @@ import (
 	"sbx/internal/state/audit"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/unixsock"
+	"sbx/workspace/internal/netproc"
 	"sbx/workspace/internal/supervisorapi"
 )
 
@@ -65,6 +66,7 @@ func (m *fakeMachine) killed() bool {
 type deadNetwork struct{ guestNetwork }
 
 func (deadNetwork) DialGuest(context.Context, uint16) (net.Conn, error) { return nil, net.ErrClosed }
+func (deadNetwork) SetPolicy(netproc.Policy) error                      { return nil }
 func (deadNetwork) Traffic() uint64                                     { return 0 }
 func (deadNetwork) Done() <-chan struct{}                               { return nil }
 func (deadNetwork) Close() error                                        { return nil }
