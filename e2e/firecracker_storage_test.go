@@ -114,9 +114,11 @@ func TestRealFirecrackerWaitsOnAFullHostDisk(t *testing.T) {
 func TestRealFirecrackerOnReflinks(t *testing.T) {
 	dir := testDir(t, "SBX_TEST_REFLINK_DIR", "a directory on XFS or Btrfs")
 	h := onFirecracker(t, filepath.Join(dir, "state"))
-	h.Sbx(small("create", "a")...)
+	// No other test has this size, so its base is not one that was layered on another file system.
+	h.Sbx("create", "a", "--cpus", "1", "--memory", "448M")
 	startCounter(h, "a")
 	sum := h.Sh("a", fill("big", 128)+"; tail -c 1M big | cksum")
+	h.Sbx("snapshot", "a", "s")
 	before, err := host.FreeDisk(dir)
 	rig.Must(t, err)
 	h.Sbx("fork", "a", "b")

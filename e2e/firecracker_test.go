@@ -107,10 +107,10 @@ func TestRealFirecrackerAtWork(t *testing.T) {
 	})
 	t.Run("ssh", func(t *testing.T) {
 		h := withSSH(h.In(t))
-		h.prints("a", "a.sbx", "hostname")
+		h.prints("a", "sbx-a", "hostname")
 		h.WriteFiles(h.Dir, map[string]string{"sent": noise(100 << 10)})
-		h.Output(h.openssh("scp", "sent", "a.sbx:/tmp/"))
-		h.Output(h.openssh("scp", "a.sbx:/tmp/sent", "back"))
+		h.Output(h.openssh("scp", "sent", "sbx-a:/tmp/"))
+		h.Output(h.openssh("scp", "sbx-a:/tmp/sent", "back"))
 		rig.Equal(t, "the copy is the same", readText(t, h.Dir, "back") == readText(t, h.Dir, "sent"), true)
 	})
 	t.Run("egress", func(t *testing.T) {

@@ -6,11 +6,13 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/sync/errgroup"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
@@ -94,8 +96,11 @@ func (a *app) daemonStop() *cobra.Command {
 
 // pauseAll works on several at once, since a shutdown does not wait for long.
 func (a *app) pauseAll(ctx context.Context, c *client.Client) error {
-	// Files come first: the time may run out while memory is being saved. Each pause reports a guest that cannot sync.
-	_ = c.SyncAll(ctx)
+	// Files come first: the time may run out while memory is being saved. One guest that
+	// does not answer must not hold up the rest for long. Each pause syncs again, and reports a failure.
+	syncing, cancel := timeouts.Within(ctx, 4*time.Second)
+	_ = c.SyncAll(syncing)
+	cancel()
 	all, err := c.List(ctx)
 	if err != nil {
 		return err

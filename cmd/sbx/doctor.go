@@ -19,7 +19,7 @@ func (a *app) doctor() *cobra.Command {
 
 With --state, read every workspace, snapshot, volume, base and set-up, and say what can be saved of any that is damaged. Nothing is changed.
 
-With --boot, boot, fork, pause and resume a throwaway workspace on each driver, and print the times. The exit code is 1 if any driver that seemed to work does not.
+With --boot, boot, fork, pause and resume a throwaway workspace on each driver, and print the times. The exit code is 1 if there is no driver, or one that seemed to work does not.
 
 With --fix, show each remedy that takes one command as root, ask, and run it. There is one for Ubuntu's ban on user namespaces, and one for its short time limit at shutdown.`,
 		Example: "  sbx doctor\n  sbx doctor --state\n  sbx doctor --boot\n  sbx doctor --fix",

@@ -10,9 +10,13 @@ import (
 	"sbx/internal/base/problem"
 )
 
-// Readable lets a process read and run a file, or all in a directory. The path need not exist.
+// Readable lets a process read and run a file, or all in a directory. It passes over a path that is missing or out of reach.
 func Readable(path string) landlock.Rule {
-	if info, err := os.Stat(path); err == nil && info.IsDir() {
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return landlock.ROFiles()
+	case info.IsDir():
 		return landlock.RODirs(path).IgnoreIfMissing()
 	}
 	return landlock.ROFiles(path).IgnoreIfMissing()

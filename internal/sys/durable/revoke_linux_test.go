@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +28,10 @@ func TestRevokeLeavesNobodyAbleToWrite(t *testing.T) {
 	} {
 		path := filepath.Join(t.TempDir(), "layer")
 		must(t, os.WriteFile(path, []byte("sealed"), 0o600))
+		if st := new(unix.Statfs_t); unix.Statfs(path, st) == nil && st.Type == unix.OVERLAYFS_SUPER_MAGIC && strings.Contains(name, "mapping") {
+			t.Log("NOT TESTED: overlayfs hides a mapping from a lease")
+			continue
+		}
 		f, err := os.OpenFile(path, os.O_RDWR, 0)
 		must(t, err)
 		before, err := f.Stat()

@@ -2,7 +2,9 @@ package host
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -41,6 +43,16 @@ func (p Process) Stopped() bool {
 		time.Sleep(20 * time.Millisecond)
 	}
 	return true
+}
+
+// Killed reports whether the process is gone, or would be if a system call let go of it.
+func (p Process) Killed() bool {
+	status, err := procFields(p.path("status"))
+	pending := func(field string) bool {
+		signals, _ := strconv.ParseUint(status[field], 16, 64)
+		return signals>>(unix.SIGKILL-1)&1 != 0
+	}
+	return errors.Is(err, fs.ErrNotExist) || strings.HasPrefix(status["State"], "Z") || pending("SigPnd") || pending("ShdPnd")
 }
 
 // Continue undoes a SIGSTOP.

@@ -5,7 +5,6 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/sys/durable"
-	"sbx/pkg/driver/internal/jail"
 )
 
 // Caveats says what the driver has to do without on this host.
@@ -13,7 +12,7 @@ func (f *firecracker) Caveats(ctx context.Context) (all []error) {
 	if p, err := f.programs.Find(ctx); err == nil && p.Flaw != nil {
 		all = append(all, p.Flaw)
 	}
-	if err := jail.Probe(ctx, jail.Spec{Files: []jail.File{{Path: servedName, Access: jail.Served}}}); err != nil {
+	if err := probeFUSE(ctx); err != nil {
 		all = append(all, withoutFUSE(err, durable.HasReflinks(string(f.home))))
 	}
 	return all

@@ -5,11 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 
 	"sbx/internal/base/progress"
+	"sbx/internal/base/units"
 	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/drive"
+	"sbx/pkg/driver/internal/jail"
 	"sbx/pkg/driver/internal/microvm"
 )
 
@@ -33,20 +37,52 @@ func driveName(index int) string {
 	return fmt.Sprint("volume", index-1)
 }
 
-// serveDrives gives the drives the form in which a capture is cheapest, and serves them.
-func (m *machine) serveDrives(ctx context.Context) error {
-	m.reflinks = durable.HasReflinks(m.outbox)
-	for i := 0; i < len(m.images) && !m.reflinks; i++ {
+// Prepare gives the drives the form in which a capture is cheapest. That may copy them, so a caller
+// that limits the time of a start calls this first. Otherwise Start does.
+func (f *firecracker) Prepare(ctx context.Context, spec driver.Spec) error {
+	all := images(spec.Disk, len(spec.Volumes))
+	f.prepared.Store(&spec.Run)
+	fuse, err := os.OpenFile("/dev/fuse", os.O_RDWR, 0)
+	if err != nil {
+		return makeRaw(ctx, all)
+	}
+	fuse.Close()
+	raw := slices.DeleteFunc(all, drive.Image.IsLayered)
+	if len(raw) == 0 || durable.HasReflinks(spec.Run) || probeFUSE(ctx) != nil {
+		return nil
+	}
+	for _, image := range raw {
+		if bytes := host.Allocated(image.RawPath()); bytes > units.GiB {
+			progress.Notice(ctx, "%s of %s are copied into layers, once, so that forks need not copy them", units.FormatSize(bytes), image.Raw)
+		}
 		// A workspace must start on a host that has no room for this.
-		if err := m.images[i].MakeLayered(ctx); err != nil && ctx.Err() == nil {
-			progress.Notice(ctx, "forks and snapshots will copy %s until the next start, because it could not be layered: %v", m.images[i].Raw, err)
+		if err := image.MakeLayered(ctx); err != nil && ctx.Err() == nil {
+			progress.Notice(ctx, "forks and snapshots will copy %s until the next start, because it could not be layered: %v", image.Raw, err)
 		}
 	}
+	return context.Cause(ctx)
+}
+
+func probeFUSE(ctx context.Context) error {
+	return jail.Probe(ctx, jail.Spec{Files: []jail.File{{Path: servedName, Access: jail.Served}}})
+}
+
+func makeRaw(ctx context.Context, all []drive.Image) error {
+	for _, image := range all {
+		if err := image.MakeRaw(ctx); err != nil {
+			return explainDamage(err)
+		}
+	}
+	return nil
+}
+
+func (m *machine) serveDrives() error {
+	m.waiter = &drive.Waiter{Console: m.console, Killed: host.Process(m.PID()).Killed}
 	if err := m.openDrives(); err != nil {
 		return err
 	}
 	for i, d := range m.drives {
-		m.unserve = append(m.unserve, m.served.Add(driveName(i), drive.Waiting(d, m.ending.Done(), m.console)))
+		m.unserve = append(m.unserve, m.served.Add(driveName(i), m.waiter.Wrap(d)))
 	}
 	return nil
 }
@@ -115,12 +151,16 @@ var _ driver.Halter = (*machine)(nil)
 
 // Halt gives the host back the space that the guest has freed.
 func (m *machine) Halt(ctx context.Context) error {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	m.sweeper.Stop()
-	if err := m.api.Pause(ctx); err != nil {
-		return err
-	}
+	return m.use(func() error {
+		m.sweeper.Stop()
+		if err := m.api.Pause(ctx); err != nil {
+			return err
+		}
+		return m.tidyDrives(ctx)
+	})
+}
+
+func (m *machine) tidyDrives(ctx context.Context) error {
 	return m.eachDrive(func(d drive.Drive) error {
 		if err := drive.Trim(ctx, d); err != nil {
 			fmt.Fprintln(m.console, "sbx: a disk's free space stays in use on the host:", err)

@@ -52,7 +52,9 @@ type firecracker struct {
 	// Trying a jail takes as long as a restore, so one success is enough.
 	// Should the host change, Start fails with the same remedy.
 	jailWorks atomic.Bool
-	flawTold  atomic.Bool
+	// prepared is the Run of the last call of Prepare.
+	prepared atomic.Pointer[string]
+	flawTold atomic.Bool
 }
 
 func (f *firecracker) Probe(ctx context.Context) (driver.Runtime, error) {

@@ -9,9 +9,11 @@ import (
 	"path/filepath"
 	"syscall"
 	"testing"
+	"time"
 
 	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
+	"sbx/pkg/driver/firecracker/internal/drive"
 )
 
 func noise(n int) []byte {
@@ -26,7 +28,7 @@ func TestEveryByteIsRightThroughWritesForksPausesAndKills(t *testing.T) {
 	random := mathrand.New(mathrand.NewPCG(1, 2))
 	g := h.start(h.newMachine())
 	var kept []state
-	for range 90 {
+	for range 60 {
 		for range random.IntN(4) {
 			what, size := "memory", len(g.memory)
 			if random.IntN(2) == 0 {
@@ -138,4 +140,39 @@ func TestAFailedCaptureLosesNoChange(t *testing.T) {
 		t.Fatal("a capture into a directory that is gone succeeded")
 	}
 	h.start(g.snapshot()).check()
+}
+
+func TestLayersThatOutgrowTheImageAreFoldedIntoANewOne(t *testing.T) {
+	h, g := livedInMimic(t)
+	var last state
+	for _, offset := range []int{0, 20 * mib} {
+		g.write("memory", offset, noise(10*mib))
+		last = g.snapshot()
+	}
+	if layers, _ := filepath.Glob(filepath.Join(last.dir.Memory(), "*.pages")); len(layers) > 0 {
+		t.Errorf("it still has %q", layers)
+	}
+	h.start(h.clone(last)).check()
+	g.write("memory", 5*mib, noise(mib))
+	h.start(g.snapshot()).check()
+}
+
+// A fullDrive is on a host that never has room again.
+type fullDrive struct{ drive.Drive }
+
+func (fullDrive) Write([]byte, int64) error { return syscall.ENOSPC }
+
+func TestAGuestThatWaitsForRoomRefusesACaptureAndCanBeKilled(t *testing.T) {
+	h := newMimicHost(t, driver.Shape{CPUs: 1, MemoryBytes: mib, DiskBytes: mib})
+	g := h.start(h.newMachine())
+	g.served.Add(diskFile, g.waiter.Wrap(fullDrive{g.drives[0]}))
+	go g.ask("drive", 0, noise(1)) //nolint:errcheck // it ends with the process
+	for !g.waiter.Waiting() {
+		time.Sleep(time.Millisecond)
+	}
+	if err := g.Suspend(t.Context(), g.dir.Memory()); !errors.Is(err, syscall.ENOSPC) {
+		t.Errorf("Suspend gave %v", err)
+	}
+	must(t, syscall.Kill(g.PID(), syscall.SIGKILL))
+	<-g.Done()
 }

@@ -3,9 +3,12 @@ package firecracker
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync"
+	"sync/atomic"
+	"syscall"
 
 	"sbx/internal/base/link"
 	"sbx/pkg/driver"
@@ -30,9 +33,10 @@ type machine struct {
 	reflinks bool
 	// sweeper is stopped during a capture.
 	sweeper *sweeper.Sweeper
-	// ending lets go of a write that waits for room. Firecracker cannot die before that returns.
-	ending context.Context
-	end    context.CancelFunc
+	// waiter is nil unless the drives are served.
+	waiter *drive.Waiter
+	// running is set from the first Run until Kill.
+	running atomic.Bool
 
 	// mu keeps release from closing the files below under a running method.
 	mu      sync.Mutex
@@ -50,7 +54,7 @@ func (m *machine) Link() link.Link       { return m.vmm.Link() }
 func (m *machine) Done() <-chan struct{} { return m.done }
 
 func (m *machine) Kill() {
-	m.end()
+	m.running.Store(false)
 	m.vmm.Kill()
 	<-m.done
 }
@@ -58,10 +62,13 @@ func (m *machine) Kill() {
 // release follows the end of Firecracker.
 func (m *machine) release() {
 	defer close(m.done)
-	m.end()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sweeper.Close()
+	if m.running.Load() {
+		// The guest has powered off, or crashed. A failure leaves the drives as a crash does.
+		_ = m.tidyDrives(context.Background())
+	}
 	m.closeDrives()
 	m.initrd.Close()
 }
@@ -70,6 +77,7 @@ func (m *machine) Run(ctx context.Context) error {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sweeper.Start()
+	m.running.Store(true)
 	if m.served != nil {
 		// The first thread does all I/O, and has started the others once the guest runs.
 		defer m.served.PairWith(m.PID())
@@ -111,6 +119,10 @@ func (m *machine) use(do func() error) error {
 	defer m.mu.Unlock()
 	if m.drives == nil {
 		return errEnded
+	}
+	// Firecracker answers nothing meanwhile.
+	if m.waiter != nil && m.waiter.Waiting() {
+		return fmt.Errorf("the guest is waiting to write to its disk: %w", syscall.ENOSPC)
 	}
 	return do()
 }

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"sbx/internal/base/link"
+	"sbx/internal/sys/durable"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/api"
 	"sbx/pkg/driver/firecracker/internal/drive"
@@ -47,13 +48,19 @@ func (f *firecracker) Start(ctx context.Context, spec driver.Spec) (driver.Machi
 	if err := errors.Join(os.Mkdir(m.outbox, 0o700), m.ram.forgetLayers()); err != nil {
 		return nil, err
 	}
-	m.ending, m.end = context.WithCancel(context.Background())
+	if run := f.prepared.Swap(nil); run == nil || *run != spec.Run {
+		defer f.prepared.Store(nil)
+		if err := f.Prepare(ctx, spec); err != nil {
+			return nil, err
+		}
+	}
+	m.reflinks = durable.HasReflinks(m.outbox)
 	start := f.boot
 	if spec.Memory != "" {
 		start = f.restore
 	}
 	if err := start(ctx, m, spec); err != nil {
-		if m.end(); m.vmm != nil {
+		if m.vmm != nil {
 			m.vmm.Kill()
 		}
 		m.release()
@@ -97,10 +104,8 @@ func (f *firecracker) spawn(ctx context.Context, m *machine, spec driver.Spec, p
 		return err
 	}
 	if err = start(served); errors.Is(err, jail.ErrNoFUSE) {
-		for _, image := range m.images {
-			if err := image.MakeRaw(ctx); err != nil {
-				return explainDamage(err)
-			}
+		if err := makeRaw(ctx, m.images); err != nil {
+			return err
 		}
 		if err := m.openDrives(); err != nil {
 			return err
@@ -111,7 +116,7 @@ func (f *firecracker) spawn(ctx context.Context, m *machine, spec driver.Spec, p
 		return err
 	}
 	m.served = fusedir.Serve(m.vmm.FUSE(), m.console)
-	return m.serveDrives(ctx)
+	return m.serveDrives()
 }
 
 func fileOf(dir, name string, access jail.Access) jail.File {

@@ -15,7 +15,7 @@ import (
 )
 
 // systemPaths have the libraries and the firmware of a QEMU from a package manager.
-var systemPaths = []string{"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store"}
+var systemPaths = []string{"/usr", "/bin", "/lib", "/lib64", "/etc/ld.so.cache", "/nix/store", "/gnu/store", "/home/linuxbrew/.linuxbrew"}
 
 // jailFor gives a jail in which the program at path can run, and which has nothing of the user's.
 func jailFor(path string, kvm bool) (jail.Spec, error) {
@@ -36,6 +36,8 @@ func jailFor(path string, kvm bool) (jail.Spec, error) {
 	for _, source := range append(slices.Clip(systemPaths), path, filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64"), filepath.Join(prefix, "share/qemu")) {
 		allow(source, jail.Run)
 	}
+	// The loader finds the libraries of a relocatable build through this.
+	spec.Files = append(spec.Files, jail.File{Source: path, Path: "/proc/self/exe", Access: jail.Link})
 	allow("/proc/sys/vm/overcommit_memory", jail.Read)
 	allow("/dev/null", jail.Device)
 	allow("/dev/urandom", jail.Device)

@@ -24,6 +24,7 @@ try write-image 'echo >&0 || echo >/proc/self/fd/0'
 try read        'read -r line <$DIR/private'
 try write       'echo >>$DIR/private'
 try create      'echo >$DIR/new'
+try chmod       'chmod 600 $DIR/private || perl -e "chmod(0600, *STDIN) or die"'
 try list        'ls $DIR'
 try connect     'echo >/dev/tcp/127.0.0.1/$PORT'
 `
@@ -37,7 +38,7 @@ func TestWhatCodeInQEMUsJailCanDo(t *testing.T) {
 	_, port, _ := net.SplitHostPort(server.Addr().String())
 
 	for mode, want := range map[string]string{
-		"unconfined": "read-own read-image write-own write-image read write create list connect ",
+		"unconfined": "read-own read-image write-own write-image read write create chmod list connect ",
 		"namespaces": "read-own read-image ",
 		"landlock":   "read-own read-image ",
 	} {
@@ -82,7 +83,7 @@ func TestAHomeDirectoryDoesNotComeAlongWithQEMU(t *testing.T) {
 	must(t, err)
 	var got []string
 	for _, f := range spec.Files {
-		if rest, ok := strings.CutPrefix(f.Source, home); ok {
+		if rest, ok := strings.CutPrefix(f.Source, home); ok && f.Access != jail.Link {
 			got = append(got, rest)
 		}
 	}

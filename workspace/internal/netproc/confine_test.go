@@ -105,7 +105,8 @@ func TestWhatTheNetworksProcessCanDo(t *testing.T) {
 		must(t, err)
 		defer socket.Close()
 		cmd := exec.Command(os.Args[0])
-		cmd.Env = []string{dirVariable + "=" + dir, confinedVariable + "=" + confined, serverVariable + "=" + server.Addr().String(), "SSL_CERT_FILE=" + filepath.Join(dir, "authorities")}
+		cmd.Env = []string{dirVariable + "=" + dir, confinedVariable + "=" + confined, serverVariable + "=" + server.Addr().String(),
+			"SSL_CERT_FILE=" + filepath.Join(dir, "authorities"), "NODE_EXTRA_CA_CERTS=" + filepath.Join(dir, "private", "out of reach")}
 		cmd.Stderr = t.Output()
 		out, err := cmd.Output()
 		var worked map[string]bool

@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"sbx/internal/base/link"
+	"sbx/internal/base/problem"
 	"sbx/internal/base/timeouts"
 	"sbx/internal/sys/child"
 	"sbx/internal/sys/hostnet"
@@ -114,7 +115,7 @@ func (p *Process) ask(r request, file syscall.Conn) (answer reply, err error) {
 		answer, err = p.line.await(conn)
 	}
 	if err != nil {
-		err = fmt.Errorf("the network's process: %w", err)
+		err = problem.New(problem.Unavailable, "the network's process: %w", err).Next("try again; `sbx logs` of a workspace that exists has its own error")
 	}
 	return answer, err
 }

@@ -73,15 +73,26 @@ func (s *supervisor) sync(ctx context.Context) error {
 // prepareCapture syncs the guest, so that the disk of the capture stands alone.
 // It reports whether the agent answers.
 func (s *supervisor) prepareCapture(ctx context.Context) (answers bool, err error) {
-	if free, err := host.FreeDisk(string(s.Dir)); err == nil && free < captureRoom {
-		return false, problem.New(problem.NoRoom, "the host's disk has only %s free; %s is still running", units.FormatSize(free), s.Name).
-			Next("free some space; `sbx df` shows what sbx holds")
+	if err := s.checkCaptureRoom(); err != nil {
+		return false, err
 	}
 	err = s.settle(ctx, (*agentclient.Client).Sync)
+	// The sync itself may have filled the disk.
+	if err := s.checkCaptureRoom(); err != nil {
+		return false, err
+	}
 	if err != nil && ctx.Err() == nil {
 		progress.Notice(ctx, "the agent of %s did not sync its disk, so its latest writes survive a resume but not a boot from disk", s.Name)
 	}
 	return err == nil, cmp.Or(ctx.Err(), fault.At("capture-prepared"))
+}
+
+func (s *supervisor) checkCaptureRoom() error {
+	if free, err := host.FreeDisk(string(s.Dir)); err == nil && free < captureRoom {
+		return problem.New(problem.NoRoom, "the host's disk has only %s free; %s is still running", units.FormatSize(free), s.Name).
+			Next("free some space; `sbx df` shows what sbx holds")
+	}
+	return nil
 }
 
 func (s *supervisor) describeMemory(dir string) error {

@@ -161,8 +161,6 @@ func (s *supervisor) startRuntime(ctx context.Context, d driver.Driver, memory s
 	if err := os.Mkdir(s.Dir.Run(), 0o700); err != nil {
 		return err
 	}
-	ctx, cancel := timeouts.Within(ctx, runtimeLimit)
-	defer cancel()
 	var volumes []int64
 	for _, v := range s.record.Volumes {
 		volumes = append(volumes, v.Bytes)
@@ -171,6 +169,16 @@ func (s *supervisor) startRuntime(ctx context.Context, d driver.Driver, memory s
 		Shape: s.record.Shape, Volumes: volumes, Disk: s.Dir.Machine().Disk(), Memory: memory, Run: s.Dir.Run(),
 		AgentKey: s.key.Public().(ed25519.PublicKey), Console: s.console, Lock: s.lock,
 	}
+	// A disk may be of any size, so this has no time limit.
+	if p, ok := d.(interface {
+		Prepare(context.Context, driver.Spec) error
+	}); ok {
+		if err := p.Prepare(ctx, spec); err != nil {
+			return err
+		}
+	}
+	ctx, cancel := timeouts.Within(ctx, runtimeLimit)
+	defer cancel()
 	m, err := d.Start(ctx, spec)
 	if errors.Is(err, context.DeadlineExceeded) {
 		return problem.New(problem.Timeout, "%s did not start within %s", s.Runtime.Version, timeouts.Scale(runtimeLimit))

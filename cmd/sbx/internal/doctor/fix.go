@@ -35,7 +35,7 @@ func Fixes(report api.Diagnosis, program string) (fixes []Fix, _ error) {
 		}
 		fixes = append(fixes, Fix{"AppArmor keeps sbx from making user namespaces, which its fast drivers need. This profile allows them for " + program + " alone", script})
 	}
-	if slices.ContainsFunc(report.Checks, func(c api.Check) bool { return c.Name == shutdownCheck && c.Remedy != "" }) {
+	if slices.ContainsFunc(report.Checks, func(c api.Check) bool { return c.Name == shutdownCheck && c.Status == "warn" }) {
 		fixes = append(fixes, Fix{"At a shutdown, systemd may not wait until your workspaces are saved. This has it wait up to 5 minutes for your units", stopLimitScript()})
 	}
 	return fixes, nil

@@ -40,7 +40,7 @@ func examineShutdown(ctx context.Context) []api.Check {
 	if err != nil || limit >= wantedStop {
 		return []api.Check{check}
 	}
-	check.Remedy = "for 5 minutes, `sbx doctor --fix` runs: " + Fix{Script: stopLimitScript()}.String()
+	check.Remedy = "for 5 minutes, run: " + Fix{Script: stopLimitScript()}.String()
 	if limit < shortStop {
 		check.Status, check.Detail = "warn", check.Detail+", so their files are kept but their processes may not be"
 	}

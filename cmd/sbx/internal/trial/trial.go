@@ -15,7 +15,7 @@ import (
 	"sbx/pkg/client"
 )
 
-// Run tries each driver that a report says is there. The report is OK if all of them work.
+// Run tries each driver that a report says is there. The report is OK if there is one, and all of them work.
 func Run(ctx context.Context, c *client.Client, host api.Diagnosis) (report api.Diagnosis, _ error) {
 	held, release := context.WithCancel(ctx)
 	defer release()
@@ -23,7 +23,6 @@ func Run(ctx context.Context, c *client.Client, host api.Diagnosis) (report api.
 	if err != nil {
 		return report, err
 	}
-	report.OK = true
 	for _, found := range host.Checks {
 		if !slices.Contains([]string{"firecracker", "qemu", "gvisor"}, found.Name) {
 			continue
@@ -35,11 +34,15 @@ func Run(ctx context.Context, c *client.Client, host api.Diagnosis) (report api.
 				return report, context.Cause(ctx)
 			}
 			if found.Detail += ": " + strings.Join(t.times, ", "); err != nil {
-				report.OK, found.Status, found.Remedy = false, "fail", problem.From(err).Hint
+				found.Status, found.Remedy = "fail", problem.From(err).Hint
 			}
 		}
 		report.Checks = append(report.Checks, found)
 	}
+	has := func(status string) bool {
+		return slices.ContainsFunc(report.Checks, func(c api.Check) bool { return c.Status == status })
+	}
+	report.OK = has("ok") && !has("fail")
 	return report, nil
 }
 

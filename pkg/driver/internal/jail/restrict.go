@@ -1,6 +1,8 @@
 package jail
 
 import (
+	"math"
+
 	"github.com/landlock-lsm/go-landlock/landlock"
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/log"
@@ -29,19 +31,33 @@ func restrictTo(files []File) error {
 // "error" of zero has the call return descriptor 0, which is the image opened for reading.
 // QEMU opens everything else with O_CLOEXEC.
 //
-// It also forbids new sockets, since Landlock would let one reach the daemon's.
+// It also forbids what neither Landlock nor a descriptor's access has a say in: new
+// sockets, of which one could reach the daemon's, and changes to a file's mode, owner and times.
 func filterCalls() error {
-	log.SetLevel(log.Warning)
-	rules := func(all map[uintptr]seccomp.SyscallRule, errno unix.Errno) seccomp.RuleSet {
-		return seccomp.RuleSet{Rules: seccomp.MakeSyscallRules(all), Action: seccomp.ReturnError.Code(uint16(errno))}
+	failWith := func(errno unix.Errno, calls ...uintptr) seccomp.RuleSet {
+		set := seccomp.RuleSet{Rules: seccomp.NewSyscallRules(), Action: seccomp.ReturnError.Code(uint16(errno))}
+		for _, call := range calls {
+			set.Rules.Set(call, seccomp.MatchAll{})
+		}
+		return set
 	}
+	const largeFile = 0x8000 // which musl adds
+	image, forWriting := failWith(0), seccomp.MaskedEqual(math.MaxUint32&^largeFile, unix.O_RDWR)
+	image.Rules.Set(unix.SYS_OPENAT, seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, forWriting})
+	for _, call := range oldOpenCalls {
+		image.Rules.Set(call, seccomp.PerArg{seccomp.AnyValue{}, forWriting})
+	}
+	log.SetLevel(log.Warning)
 	program := seccomp.Program{
 		RuleSets: []seccomp.RuleSet{
-			rules(map[uintptr]seccomp.SyscallRule{unix.SYS_OPENAT: seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(unix.O_RDWR)}}, 0),
+			image,
 			// Half of a pair of datagram sockets can send to any address.
-			rules(map[uintptr]seccomp.SyscallRule{unix.SYS_SOCKET: seccomp.MatchAll{}, unix.SYS_SOCKETPAIR: seccomp.MatchAll{}}, unix.EACCES),
-			// A ring can make sockets too. QEMU does without one.
-			rules(map[uintptr]seccomp.SyscallRule{unix.SYS_IO_URING_SETUP: seccomp.MatchAll{}}, unix.ENOSYS),
+			failWith(unix.EACCES, unix.SYS_SOCKET, unix.SYS_SOCKETPAIR),
+			failWith(unix.EPERM, append(oldChangeCalls,
+				unix.SYS_FCHMOD, unix.SYS_FCHMODAT, unix.SYS_FCHMODAT2, unix.SYS_FCHOWN, unix.SYS_FCHOWNAT, unix.SYS_UTIMENSAT,
+				unix.SYS_SETXATTR, unix.SYS_LSETXATTR, unix.SYS_FSETXATTR, unix.SYS_SETXATTRAT)...),
+			// A ring could do all of that too. QEMU does without one.
+			failWith(unix.ENOSYS, unix.SYS_IO_URING_SETUP),
 		},
 		Options: seccomp.ProgramOptions{DefaultAction: seccomp.Allow, BadArchAction: seccomp.KillProcess, SkipOptimizations: true},
 	}

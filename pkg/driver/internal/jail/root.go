@@ -53,7 +53,7 @@ func makeRoot(files []File) (fds []int, _ *setupError) {
 	}
 	root, err := pivot()
 	if err != nil {
-		return nil, &setupError{stepFiles, err}
+		return nil, &setupError{stepNamespaces, err}
 	}
 	return append([]int{root}, fds...), nil
 }

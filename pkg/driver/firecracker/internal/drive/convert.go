@@ -75,10 +75,13 @@ func (i Image) fillStore(ctx context.Context) error {
 	return s.Settle()
 }
 
+// nextRaw is the raw form while it is being made.
+func (i Image) nextRaw() string { return i.RawPath() + ".next" }
+
 // MakeRaw turns a layered image that no guest is using into a raw one. It refuses a damaged one, whose checksums would be lost.
 func (i Image) MakeRaw(ctx context.Context) error {
 	if i.IsLayered() {
-		next := i.RawPath() + ".next"
+		next := i.nextRaw()
 		defer os.Remove(next)
 		if err := flatten(ctx, i.store(), next, func(err error) error { return err }); err != nil {
 			return fmt.Errorf("merge the layers in %s: %w", i.Dir, err)

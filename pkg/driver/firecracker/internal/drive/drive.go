@@ -67,6 +67,7 @@ type Capture interface {
 // Open opens the form that there is.
 func (i Image) Open() (Drive, error) {
 	if i.IsLayered() {
+		_ = os.Remove(i.nextRaw()) // Only a kill leaves one.
 		return openLayered(i.store(), store.OpenFiles)
 	}
 	return openRaw(i)

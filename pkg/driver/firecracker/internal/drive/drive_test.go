@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"crypto/rand"
 	"errors"
-	"io"
+	mathrand "math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -179,17 +179,46 @@ func (f *failing) Sync() error {
 func TestAWriteWaitsOnlyForRoomAndOnlyWhileTheGuestLives(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var console strings.Builder
-		ended := make(chan struct{})
-		if err := Waiting(&failing{errs: []error{syscall.ENOSPC, syscall.EDQUOT, syscall.ENOSPC, nil}}, ended, &console).Write(nil, 0); err != nil || strings.Count(console.String(), "disk is full") != 1 {
+		began := time.Now()
+		w := &Waiter{Console: &console, Killed: func() bool { return time.Since(began) > time.Hour }}
+		if err := w.Wrap(&failing{errs: []error{syscall.ENOSPC, syscall.EDQUOT, syscall.ENOSPC, nil}}).Write(nil, 0); err != nil || strings.Count(console.String(), "disk is full") != 1 {
 			t.Errorf("got %v, and on the console %q", err, &console)
 		}
-		if err := Waiting(&failing{errs: []error{syscall.EIO, nil}}, ended, io.Discard).Sync(); !errors.Is(err, syscall.EIO) {
+		if err := w.Wrap(&failing{errs: []error{syscall.EIO, nil}}).Sync(); !errors.Is(err, syscall.EIO) || w.Waiting() {
 			t.Errorf("an I/O error gave %v", err)
 		}
-		began := time.Now()
-		time.AfterFunc(time.Hour, func() { close(ended) })
-		if err := Waiting(&failing{errs: []error{syscall.ENOSPC}}, ended, io.Discard).Sync(); !errors.Is(err, syscall.ENOSPC) || time.Since(began) < time.Hour {
+		waiting := make(chan bool, 1)
+		time.AfterFunc(time.Minute, func() { waiting <- w.Waiting() })
+		if err := w.Wrap(&failing{errs: []error{syscall.ENOSPC}}).Sync(); !errors.Is(err, syscall.ENOSPC) || time.Since(began) < time.Hour || !<-waiting {
 			t.Errorf("got %v after %v", err, time.Since(began))
 		}
 	})
+}
+
+func TestAKillLosesOnlyWholeWritesThatWereNotSynced(t *testing.T) {
+	const blocks = 2048
+	synced := noise(blocks * store.BlockSize)
+	i, random := layeredImage(t, synced), mathrand.New(mathrand.NewPCG(1, 2))
+	for range 4 {
+		d, err := i.Open()
+		must(t, err)
+		latest := bytes.Clone(synced)
+		for n, block := range random.Perm(blocks)[:1500] {
+			data := latest[block*store.BlockSize:][:store.BlockSize]
+			rand.Read(data)
+			must(t, d.Write(data, int64(block)*store.BlockSize))
+			if n == 700 {
+				must(t, d.Sync())
+				synced = bytes.Clone(latest)
+			}
+		}
+		d.Close()
+		got := contents(t, i)
+		for at := 0; at < len(got); at += store.BlockSize {
+			if block := got[at:][:store.BlockSize]; !bytes.HasPrefix(synced[at:], block) && !bytes.HasPrefix(latest[at:], block) {
+				t.Fatalf("the block at %d is neither as it was synced nor as it was written", at)
+			}
+		}
+		synced = got
+	}
 }

@@ -2,7 +2,9 @@ package drive
 
 import (
 	"context"
+	"errors"
 	"os"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -12,8 +14,9 @@ import (
 // A raw drive is served by sbx, or else Firecracker has the file itself.
 type raw struct {
 	Image
-	file *os.File
-	size int64
+	file   *os.File
+	size   int64
+	broken atomic.Pointer[error]
 }
 
 func openRaw(i Image) (Drive, error) {
@@ -26,7 +29,7 @@ func openRaw(i Image) (Drive, error) {
 		f.Close()
 		return nil, err
 	}
-	return &raw{i, f, info.Size()}, nil
+	return &raw{Image: i, file: f, size: info.Size()}, nil
 }
 
 func (r *raw) Size() int64                   { return r.size }
@@ -34,10 +37,14 @@ func (r *raw) Settle() error                 { return r.Sync() }
 func (r *raw) Reclaim(context.Context) error { return nil }
 func (r *raw) Close()                        { r.file.Close() }
 
+// Sync never succeeds after a failure. Linux may drop the pages that it failed to write, and says so only once.
 func (r *raw) Sync() error {
 	if err := r.file.Sync(); err != nil {
-		// The kernel may have dropped the pages, so it must not pass for a failure that is worth another try.
-		return &os.PathError{Op: "flush (" + err.Error() + ")", Path: r.RawPath(), Err: unix.EIO}
+		// Without the cause's type, which could pass for one that is worth another try.
+		r.broken.CompareAndSwap(nil, new(errors.New(err.Error())))
+	}
+	if err := r.broken.Load(); err != nil {
+		return *err
 	}
 	return nil
 }

@@ -6,25 +6,25 @@ import (
 	"io"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"sbx/internal/sys/durable"
 )
 
-const flawedSuffix = "-flawed"
-
 // keep copies p into the state directory. It is a copy, not a link, because an
 // upgrade may overwrite the user's file in place. It is not put beside the
 // saved memory, because a snapshot from elsewhere must not bring a program to run.
 func (s Store) keep(p Program) error {
 	path := file(s.Kept, p.Version)
-	if p.Flaw != nil && p.Version == Pinned() {
-		path += flawedSuffix // or it would pass for the download
-	}
 	if _, err := os.Stat(path); err == nil {
-		return nil
+		if p.Flaw != nil || !usesGlibc(path) {
+			return nil
+		}
+		// The better build of the same version restores what the other saved.
+		if err := os.Remove(path); err != nil {
+			return err
+		}
 	}
 	source, err := os.Open(p.Path)
 	if err != nil {
@@ -41,8 +41,8 @@ func (s Store) newestKept(saved Version) (newest Program, found bool) {
 	entries, _ := os.ReadDir(s.Kept) // absent until something is kept
 	for _, e := range entries {
 		v, ok := parseVersion(e.Name(), filePrefix)
-		if ok && strings.TrimSuffix(e.Name(), flawedSuffix) == filePrefix+v.String() && v.restores(saved) && v.compare(newest.Version) > 0 {
-			newest, found = Program{Path: filepath.Join(s.Kept, e.Name()), Version: v}, true
+		if ok && e.Name() == filePrefix+v.String() && v.restores(saved) && v.compare(newest.Version) > 0 {
+			newest, found = Program{Path: file(s.Kept, v), Version: v}, true
 		}
 	}
 	return newest, found

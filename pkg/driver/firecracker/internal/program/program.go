@@ -76,7 +76,8 @@ func (s Store) Find(ctx context.Context) (Program, error) {
 		}
 	}
 	for _, dir := range []string{s.Kept, s.Downloads} {
-		if _, err := os.Stat(file(dir, p.Version)); err == nil {
+		// An earlier sbx kept whatever had that version.
+		if _, err := os.Stat(file(dir, p.Version)); err == nil && !usesGlibc(file(dir, p.Version)) {
 			p.Path = file(dir, p.Version)
 			return p, nil
 		}
@@ -181,7 +182,7 @@ func inspect(ctx context.Context, name string) (Program, error) {
 	}
 	p, flaw := Program{Path: path, Version: version}, ""
 	switch {
-	case f.Section(".note.ABI-tag") != nil: // glibc's start-up code brings it, and musl's does not.
+	case usesGlibc(path):
 		flaw = "was built against glibc, so it has no seccomp rules"
 	case version.compare(Pinned()) < 0:
 		flaw = fmt.Sprintf("is Firecracker %s, which has faults in restoring that %s mends", version, Pinned())
@@ -190,4 +191,14 @@ func inspect(ctx context.Context, name string) (Program, error) {
 	}
 	p.Flaw = problem.New(problem.Unavailable, "%s %s", path, flaw).Next("put an official build of %s or later on the PATH or in $%s, and run: sbx daemon stop", Pinned(), Variable)
 	return p, nil
+}
+
+// usesGlibc goes by a note that glibc's start-up code brings, and musl's does not.
+func usesGlibc(path string) bool {
+	f, err := elf.Open(path)
+	if err != nil {
+		return false
+	}
+	defer f.Close()
+	return f.Section(".note.ABI-tag") != nil
 }
