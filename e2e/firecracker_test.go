@@ -172,8 +172,9 @@ func TestRealFirecrackerResumesWhatAReleaseSaved(t *testing.T) {
 
 // A kernel with so little memory dies at once, as one does on a KVM that is only half there.
 func TestRealKVMWhoseGuestsDie(t *testing.T) {
-	h := onFirecracker(t, "", "SBX_DRIVER=auto", "SBX_TEST_KERNEL_ARGS="+os.Getenv("SBX_TEST_KERNEL_ARGS")+" mem=96M")
-	r := h.Try(small("create", "a")...)
+	h := onFirecracker(t, "", "SBX_DRIVER=auto", "SBX_TEST_KERNEL_ARGS="+os.Getenv("SBX_TEST_KERNEL_ARGS")+" mem=48M")
+	// No other test has this size, so there is no booted base of it.
+	r := h.Try("create", "a", "--cpus", "1", "--memory", "480M")
 	expectIn(h, r.Stderr, "passing over firecracker, because KVM opens, but a guest of firecracker did not start", "driver gvisor")
 	expectIn(h, h.Sbx("doctor"), "create will use gvisor", "sbx doctor --boot")
 	h.Refused(1, "did not start", "create", "b", "--isolation", "vm")
