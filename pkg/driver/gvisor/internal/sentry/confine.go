@@ -31,9 +31,8 @@ func confine(jail int, p platform.Platform) error {
 	if opts.CgoEnabled {
 		allow.Set(unix.SYS_BRK, seccomp.MatchAll{}) // The C library allocates for each new thread.
 	}
-	// The layers are shared with other workspaces, so not even their times and modes may change.
+	// The layers are shared with other workspaces, so not even their times may change.
 	allow.Remove(unix.SYS_UTIMENSAT)
-	allow.Remove(unix.SYS_FCHMOD)
 	program := seccomp.Program{
 		RuleSets: []seccomp.RuleSet{{Rules: deny}, {Rules: allow, Action: seccomp.Allow}},
 		Options:  filter.SeccompOptions(opts),
