@@ -57,6 +57,9 @@ func newKernel(c control.Config, watchpoints *watchpoint.Table) (*kernel.Kernel,
 	gomaxprocs.SetBase(c.CPUs)
 	usage.MinimumTotalMemoryBytes, usage.MaximumTotalMemoryBytes = uint64(c.MemoryBytes), uint64(c.MemoryBytes)
 	tmpfs.SetTotalHostMem(uint64(c.MemoryBytes))
+	if err := mendStubFilters(); err != nil {
+		return nil, err
+	}
 	p, err := systrap.New(platform.Options{ApplicationCores: c.CPUs})
 	if err != nil {
 		return nil, err
