@@ -32,7 +32,7 @@ func TestAutoLearnsThatADriversGuestsDie(t *testing.T) {
 	h := &pickyHost{fakeHost: newFakeHost(t)}
 	set := drivers.Set{drivers.Name(h.home, "first", fakeDriver{}), drivers.Name(h.home, "second", fakeDriver{})}
 	m := newManager(h.home, h.cache, slog.New(slog.DiscardHandler), set, h)
-	m.creation.plainImage = func(ctx context.Context) (string, *image.Image, error) {
+	m.plainImage = func(ctx context.Context) (string, *image.Image, error) {
 		return m.requestedImage(ctx, api.CreateRequest{Template: "empty"})
 	}
 	expect := func(req api.CreateRequest, want string) {

@@ -180,7 +180,8 @@ func inspect(ctx context.Context, name string) (Program, error) {
 	if err != nil || slices.ContainsFunc(f.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP }) {
 		return Program{}, fmt.Errorf("%s is not a static build of Firecracker, as the official ones are", path)
 	}
-	p, flaw := Program{Path: path, Version: version}, ""
+	p := Program{Path: path, Version: version}
+	var flaw string
 	switch {
 	case usesGlibc(path):
 		flaw = "was built against glibc, so it has no seccomp rules"
