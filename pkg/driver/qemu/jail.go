@@ -2,6 +2,7 @@ package qemu
 
 import (
 	"context"
+	"debug/elf"
 	"errors"
 	"os"
 	"path/filepath"
@@ -36,8 +37,11 @@ func jailFor(path string, kvm bool) (jail.Spec, error) {
 	for _, source := range append(slices.Clip(systemPaths), path, filepath.Join(prefix, "lib"), filepath.Join(prefix, "lib64"), filepath.Join(prefix, "share/qemu")) {
 		allow(source, jail.Run)
 	}
-	// The loader finds the libraries of a relocatable build through this.
-	spec.Files = append(spec.Files, jail.File{Source: path, Path: "/proc/self/exe", Access: jail.Link})
+	// The loader finds the libraries of a relocatable build through this. It would mislead the QEMU that a script runs.
+	if binary, err := elf.Open(path); err == nil {
+		binary.Close()
+		spec.Files = append(spec.Files, jail.File{Source: path, Path: "/proc/self/exe", Access: jail.Link})
+	}
 	allow("/proc/sys/vm/overcommit_memory", jail.Read)
 	allow("/dev/null", jail.Device)
 	allow("/dev/urandom", jail.Device)
