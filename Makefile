@@ -63,6 +63,8 @@ test-raced:
 
 # Everything, with the slow cases, and with the race detector in sbx itself.
 test-long: export CGO_ENABLED = 1
+# Otherwise each command would wait a second as it exits.
+test-long: export GORACE = atexit_sleep_ms=0
 test-long:
 	for target in linux/arm64 darwin/arm64 darwin/amd64; do \
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -o /dev/null ./cmd/sbx || exit; \

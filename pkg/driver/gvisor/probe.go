@@ -32,7 +32,9 @@ func probe(ctx context.Context) error {
 	if err == nil || ctx.Err() != nil {
 		return err
 	}
-	if first, _, _ := strings.Cut(console.String(), "\n"); first != "" {
+	// A warning may come before the cause.
+	said := console.String()
+	if first, _, _ := strings.Cut(said[max(0, strings.Index(said, "panic: ")):], "\n"); first != "" {
 		err = errors.New(first)
 	}
 	return diagnose(err, sysctl)

@@ -24,6 +24,11 @@ func confineSelf() error {
 	// The C library's resolver loads modules and asks daemons.
 	net.DefaultResolver.PreferGo = true
 
+	// With cgo this lists the threads in /proc, so it comes first.
+	if err := dropCapabilities(); err != nil {
+		return fmt.Errorf("drop its capabilities: %w", err)
+	}
+
 	// A rule holds for an inode, and /proc makes new ones for what nobody has open. So this is never closed.
 	const sockets = "/proc/self/net"
 	if _, err := unix.Open(sockets, unix.O_PATH|unix.O_CLOEXEC, 0); err != nil {
@@ -36,9 +41,6 @@ func confineSelf() error {
 	// The filter does most of the same on a kernel without Landlock, but lets any file be read.
 	if err := landlock.V3.BestEffort().RestrictPaths(rules...); err != nil {
 		return fmt.Errorf("restrict its files: %w", err)
-	}
-	if err := dropCapabilities(); err != nil {
-		return fmt.Errorf("drop its capabilities: %w", err)
 	}
 	log.SetLevel(log.Warning)
 	filter := seccomp.Program{

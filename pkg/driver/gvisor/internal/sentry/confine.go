@@ -29,7 +29,7 @@ func confine(jail int, p platform.Platform) error {
 		unix.SYS_SENDMSG: seccomp.PerArg{seccomp.AnyValue{}, seccomp.AnyValue{}, seccomp.EqualTo(unix.MSG_NOSIGNAL)},
 	}))
 	if opts.CgoEnabled {
-		allow.Set(unix.SYS_BRK, seccomp.MatchAll{}) // The C library allocates for each new thread.
+		allow.Add(unix.SYS_BRK, seccomp.MatchAll{}) // The C library allocates for each new thread.
 	}
 	// The layers are shared with other workspaces, so not even their times may change.
 	allow.Remove(unix.SYS_UTIMENSAT)
