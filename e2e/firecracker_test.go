@@ -170,9 +170,9 @@ func TestRealFirecrackerResumesWhatAReleaseSaved(t *testing.T) {
 	resumeWhatAReleaseSaved(onFirecracker(t, ""), small()...)
 }
 
-// A kernel with so little memory dies at once, as one does on a KVM that is only half there.
+// A kernel that ignores the rest of its arguments finds no init and dies, as one does on a KVM that is only half there.
 func TestRealKVMWhoseGuestsDie(t *testing.T) {
-	h := onFirecracker(t, "", "SBX_DRIVER=auto", "SBX_TEST_KERNEL_ARGS="+os.Getenv("SBX_TEST_KERNEL_ARGS")+" mem=48M")
+	h := onFirecracker(t, "", "SBX_DRIVER=auto", "SBX_TEST_KERNEL_ARGS="+os.Getenv("SBX_TEST_KERNEL_ARGS")+" --")
 	// No other test has this size, so there is no booted base of it.
 	r := h.Try("create", "a", "--cpus", "1", "--memory", "480M")
 	expectIn(h, r.Stderr, "passing over firecracker, because KVM opens, but a guest of firecracker did not start", "driver gvisor")
