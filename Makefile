@@ -16,7 +16,7 @@ RACED = $(filter-out $(PLAIN) sbx/e2e,$(TESTED))
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
 ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk|TestAForkCopiesNoVolume|TestTheSyncBeforeAShutdown.*
 
-.PHONY: generate build build-raced build-foreign lint api test test-fast test-qemu test-raced test-long test-firecracker bench
+.PHONY: generate build build-raced build-foreign lint api test test-fast test-qemu test-raced test-long test-all-raced test-firecracker bench
 
 # What is made from the command tree and the routes. Tests check that it is up to date.
 generate:
@@ -61,17 +61,21 @@ test-qemu:
 test-raced:
 	CGO_ENABLED=1 go test -vet=off -race -exec 'env CGO_ENABLED=$(CGO_ENABLED)' $(RACED)
 
-# Everything, with the slow cases, and with the race detector in sbx itself.
-test-long: export CGO_ENABLED = 1
-# Otherwise each command would wait a second as it exits.
-test-long: export GORACE = atexit_sleep_ms=0
+# Everything, with the slow cases, and then without them under the race detector. With that
+# in gVisor's kernel, installing a template's packages takes more than ten minutes.
 test-long:
 	for target in linux/arm64 darwin/arm64 darwin/amd64; do \
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -o /dev/null ./cmd/sbx || exit; \
 	done
-	go build -race -o bin/sbx-race ./cmd/sbx
-	SBX_TEST_LONG=1 SBX_TEST_BINARY=$(CURDIR)/bin/sbx-race go test -race -timeout 3h ./...
+	SBX_TEST_LONG=1 go test -timeout 3h ./...
 	$(MAKE) test-qemu ON_QEMU=TestALivedInWorkspace
+	$(MAKE) test-all-raced
+
+# With the race detector in sbx itself, whose commands would otherwise each wait a second as they exit.
+test-all-raced: export CGO_ENABLED = 1
+test-all-raced:
+	go build -race -o bin/sbx-race ./cmd/sbx
+	GORACE=atexit_sleep_ms=0 SBX_TEST_BINARY=$(CURDIR)/bin/sbx-race go test -race -timeout 3h ./...
 
 # The Firecracker in $SBX_FIRECRACKER, and QEMU, on KVM: the host's, or else
 # that of an emulated machine. RUN picks tests by name.
