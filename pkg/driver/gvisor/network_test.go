@@ -23,7 +23,8 @@ func asRoot(script string) string { return "sudo sh -e <<'END'\n" + script + "\n
 func expectNoWarning(t *testing.T, g *conformance.Guest) {
 	t.Helper()
 	console, err := os.ReadFile(layout.Workspace(filepath.Dir(string(g.Dir))).ConsoleLog())
-	if err != nil && !os.IsNotExist(err) || strings.Contains(string(console), "gvisor: ") {
+	// A build with the race detector always says so.
+	if err != nil && !os.IsNotExist(err) || strings.Count(string(console), "gvisor: ") > strings.Count(string(console), "gvisor: TSAN is enabled") {
 		t.Errorf("the kernel warned (%v):\n%s", err, console)
 	}
 }
