@@ -86,4 +86,4 @@ test-firecracker:
 # BENCH picks benchmarks by name, as in: make bench BENCH=Lifecycle/qemu
 BENCH ?= .
 bench:
-	go test ./e2e -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h
+	go test -p 1 ./e2e ./pkg/driver/firecracker -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h

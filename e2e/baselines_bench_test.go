@@ -131,8 +131,8 @@ func (r ociRuntime) bare() bareRuntime {
 	dir := r.idle("parent")
 	return func(capture, restore *rig.Samples) {
 		image := r.T.TempDir()
-		capture.Time(func() { r.do("checkpoint", "--leave-running", "--compression=none", "--image-path", image, "parent") })
-		restore.Time(func() {
+		settled(capture, func() { r.do("checkpoint", "--leave-running", "--compression=none", "--image-path", image, "parent") })
+		settled(restore, func() {
 			r.do("restore", "--detach", "--background", "--bundle", dir, "--image-path", image, "child")
 			r.do("exec", "child", "true")
 		})
@@ -174,9 +174,9 @@ func bareMicroVM(h *rig.Host, workspace string) bareRuntime {
 	h.T.Cleanup(end)
 	return func(capture, restore *rig.Samples) {
 		child := layout.Machine(h.T.TempDir())
-		capture.Time(func() { rig.Must(h.T, parent.Snapshot(ctx, child.Disk(), child.Memory())) })
+		settled(capture, func() { rig.Must(h.T, parent.Snapshot(ctx, child.Disk(), child.Memory())) })
 		var end func()
-		restore.Time(func() { _, end = start(child) })
+		settled(restore, func() { _, end = start(child) })
 		end()
 		rig.Must(h.T, os.RemoveAll(string(child)))
 	}

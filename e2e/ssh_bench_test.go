@@ -41,8 +41,8 @@ func BenchmarkSSH(b *testing.B) {
 	var paused rig.Samples
 	for round := range rig.Rounds(20) {
 		for i := range servers {
-			s := &servers[i]
-			s.login.Time(func() { h.Output(s.ssh("true")) })
+			s := &servers[(i+round/4)%len(servers)]
+			settled(&s.login, func() { h.Output(s.ssh("true")) })
 			if round%4 != 0 {
 				continue
 			}
@@ -51,8 +51,8 @@ func BenchmarkSSH(b *testing.B) {
 			input, err := os.Open(zeros)
 			rig.Must(b, err)
 			up.Stdin, down.Stdout = input, null
-			s.up.Time(func() { h.Output(up) })
-			s.down.Time(func() { h.Output(down) })
+			settled(&s.up, func() { h.Output(up) })
+			settled(&s.down, func() { h.Output(down) })
 			input.Close()
 		}
 		h.Sbx("pause", "api")

@@ -47,6 +47,11 @@ func (f *firecracker) Prepare(ctx context.Context, spec driver.Spec) error {
 		return makeRaw(ctx, all)
 	}
 	fuse.Close()
+	// A start finds out by itself that a mount is refused, but has time to copy only a small drive.
+	large := slices.ContainsFunc(all, func(i drive.Image) bool { return i.LayeredBytes() > units.GiB })
+	if large && errors.Is(probeFUSE(ctx), jail.ErrNoFUSE) {
+		return makeRaw(ctx, all)
+	}
 	raw := slices.DeleteFunc(all, drive.Image.IsLayered)
 	if len(raw) == 0 || durable.HasReflinks(spec.Run) || probeFUSE(ctx) != nil {
 		return nil

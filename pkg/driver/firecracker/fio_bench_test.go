@@ -57,7 +57,7 @@ func BenchmarkServedDrive(b *testing.B) {
 				} else {
 					fio(b, nil, path, "--rw=read", "--bs=1M")
 				}
-				both[side] = append(both[side], fio(b, []func(int){g.served.PairWith, nil}[side], path, job.args...))
+				both[side] = append(both[side], fio(b, []func(int){g.served.PairWith, nil}[side], path, append(job.args, fmt.Sprint("--randseed=", 1+i))...))
 			}
 			if rates[job.name] = both; i == 0 {
 				must(b, g.SnapshotDisk(b.Context(), filepath.Join(string(g.dir), "sealed")))
@@ -95,7 +95,7 @@ func evict(b *testing.B, patterns ...string) {
 func fio(b *testing.B, pair func(tid int), path string, args ...string) float64 {
 	cmd := exec.Command("fio", append([]string{
 		"--name=job", "--thread", "--filename=" + path, "--size=1G", "--ioengine=psync",
-		"--fallocate=none", "--invalidate=0", "--fadvise_hint=0", "--output-format=json",
+		"--randrepeat=0", "--fallocate=none", "--invalidate=0", "--fadvise_hint=0", "--output-format=json",
 	}, args...)...)
 	var out bytes.Buffer
 	cmd.Stdout = &out

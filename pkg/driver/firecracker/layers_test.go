@@ -166,9 +166,17 @@ func TestAGuestThatWaitsForRoomRefusesACaptureAndCanBeKilled(t *testing.T) {
 	h := newMimicHost(t, driver.Shape{CPUs: 1, MemoryBytes: mib, DiskBytes: mib})
 	g := h.start(h.newMachine())
 	g.served.Add(diskFile, g.waiter.Wrap(fullDrive{g.drives[0]}))
-	go g.ask("drive", 0, noise(1)) //nolint:errcheck // it ends with the process
+	answered := make(chan error, 1)
+	go func() {
+		_, err := g.ask("drive", 0, noise(1))
+		answered <- err
+	}()
 	for !g.waiter.Waiting() {
-		time.Sleep(time.Millisecond)
+		select {
+		case err := <-answered:
+			t.Fatalf("the write did not wait, and gave %v", err)
+		case <-time.After(time.Millisecond):
+		}
 	}
 	if err := g.Suspend(t.Context(), g.dir.Memory()); !errors.Is(err, syscall.ENOSPC) {
 		t.Errorf("Suspend gave %v", err)

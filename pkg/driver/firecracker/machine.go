@@ -9,8 +9,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"sbx/internal/base/link"
+	"sbx/internal/base/timeouts"
 	"sbx/pkg/driver"
 	"sbx/pkg/driver/firecracker/internal/api"
 	"sbx/pkg/driver/firecracker/internal/drive"
@@ -59,6 +61,9 @@ func (m *machine) Kill() {
 	<-m.done
 }
 
+// tidyLimit bounds the time for which a guest that has ended still seems to run.
+const tidyLimit = 30 * time.Second
+
 // release follows the end of Firecracker.
 func (m *machine) release() {
 	defer close(m.done)
@@ -67,7 +72,9 @@ func (m *machine) release() {
 	m.sweeper.Close()
 	if m.running.Load() {
 		// The guest has powered off, or crashed. A failure leaves the drives as a crash does.
-		_ = m.tidyDrives(context.Background())
+		ctx, cancel := timeouts.Within(context.Background(), tidyLimit)
+		defer cancel()
+		_ = m.tidyDrives(ctx)
 	}
 	m.closeDrives()
 	m.initrd.Close()

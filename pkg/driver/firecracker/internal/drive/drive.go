@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 
 	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
 	"sbx/pkg/driver/firecracker/internal/fusedir"
 	"sbx/pkg/driver/internal/store"
 )
@@ -38,6 +39,15 @@ func exists(path string) bool {
 // IsRaw and IsLayered are both false for an image that is not there.
 func (i Image) IsRaw() bool     { return exists(i.RawPath()) }
 func (i Image) IsLayered() bool { return !i.IsRaw() && exists(i.store()) }
+
+// LayeredBytes is the room that its layers take.
+func (i Image) LayeredBytes() (bytes int64) {
+	layers, _ := os.ReadDir(i.store()) // A raw image has none.
+	for _, l := range layers {
+		bytes += host.Allocated(filepath.Join(i.store(), l.Name()))
+	}
+	return bytes
+}
 
 // A Drive is the image of a guest that is running, or about to.
 type Drive interface {

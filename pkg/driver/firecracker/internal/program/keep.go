@@ -17,15 +17,20 @@ import (
 // saved memory, because a snapshot from elsewhere must not bring a program to run.
 func (s Store) keep(p Program) error {
 	path := file(s.Kept, p.Version)
-	if _, err := os.Stat(path); err == nil {
-		if p.Flaw != nil || !usesGlibc(path) {
-			return nil
-		}
-		// The better build of the same version restores what the other saved.
-		if err := os.Remove(path); err != nil {
-			return err
-		}
+	if _, err := os.Stat(path); err != nil {
+		return copyProgram(p, path)
 	}
+	if p.Flaw != nil || !usesGlibc(path) {
+		return nil
+	}
+	// The better build of the same version restores what the other saved.
+	if err := copyProgram(p, path+".next"); err != nil {
+		return err
+	}
+	return durable.Rename(path+".next", path)
+}
+
+func copyProgram(p Program, path string) error {
 	source, err := os.Open(p.Path)
 	if err != nil {
 		return err
