@@ -68,3 +68,7 @@ func parseTimeout(text string) (int64, error) {
 	}
 	return (limit + time.Millisecond - 1).Milliseconds(), nil
 }
+
+func (a *app) shellCommands() []*cobra.Command {
+	return []*cobra.Command{a.exec(), a.ssh(), a.logs()}
+}
