@@ -194,18 +194,13 @@ func TestGitWorkIsNotLost(t *testing.T) {
 	h.Sbx("rm", "b", "c")
 }
 
-// The guest has the host's git-lfs, which the base template lacks.
+// Nothing sets git-lfs up: the base template has its filter, and that adds the hook.
 func TestGitLFSThroughTheBroker(t *testing.T) {
-	program, err := os.Open(rig.Need(t, "git-lfs"))
-	rig.Must(t, err)
-	defer program.Close()
+	rig.Need(t, "git-lfs")
 	h, forge := gitHost(t)
 	source := strings.Replace(testforge.Serve(t, testforge.Backend(t, forge)), "://", "://me:"+testforge.Token+"@", 1) + "/private/app.git"
 	h.Sbx("create", "a", "--repo", source)
-	install := h.Command("exec", "a", "--", "sudo", "sh", "-c", "cat >/usr/bin/git-lfs; chmod +x /usr/bin/git-lfs")
-	install.Stdin = program
-	h.Output(install)
-	h.Expect("a", `{ git lfs install; git lfs track '*.bin'; seq 9000 >data.bin; git add .; git commit -qm large; git push -q
+	h.Expect("a", `{ echo '*.bin filter=lfs -text' >.gitattributes; seq 9000 >data.bin; git add .; git commit -qm large; git push -q
 		rm -r .git/lfs/objects data.bin; git checkout data.bin; } >&2; tail -1 data.bin`, "9000")
 	h.Sbx("create", "b", "--repo", source)
 	h.Expect("b", "git status --porcelain; tail -1 data.bin; git show HEAD:data.bin | wc -l", "9000\n3")

@@ -139,13 +139,13 @@ func TestDevCanWorkOnTheRootDisk(t *testing.T) {
 	const session = `echo "${PATH%%:*}"; id -u; stat -c %U /workspace
 		type git curl ssh rsync ps less ip modprobe mount nano service >/dev/null
 		sudo -nv; sudo -n printenv https_proxy
-		sudo -n apt-get -oDebug::pkgCacheGen=1 --simulate install jq 2>&1 | grep -oE 'srcpkgcache.bin is valid|^Inst jq'`
+		sudo -n apt-get -oDebug::pkgCacheGen=1 --simulate install tree 2>&1 | grep -oE 'srcpkgcache.bin is valid|^Inst tree'`
 	cmd := exec.Command("sh", "-ec", mount, "sh", t.TempDir(), disk, strings.TrimPrefix(img.Config.Env[0], "PATH="), session)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
-	if want := "/own/bin\n1000\ndev\nkept\nsrcpkgcache.bin is valid\nInst jq\n"; err != nil || string(out) != want {
+	if want := "/own/bin\n1000\ndev\nkept\nsrcpkgcache.bin is valid\nInst tree\n"; err != nil || string(out) != want {
 		t.Errorf("got %v\n%s%s\nwant\n%s", err, out, &stderr, want)
 	}
 }

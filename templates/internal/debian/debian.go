@@ -21,7 +21,8 @@ import (
 const TarFile = "root.tar"
 
 // packages come on top of apt and Debian's essential set, which has bash and service.
-const packages = "ca-certificates,curl,git,iproute2,kmod,less,mount,nano,netbase,openssh-client,passwd,procps,rsync,sudo,tzdata,xz-utils"
+const packages = "bash-completion,ca-certificates,curl,git,git-lfs,iproute2,jq,kmod,less,mount,nano,netbase,openssh-client," +
+	"passwd,patch,procps,ripgrep,rsync,sudo,tmux,tzdata,unzip,vim-tiny,wget,xz-utils"
 
 // recipe is mmdebstrap's hook directory, with the files that the hooks install.
 //

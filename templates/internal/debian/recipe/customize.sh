@@ -11,6 +11,17 @@ install -d -o 1000 -g 1000 "$root/workspace"
 echo 'debconf debconf/frontend select Noninteractive
 man-db man-db/auto-update boolean false' | chroot "$root" debconf-set-selections
 
+# Without its filter git commits a large file whole. The package's own script
+# sets that too, with a program that fakechroot cannot confine.
+cat >"$root/etc/gitconfig" <<'END'
+[filter "lfs"]
+	clean = git-lfs clean -- %f
+	smudge = git-lfs smudge -- %f
+	process = git-lfs filter-process
+	required = true
+END
+chmod 644 "$root/etc/gitconfig"
+
 # Debian's profile replaces PATH, so a login shell would lose the workspace's.
 sed -i '/^if .*id -u.* -eq 0 /,/^export PATH$/c\export PATH' "$root/etc/profile"
 if grep -q 'PATH=' "$root/etc/profile"; then
