@@ -30,6 +30,7 @@ type Manager struct {
 	*gitAccess
 	*images
 	*power
+	*forwarding
 	*removal
 	*expiry
 	*snapshotting
@@ -50,6 +51,7 @@ func newManager(home layout.Home, cache layout.Cache, log *slog.Logger, set driv
 	s := newStateDir(home, cache, log, set, supervisorapi.Client{Supervisors: supervisors})
 	m := &Manager{stateDir: s, listing: &listing{stateDir: s}, containment: &containment{s}, gitAccess: &gitAccess{s}, images: &images{s}}
 	m.power = &power{s, m.gitAccess}
+	m.forwarding = &forwarding{s, m.power}
 	m.removal = &removal{stateDir: s, power: m.power, containment: m.containment, kept: make(chan struct{}, 1)}
 	m.expiry = &expiry{s, m.power, m.removal, alarms.New(time.Now), alarms.New(time.Now), make(chan struct{}, maxExpiring)}
 	m.snapshotting = &snapshotting{s, m.gitAccess, m.power, m.expiry}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"sbx/internal/base/progress"
+	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/supervisorapi"
 )
@@ -20,11 +21,16 @@ func (l *listing) Ports(ctx context.Context, name string) ([]api.Listener, error
 	if err != nil {
 		return nil, err
 	}
-	ports, err := supervisorapi.Ports(ctx, w.dir)
+	list, err := listenersIn(ctx, w.dir)
 	if errors.Is(err, supervisorapi.ErrGone) {
 		progress.Notice(ctx, "%s is not running, so nothing listens in it; `sbx start %[1]s` wakes it", name)
 		err = nil
 	}
+	return list, err
+}
+
+func listenersIn(ctx context.Context, dir layout.Workspace) ([]api.Listener, error) {
+	ports, err := supervisorapi.Ports(ctx, dir)
 	list := []api.Listener{}
 	for _, p := range ports {
 		list = append(list, api.Listener{Port: int(p.Port), Address: p.Address.String(), PID: p.PID, Process: p.Process})

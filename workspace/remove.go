@@ -136,11 +136,12 @@ func (r *removal) discard(ctx context.Context, w *workspace, why string) error {
 	return r.machines.Delete(string(w.dir))
 }
 
-// auditRemoval does nothing if the workspace is still there. The caller has its lock.
+// auditRemoval also lets go of what the workspace held. It does nothing if the workspace is still there. The caller has its lock.
 func (r *removal) auditRemoval(w *workspace, why string) {
 	if r.exists(w.name) {
 		return
 	}
+	r.forwarders.end(w.name)
 	r.containment.sweepSecrets()
 	log := r.audit(w.name)
 	log.Record(api.AuditEvent{Kind: api.AuditRemoved, Detail: why})

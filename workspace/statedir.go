@@ -38,6 +38,7 @@ type stateDir struct {
 
 	locks          nameLocks
 	logins         logins
+	forwarders     forwarders
 	expiryFailures sync.Map // by workspace ID, why its expiry last failed
 
 	checkpointAlarms   *alarms.Set

@@ -114,6 +114,10 @@ func (e *expiry) bringBack(ctx context.Context, k removedWorkspace, name string)
 			return err
 		}
 	}
+	// Its forwards ended with it, and their ports may be another's by now.
+	if err := durable.Remove(w.dir.Forwards()); err != nil {
+		return err
+	}
 	// A TTL that ran out meanwhile would put it away again at once.
 	settings, _ := timers.Read(w.dir)
 	if settings.Due(time.Now()) {

@@ -87,6 +87,11 @@ func (a *app) daemonStop() *cobra.Command {
 			if pause {
 				outcome = a.pauseAll(ctx, c)
 			}
+			if _, err := c.Daemon(ctx); err == nil {
+				if forwards, _ := c.Forwards(ctx); len(forwards) > 0 {
+					a.say("sbx: note: the background forwards take no new connections until a command starts the next daemon")
+				}
+			}
 			return cmp.Or(c.StopDaemon(ctx), outcome)
 		}),
 	}

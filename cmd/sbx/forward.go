@@ -4,75 +4,89 @@ import (
 	"context"
 	"errors"
 	"net"
-	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/sys/portforward"
 	"sbx/internal/sys/streams"
+	"sbx/pkg/api"
 	"sbx/pkg/client"
 )
 
-// A forwarding is one local port that leads to a workspace's.
-type forwarding struct {
-	Address   string `json:"address"`
-	LocalPort int    `json:"local_port"`
-	Port      int    `json:"port"`
+// A forwarding is one local port that is to lead to a workspace's.
+type forwarding = api.PortPair
+
+type forwardOptions struct {
+	api.ForwardRequest
+	background, list, end, asJSON bool
 }
 
 func (a *app) forward() *cobra.Command {
-	var asJSON bool
-	var bind string
+	var o forwardOptions
 	cmd := &cobra.Command{
 		Use:   "forward NAME [LOCAL:]PORT...",
-		Short: "Forward local ports to a workspace until interrupted",
-		Long: `Forward local ports to a workspace until interrupted. A LOCAL of 0 picks a free port.
-With no PORT, it forwards the forwardPorts of the devcontainer.json.
+		Short: "Forward local ports to a workspace",
+		Long: `Forward local ports to a workspace, until interrupted or in the background. A LOCAL of 0 picks a free port.
+With no PORT and no --auto, it forwards the forwardPorts of the devcontainer.json.
 
-Each connection wakes the workspace. With none open, it falls asleep as usual.
+Each connection wakes the workspace. With none open, it falls asleep as usual, also under --auto.
 Any user of this machine can connect; "sbx url" gives an address that is guarded.`,
-		Example: "  sbx forward api 3000 15432:5432\n  sbx forward api 0:8080 --json",
-		Args:    needs(-1, "NAME"),
-		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
-			name := args[0]
-			forwardings, err := parseForwardings(args[1:])
-			if err != nil {
+		Example: `  sbx forward api 3000 15432:5432
+  sbx forward api 0:8080 --json
+  sbx forward api --auto --background
+  sbx forward --list
+  sbx forward api --end`,
+		Args: o.check,
+		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) (err error) {
+			switch {
+			case o.list:
+				return a.listForwards(ctx, c, args, o.asJSON)
+			case o.end:
+				return a.endForwards(ctx, c, args[0], args[1:], o)
+			}
+			if o.Ports, err = parseForwardings(args[1:]); err != nil {
 				return err
 			}
-			w, err := c.Get(ctx, name)
-			if err == nil && len(forwardings) == 0 {
-				forwardings, err = askedForwardings(w)
+			w, err := c.Get(ctx, args[0])
+			if err == nil && len(o.Ports) == 0 && !o.Auto {
+				o.Ports, err = askedForwardings(w)
 			}
-			if err != nil {
+			switch {
+			case err != nil:
 				return err
+			case o.background:
+				return a.forwardInBackground(ctx, c, w.Name, o)
 			}
-			var rows [][]string
-			for i := range forwardings {
-				f := &forwardings[i]
-				listeners, err := f.listen(bind)
-				if err != nil {
-					return err
-				}
-				for _, l := range listeners {
-					defer l.Close()
-					go a.serveForward(ctx, c, l, name, f.Port)
-				}
-				rows = append(rows, []string{f.Address, "->", name + ":" + strconv.Itoa(f.Port)})
-			}
-			if err := a.report(asJSON, forwardings, rows...); err != nil {
-				return err
-			}
-			<-ctx.Done()
-			return context.Cause(ctx)
+			return a.forwardHere(ctx, c, w.Name, o)
 		}),
 	}
-	cmd.Flags().StringVar(&bind, "bind", "localhost", "listen on this IP `address`")
-	jsonFlag(cmd, &asJSON)
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.BoolVar(&o.Auto, "auto", false, "forward each port for as long as it listens in the workspace")
+	flags.BoolVarP(&o.background, "background", "d", false, "leave the forwards to the daemon, until --end or the workspace's removal")
+	flags.StringVar(&o.Bind, "bind", "localhost", "listen on this IP `address`")
+	flags.BoolVar(&o.list, "list", false, "list the background forwards, to NAME or to all workspaces")
+	flags.BoolVar(&o.end, "end", false, "end the background forwards to NAME: all, those of the ports given, or those of --auto")
+	jsonFlag(cmd, &o.asJSON)
 	return cmd
+}
+
+func (o *forwardOptions) check(cmd *cobra.Command, args []string) error {
+	begins := o.background || cmd.Flags().Changed("bind")
+	switch {
+	case o.list && (begins || o.end || o.Auto):
+		return errors.New("--list goes with no flag but --json")
+	case o.end && begins:
+		return errors.New("--end cannot be used with --background or --bind")
+	case o.list:
+		return needs(1)(cmd, args)
+	}
+	return needs(-1, "NAME")(cmd, args)
 }
 
 func parsePort(text string) (int, error) {
@@ -102,52 +116,90 @@ func parseForwardings(specs []string) ([]forwarding, error) {
 	return forwardings, nil
 }
 
-// listen also settles the local port. For localhost it takes both loopback addresses, as clients differ in which they try.
-func (f *forwarding) listen(bind string) ([]*net.TCPListener, error) {
-	address, err := netip.ParseAddr(strings.Trim(bind, "[]"))
-	if bind == "localhost" {
-		address, err = netip.AddrFrom4([4]byte{127, 0, 0, 1}), nil
-	}
-	if err != nil {
-		return nil, problem.New(problem.Invalid, "--bind %q is not an IP address", bind).Next("give one like 127.0.0.1 or 0.0.0.0")
-	}
-	first, err := net.ListenTCP("tcp", net.TCPAddrFromAddrPort(netip.AddrPortFrom(address, uint16(f.LocalPort))))
-	if err != nil {
-		next := "name another local port, as in LOCAL:%d, or 0:%[1]d for any that is free"
-		if errors.Is(err, syscall.EADDRNOTAVAIL) {
-			next = "give --bind an address of this machine to forward %d"
-		}
-		return nil, problem.New(problem.Unavailable, "%w", err).Next(next, f.Port)
-	}
-	f.Address, f.LocalPort = first.Addr().String(), first.Addr().(*net.TCPAddr).Port
-	listeners := []*net.TCPListener{first}
-	if bind == "localhost" {
-		if second, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv6loopback, Port: f.LocalPort}); err == nil {
-			listeners = append(listeners, second)
+// reportForwards leaves out the entry that only says that the guest is followed.
+func (a *app) reportForwards(asJSON bool, name string, forwards []api.Forward) error {
+	list, rows := []api.Forward{}, [][]string{}
+	for _, f := range forwards {
+		if f.Workspace = name; f.Port != 0 {
+			list, rows = append(list, f), append(rows, []string{f.Address, "->", name + ":" + strconv.Itoa(f.Port)})
 		}
 	}
-	return listeners, nil
+	return a.report(asJSON, list, rows...)
 }
 
-func (a *app) serveForward(ctx context.Context, c *client.Client, l *net.TCPListener, name string, port int) {
-	for {
-		local, err := l.AcceptTCP()
-		if errors.Is(err, net.ErrClosed) {
-			return
+// forwardHere listens in this process, so it also serves a workspace on another machine.
+func (a *app) forwardHere(ctx context.Context, c *client.Client, name string, o forwardOptions) error {
+	ports := portforward.NewSet(func(local *net.TCPConn, port int) {
+		guest, err := c.Dial(ctx, name, port)
+		if err == nil {
+			streams.Join(local, guest.(streams.Stream))
+		} else if ctx.Err() == nil {
+			portforward.Refuse(local)
+			a.complain(err)
 		}
-		if err != nil {
-			time.Sleep(100 * time.Millisecond) // out of descriptors, most likely
-			continue
-		}
-		go func() {
-			defer local.Close()
-			guest, err := c.Dial(ctx, name, port)
-			if err == nil {
-				streams.Join(local, guest.(streams.Stream))
-			} else if ctx.Err() == nil {
-				_ = local.SetLinger(0) // a reset, so that the client does not take it for an empty answer
-				a.complain(err)
-			}
-		}()
+	})
+	defer ports.Close()
+	forwards, err := ports.Add(o.ForwardRequest)
+	if err != nil {
+		return err
 	}
+	if o.Auto {
+		return a.followPorts(ctx, c.WithProgress(nil), name, ports, o.asJSON)
+	}
+	if err := a.reportForwards(o.asJSON, name, forwards); err != nil {
+		return err
+	}
+	<-ctx.Done()
+	return context.Cause(ctx)
+}
+
+// followPorts prints each forward as it begins, or with asJSON all of them at each change.
+func (a *app) followPorts(ctx context.Context, c *client.Client, name string, ports *portforward.Set, asJSON bool) error {
+	a.say("sbx: forwarding whatever listens in %s, until Ctrl-C", name)
+	var shown []api.Forward
+	for failing := false; ; {
+		err := lookAtPorts(ctx, c, name, ports)
+		switch {
+		case ctx.Err() != nil:
+			return context.Cause(ctx)
+		case failedWith(err, problem.NotFound):
+			return err
+		case err != nil && !failing:
+			a.complain(err)
+		}
+		failing = err != nil
+		if now := ports.List(); !slices.Equal(now, shown) {
+			if err := a.reportChange(asJSON, name, shown, now); err != nil {
+				return err
+			}
+			shown = now
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(portforward.Step):
+		}
+	}
+}
+
+func lookAtPorts(ctx context.Context, c *client.Client, name string, ports *portforward.Set) error {
+	listeners, err := c.Ports(ctx, name)
+	if err != nil {
+		return err
+	}
+	if len(listeners) == 0 {
+		if w, err := c.Get(ctx, name); err != nil || w.State != api.Running {
+			return err
+		}
+	}
+	ports.Follow(listeners, time.Now())
+	return nil
+}
+
+func (a *app) reportChange(asJSON bool, name string, before, now []api.Forward) error {
+	for _, f := range before {
+		if f.Port != 0 && !slices.Contains(now, f) {
+			a.say("sbx: %s:%d no longer listens, so %s is closed", name, f.Port, f.Address)
+		}
+	}
+	return a.reportForwards(asJSON, name, slices.DeleteFunc(slices.Clone(now), func(f api.Forward) bool { return !asJSON && slices.Contains(before, f) }))
 }

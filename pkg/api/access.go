@@ -78,3 +78,41 @@ type CopyRequest struct {
 	Base []byte `json:"base,omitempty"`
 	User string `json:"user,omitempty"`
 }
+
+// A Forward is a port of the daemon's host that leads to a workspace's.
+type Forward struct {
+	Workspace string `json:"workspace"`
+	// Address is where it listens, as HOST:PORT.
+	Address   string `json:"address"`
+	LocalPort int    `json:"local_port"`
+	Port      int    `json:"port"`
+	// Auto says that it lasts for as long as Port listens in the guest. While nothing
+	// does, one Forward with no address and no ports shows that the guest is followed.
+	Auto bool `json:"auto"`
+	// Problem says why it does not listen. It is tried again each second.
+	Problem string `json:"problem,omitempty"`
+}
+
+// A PortPair is a port of a workspace, and the local port that leads to it.
+type PortPair struct {
+	// LocalPort is 0 for any.
+	LocalPort int `json:"local_port,omitempty"`
+	Port      int `json:"port"`
+}
+
+// ForwardRequest begins forwards. Asking again for one that exists changes nothing.
+type ForwardRequest struct {
+	Ports []PortPair `json:"ports,omitempty"`
+	// Auto also forwards whatever listens in the guest, from now on.
+	Auto bool `json:"auto,omitempty"`
+	// Bind is the IP address to listen on. Empty means both loopback addresses.
+	Bind string `json:"bind,omitempty"`
+}
+
+// EndForwardsRequest names forwards of a workspace. An empty one names them all.
+type EndForwardsRequest struct {
+	// A pair with no LocalPort names the forwards to its Port, or else the one from it.
+	Ports []PortPair `json:"ports,omitempty"`
+	// Auto names the following of the guest, and all that it has found.
+	Auto bool `json:"auto,omitempty"`
+}

@@ -21,6 +21,8 @@ func (s *supervisor) serveAccess(c *supervisorapi.Channel, req supervisorapi.Req
 		s.session(c, func(client *net.UnixConn) { s.serveSSH(client, req.Access.Remote) })
 	case supervisorapi.OpDial:
 		s.session(c, func(client *net.UnixConn) { s.dial(client, req.Access.Port) })
+	case supervisorapi.OpForward:
+		s.serveForward(c, req.Access.Port)
 	case supervisorapi.OpPorts:
 		s.sendPorts(c)
 	}

@@ -178,6 +178,7 @@ func (s *supervisor) watch(terminated <-chan os.Signal) {
 				go s.agent.setClock(s.ending) //nolint:errcheck // the next handshake sets it too
 			}
 			last = now
+			s.reviveForwards()
 		}
 	}
 }

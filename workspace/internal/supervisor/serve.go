@@ -91,7 +91,7 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 		c.Finish(s.unpack(req.Dir, c))
 	case supervisorapi.OpExec:
 		s.session(c, func(client *net.UnixConn) { s.exec(client, *req.Exec) })
-	case supervisorapi.OpSSH, supervisorapi.OpDial, supervisorapi.OpPorts:
+	case supervisorapi.OpSSH, supervisorapi.OpDial, supervisorapi.OpForward, supervisorapi.OpPorts:
 		s.serveAccess(c, req)
 	default:
 		c.Finish(problem.New(problem.Conflict, "%s was started by an older sbx, which cannot do this", s.Name).
@@ -127,6 +127,10 @@ func (s *supervisor) unpack(dir string, archive io.Reader) error {
 
 // session takes a client's socket from the daemon and serves it.
 func (s *supervisor) session(c *supervisorapi.Channel, serve func(client *net.UnixConn)) {
+	serveClient(s, c, c.ReceiveSocket, serve)
+}
+
+func serveClient[Socket io.Closer](s *supervisor, c *supervisorapi.Channel, receive func() (Socket, error), serve func(client Socket)) {
 	var lock chan struct{}
 	select {
 	case s.machineLock <- struct{}{}:
@@ -138,7 +142,7 @@ func (s *supervisor) session(c *supervisorapi.Channel, serve func(client *net.Un
 	<-lock
 	defer s.sessions.Done()
 	c.Finish(nil)
-	client, err := c.ReceiveSocket()
+	client, err := receive()
 	c.Close()
 	if err != nil {
 		return

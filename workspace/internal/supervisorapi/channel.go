@@ -60,6 +60,32 @@ func (c *Channel) WhileOpen(ctx context.Context) context.Context {
 
 // ReceiveSocket is the other end of [Session.Hand].
 func (c *Channel) ReceiveSocket() (*net.UnixConn, error) {
+	file, err := c.receiveFile()
+	if err != nil {
+		return nil, err
+	}
+	return unixsock.Adopt(file)
+}
+
+// ReceiveTCP is ReceiveSocket for [Forward].
+func (c *Channel) ReceiveTCP() (*net.TCPConn, error) {
+	file, err := c.receiveFile()
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	conn, err := net.FileConn(file)
+	if err != nil {
+		return nil, err
+	}
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return nil, errors.Join(errors.New("no TCP socket was passed"), conn.Close())
+	}
+	return tcp, nil
+}
+
+func (c *Channel) receiveFile() (*os.File, error) {
 	oob := make([]byte, unix.CmsgSpace(4))
 	_, n, _, _, err := c.ReadMsgUnix(make([]byte, 1), oob)
 	if err != nil {
@@ -73,5 +99,5 @@ func (c *Channel) ReceiveSocket() (*net.UnixConn, error) {
 	if err != nil {
 		return nil, err
 	}
-	return unixsock.Adopt(os.NewFile(uintptr(fds[0]), "client"))
+	return os.NewFile(uintptr(fds[0]), "client"), nil
 }

@@ -75,6 +75,11 @@ func (c Client) doIfKnown(ctx context.Context, dir layout.Workspace, req Request
 	return err
 }
 
+// CanForward fails with a conflict if the supervisor is too old for [Forward]. Asking is not a use of the workspace.
+func (c Client) CanForward(ctx context.Context, dir layout.Workspace) error {
+	return c.Do(ctx, dir, Request{Op: OpForward})
+}
+
 // Pause saves the memory beside the disk, and waits until no process is left.
 func (c Client) Pause(ctx context.Context, dir layout.Workspace) error {
 	return c.Do(ctx, dir, Request{Op: OpPause})

@@ -96,6 +96,8 @@ const (
 	OpExec = "exec"
 	OpSSH  = "ssh"
 	OpDial = "dial"
+	// OpForward is OpDial for a TCP socket, to which nothing but the guest's bytes is written.
+	OpForward = "forward"
 )
 
 // A Request is one operation, with the fields that it uses.

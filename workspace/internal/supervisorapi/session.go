@@ -32,6 +32,11 @@ func Dial(ctx context.Context, dir layout.Workspace, port uint16) (*Session, err
 	return openSession(ctx, dir, Request{Op: OpDial, Access: Access{Port: port}})
 }
 
+// Forward gets a session that joins a TCP connection to a port on the guest's loopback, or else resets it.
+func Forward(ctx context.Context, dir layout.Workspace, port uint16) (*Session, error) {
+	return openSession(ctx, dir, Request{Op: OpForward, Access: Access{Port: port}})
+}
+
 // Hand passes the client's socket to the supervisor, so that the session does
 // not depend on this process.
 func (s *Session) Hand(client syscall.Conn) error {

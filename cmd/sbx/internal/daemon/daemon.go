@@ -79,6 +79,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	if d.workspaces, err = workspace.Open(home, cache, d.log); err != nil {
 		return err
 	}
+	defer d.workspaces.KeepForwards()()
 	listener, err := unixsock.Listen(home.DaemonSocket())
 	if err != nil {
 		return fmt.Errorf("listen on %s: %w", home.DaemonSocket(), err)

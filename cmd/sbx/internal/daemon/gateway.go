@@ -99,6 +99,9 @@ func (d *daemon) gatewayRoutes() []handler {
 		upgrading(d, d.openDial).as("POST"+workspacePath+"/dial", "openPort", "Connect to a port of a workspace in a session"),
 		operation(d, d.preview).as("POST"+workspacePath+"/previews", "createPreview", "Give the address of a workspace's web server on the host's loopback"),
 		named(d, d.workspaces.Ports).as("GET"+workspacePath+"/ports", "listPorts", "List the TCP ports that listen in a workspace"),
+		listing(d, d.workspaces.Forwards).as("GET /v1/forwards", "listForwards", "List the host's ports that the daemon forwards to workspaces", watches),
+		operation(d, d.workspaces.AddForwards).as("POST"+workspacePath+"/forwards", "addForwards", "Forward ports of the host to a workspace, for as long as it exists", ownerOnly),
+		operation(d, d.workspaces.EndForwards).as("POST"+workspacePath+"/forwards/end", "endForwards", "End some or all of the forwards to a workspace", ownerOnly),
 
 		get(d, func() (api.Gateway, error) { return d.gateway.status, nil }).as("GET /v1/gateway", "getGateway", "Say where the daemon listens for SSH"),
 		get(d, d.sshIdentity).as("GET /v1/gateway/identity", "getSSHIdentity", "Give the gateway's host key and the owner's private key", ownerOnly),
