@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"sbx/internal/state/layout"
+	"sbx/internal/state/workload"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/supervisorapi"
 )
@@ -38,6 +39,8 @@ type watched struct {
 	info    api.Workspace
 	dir     freshness
 	askedAt time.Time
+	// workload is the one that was last sent.
+	workload *api.Workload
 	// unanswered counts the requests to be measured that have failed in a row.
 	unanswered atomic.Uint32
 }
@@ -135,9 +138,13 @@ func (w *watcher) scanWorkspace(ctx context.Context, name string) {
 		w.add(api.Event{Type: api.EventWorkspace, Name: name, Workspace: &info})
 	}
 	if info.State != api.Running {
-		seen.askedAt = time.Time{}
+		seen.askedAt, seen.workload = time.Time{}, nil
 	} else if w.measure {
 		seen.keepMeasured(ctx, w.stateDir.supervisors, dir)
+		if now := workload.Read(dir); now != nil && !reflect.DeepEqual(now, seen.workload) {
+			seen.workload = now
+			w.add(api.Event{Type: api.EventWorkload, Name: name, Workload: now})
+		}
 	}
 }
 

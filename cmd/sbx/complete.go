@@ -3,11 +3,14 @@ package main
 import (
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
 
+	"sbx/internal/base/jobtext"
+	"sbx/internal/base/names"
 	"sbx/internal/base/timeouts"
 	"sbx/pkg/api"
 )
@@ -29,6 +32,8 @@ func (a *app) complete(cmd *cobra.Command) {
 		switch {
 		case slices.Contains([]string{"FILE", "DIR", "FILE|DIR", "SRC", "DST"}, word):
 			return nil, cobra.ShellCompDirectiveDefault
+		case cmd.Name() == "attach" && word == "SESSION", cmd.Name() == "kill" && word == "ID":
+			return a.jobCandidates(cmd.Context(), args, typed, word == "SESSION"), cobra.ShellCompDirectiveNoFileComp
 		case namesSomethingNew(cmd, word):
 			return nil, cobra.ShellCompDirectiveNoFileComp
 		}
@@ -41,6 +46,41 @@ func (a *app) complete(cmd *cobra.Command) {
 			}) // fails only for a flag that has one
 		}
 	}
+	if cmd.Flags().Lookup("job") != nil {
+		_ = cmd.RegisterFlagCompletionFunc("job", func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+			return a.jobCandidates(cmd.Context(), args, typed, false), cobra.ShellCompDirectiveNoFileComp
+		})
+	}
+}
+
+// jobCandidates is candidates for the jobs of the workspace that args begins with. A Tab wakes no workspace.
+func (a *app) jobCandidates(ctx context.Context, args []string, typed string, onlySessions bool) (words []string) {
+	ctx, cancel := timeouts.Within(ctx, 3*time.Second)
+	defer cancel()
+	c, err := a.connect()
+	if err != nil {
+		return nil
+	}
+	defer c.Close()
+	if len(args) == 0 {
+		return nil
+	}
+	if w, err := c.Get(ctx, args[0]); err != nil || w.State != api.Running {
+		return nil
+	}
+	all, _ := c.Processes(ctx, args[0])
+	for _, p := range all {
+		word := p.Session
+		if word == "" && !onlySessions {
+			word = strconv.Itoa(p.ID)
+		} else if names.CheckSession(word) != nil {
+			continue // The guest chose the word, and the user's shell will take it.
+		}
+		if strings.HasPrefix(word, typed) {
+			words = append(words, word+"\t"+jobtext.State(p))
+		}
+	}
+	return words
 }
 
 func namesSomethingNew(cmd *cobra.Command, word string) bool {

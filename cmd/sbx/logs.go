@@ -16,20 +16,28 @@ import (
 
 func (a *app) logs() *cobra.Command {
 	var follow, asJSON bool
-	cmd := &cobra.Command{
+	var job string
+	var cmd *cobra.Command
+	cmd = &cobra.Command{
 		Use:   "logs NAME",
-		Short: "Show a workspace's console, and what sbx did to it",
+		Short: "Show a workspace's console and what sbx did to it, or a job's output",
 		Long: `Show a workspace's console, and what sbx did to it. The last 1 to 2 MiB are kept.
-Control characters from the guest are shown as escapes.`,
-		Example: "  sbx logs api --follow",
+Control characters from the guest are shown as escapes.
+
+With --job it shows the last 1 MiB that a job or a session has printed, waking a paused workspace.
+A pipe or a file gets the very bytes, and a terminal gets the text with its colours.`,
+		Example: "  sbx logs api --follow\n  sbx logs api --job 3",
 		Args:    needs(0, "NAME"),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			if cmd.Flags().Changed("job") {
+				return a.jobLog(ctx, c, args[0], job, follow, asJSON)
+			}
 			log, err := c.Logs(ctx, args[0], follow)
 			if err != nil {
 				return err
 			}
 			defer log.Close()
-			for lines := bufio.NewReaderSize(log, 64<<10); ; {
+			for lines := bufio.NewReaderSize(log, maxLogLine); ; {
 				// A line without end is shown in parts.
 				line, err := lines.ReadSlice('\n')
 				if err := a.printLogLine(string(line), asJSON); err != nil {
@@ -45,6 +53,7 @@ Control characters from the guest are shown as escapes.`,
 		}),
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on showing what is added")
+	cmd.Flags().StringVar(&job, "job", "", "show the output of the job with this `ID`, or of the session with this name")
 	cmd.Flags().BoolVar(&asJSON, "json", false, `print each line as {"line": "..."}`)
 	return cmd
 }

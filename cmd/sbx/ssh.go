@@ -19,6 +19,7 @@ func (a *app) ssh() *cobra.Command {
 		Aliases: []string{"shell"},
 		Short:   "Open a shell in a workspace, waking it if need be",
 		Long: `Open a login shell in a workspace, waking it if need be. What you start in the background goes on after you leave.
+For a shell that you can come back to, use ` + "`sbx attach`" + `.
 With COMMAND, the shell runs that instead, as with ssh.`,
 		Example:     "  sbx ssh api\n  sbx ssh api -- 'ls *.go | wc -l'",
 		Annotations: map[string]string{passesCodes: "yes"},

@@ -10,6 +10,8 @@ const (
 	EventWorkspaceRemoved EventType = "workspace_removed"
 	EventSnapshot         EventType = "snapshot"
 	EventSnapshotRemoved  EventType = "snapshot_removed"
+	// EventWorkload tells what runs in a workspace, in a stream that measures.
+	EventWorkload EventType = "workload"
 	// EventSynced comes once, after an event for each thing that existed when the stream began.
 	EventSynced EventType = "synced"
 )
@@ -22,11 +24,18 @@ type Event struct {
 	Name      string     `json:"name,omitempty"`
 	Workspace *Workspace `json:"workspace,omitempty"`
 	Snapshot  *Snapshot  `json:"snapshot,omitempty"`
+	Workload  *Workload  `json:"workload,omitempty"`
+}
+
+// A Workload is what sbx keeps running in a workspace, as its guest describes it.
+type Workload struct {
+	// Processes are its jobs and named sessions.
+	Processes []Process `json:"processes"`
 }
 
 // EventsRequest says what an event stream is for.
 type EventsRequest struct {
-	// Measure has running workspaces report their [Activity] while the stream is
+	// Measure has running workspaces report their [Activity] and [Workload] while the stream is
 	// open: every 2 seconds, and down to every 20 while they do nothing.
 	Measure bool `json:"measure,omitempty"`
 }

@@ -44,6 +44,25 @@ type Process struct {
 	Exit *Exit `json:"exit"`
 	// DroppedBytes is how much of the start of its output is no longer kept.
 	DroppedBytes int64 `json:"dropped_bytes"`
+
+	// Session is its name if it is a named session: a terminal that clients join and leave.
+	Session string `json:"session,omitempty"`
+	// Clients counts those that are attached to the session.
+	Clients int `json:"clients,omitempty"`
+	// Foreground is the command that the session's shell is running, if it is not at its prompt.
+	Foreground Argv `json:"foreground,omitempty"`
+}
+
+// ProcessOutput is what a background command has printed so far. Offsets count
+// the bytes of both of its streams together, from its start.
+type ProcessOutput struct {
+	// Offset is where Output begins. It is past the one asked for if some is no longer kept.
+	Offset int64    `json:"offset"`
+	Output []Output `json:"output"`
+	// NextOffset is the one to ask for next.
+	NextOffset int64 `json:"next_offset"`
+	// Exit is null until the command has ended and there is no more to come.
+	Exit *Exit `json:"exit"`
 }
 
 // SignalRequest names a signal, as "INT" or "KILL". Empty means "TERM".

@@ -29,3 +29,25 @@ func (c *Client) SignalProcess(ctx context.Context, name string, id int, signal 
 	_, err := call[api.Process](ctx, c, http.MethodPost, workspacePath(name, "/processes/"+strconv.Itoa(id)+"/signal"), api.SignalRequest{Signal: signal})
 	return err
 }
+
+// ProcessOutput gives what a background command has printed from offset on. It does not wait for more.
+func (c *Client) ProcessOutput(ctx context.Context, name string, id int, offset int64) (api.ProcessOutput, error) {
+	return call[api.ProcessOutput](ctx, c, http.MethodGet, workspacePath(name, "/processes/"+strconv.Itoa(id)+"/log?offset="+strconv.FormatInt(offset, 10)), nil)
+}
+
+// KillProcess ends a background command or a session with all that it started, and waits for that.
+// What outlasts SIGTERM by 10 seconds gets SIGKILL.
+func (c *Client) KillProcess(ctx context.Context, name string, id int) (api.Process, error) {
+	return call[api.Process](ctx, c, http.MethodPost, workspacePath(name, "/processes/"+strconv.Itoa(id)+"/kill"), nil)
+}
+
+// OpenSession starts req on a terminal that outlives its clients, unless a session of that name runs already.
+func (c *Client) OpenSession(ctx context.Context, name, session string, req api.ExecRequest) (api.Process, error) {
+	return call[api.Process](ctx, c, http.MethodPost, workspacePath(name, "/sessions/"+segment(session)), req)
+}
+
+// AttachSession is OpenSession, and then gives the session's scrollback and joins its terminal. The caller must
+// call Wait. Canceling ctx leaves the session running, and so does the end of the input, at which Wait gives code 0.
+func (c *Client) AttachSession(ctx context.Context, name, session string, req api.ExecRequest) (*Process, error) {
+	return c.openProcess(ctx, name, "/sessions/"+segment(session)+"/attach", req)
+}

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"runtime"
 	"runtime/debug"
 	"sync"
 )
@@ -11,6 +12,32 @@ import (
 type activity struct {
 	mu   sync.Mutex
 	open int
+	// garbage estimates what keeping the output of jobs has left since the last collection.
+	garbage int
+}
+
+const (
+	maxGarbage = 4 << 20
+	// writeGarbage is what one write leaves besides its bytes.
+	writeGarbage = 256
+)
+
+// Write is given a copy of the output of jobs. They run with no channel open,
+// so without this the heap would grow by all that they ever print.
+func (a *activity) Write(p []byte) (int, error) {
+	a.mu.Lock()
+	if a.open == 0 {
+		a.garbage += len(p) + writeGarbage
+	}
+	due := a.garbage >= maxGarbage
+	if due {
+		a.garbage = 0
+	}
+	a.mu.Unlock()
+	if due {
+		runtime.GC()
+	}
+	return len(p), nil
 }
 
 func (a *activity) begin() (end func()) {

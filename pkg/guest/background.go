@@ -32,11 +32,12 @@ type job struct {
 	*process
 	output *backlog
 	about  api.Process
+	shared *sharedTerminal // nil unless it is a named session
 
 	timedOut atomic.Bool
 }
 
-// serveBackground serves a command whose program is [agentproto.ProgramProcess].
+// serveBackground serves a command whose program is [agentproto.ProgramProcess] or [agentproto.ProgramJobs].
 func (c *connection) serveBackground(request ssh.NewChannel, asked agentproto.Command) {
 	var call agentproto.ProcessCall
 	if len(asked.Argv) < 2 || json.Unmarshal([]byte(asked.Argv[1]), &call) != nil {
@@ -59,8 +60,30 @@ func (c *connection) serveBackground(request ssh.NewChannel, asked agentproto.Co
 		if j, err = b.find(call.ID); err == nil {
 			answer, err = j.describe(), j.signal(call.Signal)
 		}
-	default:
+	case agentproto.ProcessAttach:
 		j, err = b.find(call.ID)
+	case agentproto.ProcessRead:
+		if j, err = b.find(call.ID); err == nil {
+			answer, err = j.read(call.Offset)
+		}
+	case agentproto.ProcessKill:
+		if j, err = b.find(call.ID); err == nil {
+			err = j.kill()
+			if answer = j.describe(); err == nil && j.shared != nil {
+				b.forget(j)
+			}
+		}
+	case agentproto.SessionFind:
+		answer = b.describeNamed(call.Session)
+	case agentproto.SessionOpen:
+		if j, err = b.open(c.agent, asked, call, func(*sharedTerminal) {}); err == nil {
+			answer = j.describe()
+		}
+	case agentproto.SessionJoin:
+		c.serveJoin(request, asked, call)
+		return
+	default:
+		err = problem.New(problem.Conflict, "the workspace's agent is too old for this").Next("stop the workspace and start it again")
 	}
 	if err != nil {
 		refuse(request, err)
@@ -85,11 +108,20 @@ func (c *connection) serveBackground(request ssh.NewChannel, asked agentproto.Co
 func (b *background) start(a *agent, asked agentproto.Command, call agentproto.ProcessCall) (*job, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	j, err := b.add(a, asked, call)
+	if err == nil {
+		spawn(func() { j.collect(&a.activity) })
+	}
+	return j, err
+}
+
+// add needs the lock. It starts a job, whose output the caller must have collected.
+func (b *background) add(a *agent, asked agentproto.Command, call agentproto.ProcessCall) (*job, error) {
 	if len(b.jobs) == maxBackground {
 		oldest := slices.IndexFunc(b.jobs, func(j *job) bool { return !j.running() })
 		if oldest < 0 {
 			return nil, problem.New(problem.Conflict, "the workspace runs %d background commands already", maxBackground).
-				Next("end one with POST /v1/workspaces/NAME/processes/ID/signal")
+				Next("`sbx ps NAME` lists them, and `sbx kill NAME ID` ends one")
 		}
 		b.jobs = slices.Delete(b.jobs, oldest, oldest+1)
 	}
@@ -108,7 +140,6 @@ func (b *background) start(a *agent, asked agentproto.Command, call agentproto.P
 	if !call.OpenStdin && !p.onTerminal {
 		p.stdin.Close()
 	}
-	spawn(j.collect)
 	if call.TimeoutMS > 0 {
 		spawn(func() { j.endAfter(time.Duration(call.TimeoutMS) * time.Millisecond) })
 	}
@@ -130,9 +161,10 @@ func abridged(argv []string) (kept []string) {
 
 func (b *background) list() []api.Process {
 	b.mu.Lock()
-	defer b.mu.Unlock()
+	jobs := slices.Clone(b.jobs)
+	b.mu.Unlock() // A process that waits for a disk can hold up the reading of /proc.
 	list := []api.Process{}
-	for _, j := range b.jobs {
+	for _, j := range jobs {
 		list = append(list, j.describe())
 	}
 	return list
@@ -145,7 +177,7 @@ func (b *background) find(id int) (*job, error) {
 		return b.jobs[at], nil
 	}
 	return nil, problem.New(problem.NotFound, "the workspace has no background command %d", id).
-		Next("GET /v1/workspaces/NAME/processes lists them; a stop or a crash ends them all")
+		Next("`sbx ps NAME` lists them; a stop or a crash ends them all")
 }
 
 func (j *job) describe() api.Process {
@@ -156,8 +188,31 @@ func (j *job) describe() api.Process {
 		if status.Signaled() {
 			about.Exit.Code = 128 + int(status.Signal())
 		}
+	} else if j.shared != nil {
+		about.Clients, about.Foreground = j.shared.countViewers(), j.foreground()
 	}
 	return about
+}
+
+// read gives the output that there is from offset on.
+func (j *job) read(offset int64) (api.ProcessOutput, error) {
+	pieces, size, ended := j.output.since(offset)
+	if offset > size {
+		return api.ProcessOutput{}, problem.New(problem.Invalid, "the offset %d is past the %d bytes that job %d has written", offset, size, j.about.ID).
+			Next("give 0, or the next_offset of an earlier reply from this workspace")
+	}
+	read := api.ProcessOutput{Offset: size, NextOffset: size, Output: []api.Output{}}
+	for _, p := range pieces {
+		stream := "stdout"
+		if p.stderr {
+			stream = "stderr"
+		}
+		read.Offset, read.Output = min(read.Offset, p.offset), append(read.Output, api.Output{Stream: stream, Data: p.data})
+	}
+	if ended {
+		read.Exit = j.describe().Exit
+	}
+	return read, nil
 }
 
 func (j *job) outcome() syscall.WaitStatus {
@@ -189,11 +244,17 @@ func (j *job) endAfter(limit time.Duration) {
 	}
 }
 
-func (j *job) collect() {
-	delivering, draining := j.pump(j.output.writer(false), j.output.writer(true), true)
+func (j *job) collect(heap *activity) {
+	stdout := io.MultiWriter(j.output.writer(false), heap)
+	if j.shared != nil {
+		stdout = io.MultiWriter(stdout, j.shared)
+	}
+	delivering, draining := j.pump(stdout, io.MultiWriter(j.output.writer(true), heap), true)
 	delivering.Wait()
 	<-j.exited
-	j.output.end()
+	if j.output.end(); j.shared != nil {
+		j.shared.end()
+	}
 	draining.Wait()
 	j.closeStreams()
 }

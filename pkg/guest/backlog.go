@@ -77,11 +77,26 @@ func (b *backlog) from(offset int64) (next piece, ended bool, grown <-chan struc
 	defer b.mu.Unlock()
 	at := sort.Search(len(b.pieces), func(i int) bool { return b.pieces[i].offset+int64(len(b.pieces[i].data)) > offset })
 	if at < len(b.pieces) {
-		next = b.pieces[at]
-		skip := max(offset-next.offset, 0)
-		next.offset, next.data = next.offset+skip, next.data[skip:]
+		next = b.pieces[at].from(offset)
 	}
 	return next, b.ended, b.grown
+}
+
+// since gives all that is kept at or after offset, and how much was ever written.
+func (b *backlog) since(offset int64) (pieces []piece, size int64, ended bool) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, p := range b.pieces {
+		if p = p.from(offset); len(p.data) > 0 {
+			pieces = append(pieces, p)
+		}
+	}
+	return pieces, b.size, b.ended
+}
+
+func (p piece) from(offset int64) piece {
+	skip := min(max(offset-p.offset, 0), int64(len(p.data)))
+	return piece{p.offset + skip, p.stderr, p.data[skip:]}
 }
 
 // replay reports whether it got to the end of the output.

@@ -100,7 +100,20 @@ const (
 	// pathVariable carries a command's PATH past /etc/profile, which resets it.
 	pathVariable  = "SBX_PATH"
 	profileScript = "# Written by sbx: /etc/profile has just reset the workspace's PATH.\n" +
-		"export PATH=\"${" + pathVariable + ":-$PATH}\"\n"
+		"export PATH=\"${" + pathVariable + ":-$PATH}\"\n" + promptScript
+
+	// promptScript is quoted for eval because other shells read the file too.
+	promptScript = `# A session goes on in each fork, but bash looks up the host's name only once.
+if [ -n "${BASH_VERSION-}" ] && [ -n "${` + sessionVariable + `-}" ]; then
+	eval '__sbx_hostname() {
+		local status=$?
+		read -r HOSTNAME 2>/dev/null </proc/sys/kernel/hostname
+		shopt -q promptvars && PS1=${PS1//\\[hH]/\$\{HOSTNAME\}}
+		return $status
+	}'
+	PROMPT_COMMAND="__sbx_hostname${PROMPT_COMMAND:+; $PROMPT_COMMAND}"
+fi
+`
 
 	haltScript = "#!/bin/sh\n# Written by sbx: PID 1 stops the workspace cleanly.\nkill -s TERM 1\n"
 )

@@ -34,7 +34,7 @@ type session struct {
 func (c *connection) serveExec(request ssh.NewChannel) {
 	var asked agentproto.Command
 	err := c.decode(request, &asked)
-	if err == nil && len(asked.Argv) > 0 && asked.Argv[0] == agentproto.ProgramProcess {
+	if err == nil && len(asked.Argv) > 0 && (asked.Argv[0] == agentproto.ProgramProcess || asked.Argv[0] == agentproto.ProgramJobs) {
 		c.serveBackground(request, asked)
 		return
 	}

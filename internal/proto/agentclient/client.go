@@ -18,6 +18,7 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/agentproto"
 	"sbx/internal/sys/streams"
+	"sbx/pkg/api"
 )
 
 const maxWarnings = 32
@@ -140,6 +141,12 @@ func (c *Client) Stats(ctx context.Context) (agentproto.Stats, error) {
 		port.Process = printable(port.Process, 64)
 	}
 	return stats, nil
+}
+
+// Processes lists the guest's jobs and named sessions. Their text is as the guest gave it.
+func (c *Client) Processes(ctx context.Context) (list []api.Process, err error) {
+	err = c.call(ctx, agentproto.CallProcesses, nil, &list)
+	return list, err
 }
 
 // Dial connects to a "tcp" or "unix" address from inside the guest. The

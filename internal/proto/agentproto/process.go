@@ -14,6 +14,24 @@ const (
 	ProcessAttach = "attach" // the command's output; the exit code is its own too
 )
 
+// ProgramJobs is the same keeper, for the operations below. An agent from before them would take
+// them for ProcessAttach. It does not know this name, and so ends with [CodeUnknownProgram].
+const ProgramJobs = "jobs@sbx"
+
+// CodeUnknownProgram is the exit code of a program that is not found.
+const CodeUnknownProgram = 127
+
+const (
+	ProcessRead = "read" // an api.ProcessOutput
+	ProcessKill = "kill" // an api.Process, once it has ended
+	SessionFind = "find" // the api.Process of a session that runs, or null
+	SessionOpen = "open" // that, after starting it from the rest of the Command if there is none
+	SessionJoin = "join" // as SessionOpen, but then its terminal, until it or the input ends
+)
+
+// CallProcesses takes nothing, and answers as ProcessList does.
+const CallProcesses = "processes@sbx"
+
 // A ProcessCall is a request to [ProgramProcess].
 type ProcessCall struct {
 	Op        string `json:"op"`
@@ -21,10 +39,17 @@ type ProcessCall struct {
 	Signal    string `json:"signal,omitempty"`
 	OpenStdin bool   `json:"open_stdin,omitempty"`
 	TimeoutMS int64  `json:"timeout_ms,omitempty"`
+	Session   string `json:"session,omitempty"`
+	Offset    int64  `json:"offset,omitempty"`
 }
 
 // Argv gives the arguments that make the call.
 func (c ProcessCall) Argv(command ...string) []string {
+	program := ProgramJobs
+	switch c.Op {
+	case ProcessStart, ProcessList, ProcessSignal, ProcessAttach:
+		program = ProgramProcess
+	}
 	text, _ := json.Marshal(c) // it has only plain fields
-	return append([]string{ProgramProcess, string(text)}, command...)
+	return append([]string{program, string(text)}, command...)
 }

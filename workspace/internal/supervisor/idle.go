@@ -126,7 +126,7 @@ func (k *timekeeper) step() time.Duration {
 	switch {
 	case k.measuring:
 	case now.Awake >= settleTime && k.judge.WantsCPU(now), watched && wait <= 0:
-		k.measure(now)
+		k.measure(now, watched)
 	case watched:
 		sleep = min(sleep, wait)
 	}
@@ -148,12 +148,15 @@ func (k *timekeeper) publish(sessions int) {
 	}
 }
 
-func (k *timekeeper) measure(now timers.Moment) {
+func (k *timekeeper) measure(now timers.Moment, watched bool) {
 	k.measuring, k.askedAt = true, now.Awake
 	k.background(func() func() {
 		ctx, cancel := timeouts.Within(k.ending, answerLimit)
 		defer cancel()
 		stats, err := k.guestStats(ctx)
+		if err == nil && watched {
+			k.publishWorkload(ctx)
+		}
 		return func() {
 			k.measuring = false
 			if err != nil {

@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"encoding/json"
 	"io"
+	"math"
 	"strconv"
 	"strings"
 	"time"
 
+	"sbx/cmd/sbx/internal/daemon/openapi"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/termtext"
 	"sbx/internal/base/timeouts"
@@ -64,6 +66,18 @@ func (d *daemon) commandRoutes() []handler {
 			}
 			return askAgent[api.Process](d, c, req)
 		}).as("POST"+process+"/signal", "signalProcess", "Send a signal to a background command's process group"),
+		exchange(d, func(c *call, _ none) (api.Process, error) {
+			req, err := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessKill})
+			if err != nil {
+				return api.Process{}, err
+			}
+			return askAgent[api.Process](d, c, req)
+		}).as("POST"+process+"/kill", "killProcess", "End a background command with all that it started, and wait for that"),
+		exchange(d, d.readProcess).taking(openapi.Parameter{Name: "offset", Type: "integer", About: "How many bytes to skip: the next_offset of the last reply."}).
+			as("GET"+process+"/log", "readProcess", "Give a background command's output so far, without waiting"),
+
+		exchange(d, d.openShell).as("POST"+workspacePath+"/sessions/{session}", "openSession", "Start a named shell, unless it runs already"),
+		upgrading(d, d.joinShell).as("POST"+workspacePath+"/sessions/{session}/attach", "attachSession", "Join a named shell, starting it if need be"),
 	}
 }
 
@@ -87,6 +101,15 @@ func (d *daemon) startProcess(c *call, req api.ProcessRequest) (api.Process, err
 	return askAgent[api.Process](d, c, req.ExecRequest)
 }
 
+func (d *daemon) readProcess(c *call, _ none) (api.ProcessOutput, error) {
+	offset, badOffset := c.number("offset", 0, math.MaxInt64)
+	req, badID := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessRead, Offset: offset})
+	if err := cmp.Or(badID, badOffset); err != nil {
+		return api.ProcessOutput{}, err
+	}
+	return askAgent[api.ProcessOutput](d, c, req)
+}
+
 func processCall(c *call, call agentproto.ProcessCall) (_ api.ExecRequest, err error) {
 	if call.ID, err = strconv.Atoi(c.PathValue("id")); err != nil {
 		return api.ExecRequest{}, problem.New(problem.NotFound, "%.40q is not the ID of a background command", c.PathValue("id")).Next("a GET of the path without the ID lists them")
@@ -98,10 +121,15 @@ func processCall(c *call, call agentproto.ProcessCall) (_ api.ExecRequest, err e
 func askAgent[Answer any](d *daemon, c *call, req api.ExecRequest) (answer Answer, err error) {
 	req.TimeoutMS = timeouts.Scale(answerLimit).Milliseconds()
 	text := &termtext.Clip{Head: maxAnswer}
-	if err := d.runHelper(c, req, nil, text); err != nil {
+	exit, err := d.run(c, req, nil, text, nil)
+	if err != nil {
 		return answer, err
 	}
-	if json.Unmarshal(text.Start(), &answer) != nil {
+	if exit.Code == agentproto.CodeUnknownProgram {
+		return answer, problem.New(problem.Conflict, "%s was booted by an older sbx, whose agent cannot do this", c.name).
+			Next("`sbx stop %[1]s` and `sbx start %[1]s` give it a new one, and end its processes", c.name)
+	}
+	if exit.Code != 0 || json.Unmarshal(text.Start(), &answer) != nil {
 		return answer, problem.New(problem.Unavailable, "the agent of %s gave no answer that can be read", c.name).Next("`sbx stop %[1]s` and `sbx start %[1]s` boot it afresh", c.name)
 	}
 	return answer, nil
