@@ -203,7 +203,7 @@ func (m *model) askRemoveSnapshot(name string) {
 }
 
 func (m *model) quit() tea.Cmd {
-	if len(m.jobs) == 0 {
+	if len(m.operations) == 0 {
 		return tea.Quit
 	}
 	m.dialogs = append(m.dialogs, question("Quit, and cancel what is under way?", "y", "quit", func() tea.Cmd { return tea.Quit }))

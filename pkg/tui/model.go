@@ -60,7 +60,7 @@ type model struct {
 	filter        input
 	filtering     bool
 	dialogs       []*dialog // the first is shown
-	jobs          []*job
+	operations    []*operation
 	messages      []message
 	keys          int
 }
@@ -86,7 +86,7 @@ func (m *model) Update(msg tea.Msg) (_ tea.Model, cmd tea.Cmd) {
 		cmd = tick()
 	case newsMsg:
 		m.takeNews()
-	case jobDoneMsg:
+	case operationDoneMsg:
 		m.finish(msg)
 	case shellDoneMsg:
 		m.say(red, msg.failure)

@@ -91,8 +91,8 @@ func TestAQuestionKeepsItsSubject(t *testing.T) {
 	m.rearrange()
 	m.Update(tea.PasteMsg{Content: "y"})
 	m.Update(tea.KeyPressMsg{Code: tea.KeyEnter})
-	if screen := m.View().Content; len(m.jobs) > 0 || !strings.Contains(screen, "Remove c and") {
-		t.Errorf("%d jobs, and the screen:\n%s", len(m.jobs), screen)
+	if screen := m.View().Content; len(m.operations) > 0 || !strings.Contains(screen, "Remove c and") {
+		t.Errorf("%d operations, and the screen:\n%s", len(m.operations), screen)
 	}
 }
 

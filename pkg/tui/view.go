@@ -13,8 +13,8 @@ import (
 )
 
 const (
-	labelWidth = 10
-	maxJobs    = 3
+	labelWidth    = 10
+	maxOperations = 3
 )
 
 func (m *model) View() tea.View {
@@ -144,9 +144,9 @@ func (m *model) foot() (lines []string, cursor *tea.Position) {
 	if m.world.lost != nil {
 		lines = m.style.wrap(red, "Reconnecting: "+m.world.lost.Error(), m.width, 2)
 	}
-	for i, j := range m.jobs[:min(len(m.jobs), maxJobs)] {
-		text := j.String()
-		if more := len(m.jobs) - maxJobs; more > 0 && i == maxJobs-1 {
+	for i, op := range m.operations[:min(len(m.operations), maxOperations)] {
+		text := op.String()
+		if more := len(m.operations) - maxOperations; more > 0 && i == maxOperations-1 {
 			text = fmt.Sprintf("and %d more under way", more+1)
 		}
 		lines = append(lines, " "+m.style.paint(cyan, text))

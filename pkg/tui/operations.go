@@ -14,8 +14,8 @@ import (
 	"sbx/pkg/client"
 )
 
-// A job is an operation that is under way.
-type job struct {
+// An operation is one that is under way.
+type operation struct {
 	title string
 	keys  int // the count of key presses when it began
 
@@ -24,7 +24,7 @@ type job struct {
 	notices  []string
 }
 
-// An outcome is what a job leaves to tell and to do.
+// An outcome is what an operation leaves to tell and to do.
 type outcome struct {
 	text string
 	// show is the row to move to, once it is there.
@@ -32,62 +32,62 @@ type outcome struct {
 	ask  *dialog
 }
 
-type jobDoneMsg struct {
-	job *job
+type operationDoneMsg struct {
+	operation *operation
 	outcome
 	err error
 }
 
-// start runs work aside, with a client that reports to its own job.
+// start runs work aside, with a client that reports to its own operation.
 func (m *model) start(title string, work func(context.Context, *client.Client) (outcome, error)) tea.Cmd {
-	j := &job{title: title, keys: m.keys}
-	m.jobs = append(m.jobs, j)
+	op := &operation{title: title, keys: m.keys}
+	m.operations = append(m.operations, op)
 	c := m.options.Client.WithProgress(func(p api.Progress) {
-		j.mu.Lock()
-		defer j.mu.Unlock()
+		op.mu.Lock()
+		defer op.mu.Unlock()
 		if p.Notice != "" {
-			j.notices = append(j.notices, p.Notice)
+			op.notices = append(op.notices, p.Notice)
 		} else {
-			j.progress = p
+			op.progress = p
 		}
 		m.news.ring()
 	})
-	done := make(chan jobDoneMsg, 1)
+	done := make(chan operationDoneMsg, 1)
 	m.running.Go(func() {
-		result := jobDoneMsg{job: j}
+		result := operationDoneMsg{operation: j}
 		result.outcome, result.err = work(m.ctx, c)
 		done <- result
 	})
 	return func() tea.Msg { return <-done }
 }
 
-func (j *job) String() string {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	switch p := j.progress; {
+func (op *operation) String() string {
+	op.mu.Lock()
+	defer op.mu.Unlock()
+	switch p := op.progress; {
 	case p.Step == "":
-		return j.title + "…"
+		return op.title + "…"
 	case p.Total > 0:
-		return fmt.Sprintf("%s: %s, %d%%", j.title, p.Step, 100*p.Done/p.Total)
+		return fmt.Sprintf("%s: %s, %d%%", op.title, p.Step, 100*p.Done/p.Total)
 	default:
-		return j.title + ": " + p.Step + "…"
+		return op.title + ": " + p.Step + "…"
 	}
 }
 
-func (m *model) finish(done jobDoneMsg) {
-	m.jobs = slices.DeleteFunc(m.jobs, func(j *job) bool { return j == done.job })
-	for _, notice := range done.job.notices {
+func (m *model) finish(done operationDoneMsg) {
+	m.operations = slices.DeleteFunc(m.operations, func(op *operation) bool { return op == done.operation })
+	for _, notice := range done.operation.notices {
 		m.say(yellow, notice)
 	}
 	switch {
 	case done.err != nil:
-		m.say(red, done.job.title+": "+explain(done.err))
+		m.say(red, done.operation.title+": "+explain(done.err))
 	case done.ask != nil:
 		m.dialogs = append(m.dialogs, done.ask)
 	default:
 		m.say(green, done.text)
 		// The selection stays put for a user who has gone on to something else.
-		if m.keys == done.job.keys {
+		if m.keys == done.operation.keys {
 			m.awaited = done.show
 			m.place()
 		}
