@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -51,7 +53,8 @@ func TestSessions(t *testing.T) {
 	second.Await("fullscreen")
 	h.Sbx("fork", "api", "try")
 	h.Sbx("pause", "api")
-	second.Await("\x1b[?1049l\x1b[m\x1b[?1000l")
+	second.Await("\x1b[?1049l")
+	second.Await("\x1b[?1000l")
 	second.Await("`sbx attach api` rejoins")
 	rig.Equal(t, "exit code", second.Wait(), 125)
 	for _, name := range []string{"try", "api"} {
@@ -189,6 +192,59 @@ func TestKillingAJobThatIgnoresSIGTERM(t *testing.T) {
 	h.Eventually("it is ready", func() bool { return h.Sbx("logs", "api", "--job", id) == "ready" })
 	h.Sbx("kill", "api", id)
 	rig.Equal(t, "exit code", ps(h, "api").Jobs[0].Exit.Code, 137)
+}
+
+func TestASessionOutlivesTheLinkToARemoteHost(t *testing.T) {
+	t.Parallel()
+	server, laptop := rig.New(t), rig.New(t, "TERM=xterm")
+	options := startStockSSHD(sshHost{Host: server})
+	server.Sbx("create", "api")
+	bin := shortDir(t)
+	server.WriteFiles(bin, map[string]string{
+		"ssh": fmt.Sprintf("#!/bin/sh\necho $$ >%s/pid\nexec %s %s \"$@\"\n", bin, rig.Need(t, "ssh"), strings.Join(options, " ")),
+		"sbx": fmt.Sprintf("#!/bin/sh\nSBX_HOME='%s' exec '%s' \"$@\"\n", server.Home, server.Program),
+	})
+	server.Output(server.Tool("chmod", "+x", bin+"/ssh", bin+"/sbx"))
+	h := laptop.With("SBX_HOST=ssh://127.0.0.1"+bin+"/sbx", "PATH="+bin+":"+os.Getenv("PATH"))
+
+	terminal := h.Terminal(h.Command("attach", "api", "work"))
+	terminal.Await("dev@api")
+	terminal.Type("kept=$((6*7)); echo before-$kept\r")
+	terminal.Await("before-42")
+	link, err := strconv.Atoi(strings.TrimSpace(readText(t, bin, "pid")))
+	rig.Must(t, err)
+	rig.Must(t, syscall.Kill(link, syscall.SIGKILL))
+	terminal.Await("`sbx attach api work` rejoins")
+	rig.Equal(t, "exit code", terminal.Wait(), 125)
+
+	terminal = h.Terminal(h.Command("attach", "api", "work"))
+	terminal.Await("before-42")
+	terminal.Type("echo after-$kept\r")
+	terminal.Await("after-42")
+	terminal.Type(detachKeys)
+	rig.Equal(t, "exit code", terminal.Wait(), 0)
+}
+
+func TestAnOlderAgentHasJobsButNoSessions(t *testing.T) {
+	rig.Long(t)
+	t.Parallel()
+	h := rig.New(t)
+	h.Program = rig.Release(t, "6d145a96eab30006eb9b4658ede4b227e6a1ce30")
+	h.Sbx("create", "old")
+	h.Sbx("daemon", "stop")
+	h.Program = rig.Binary()
+	id := h.Sbx("exec", "old", "-d", "--", "sleep", "1000")
+	for _, supervisor := range []string{"older", "new"} {
+		t.Log("the supervisor is", supervisor)
+		h.Refused(125, "booted by an older sbx", "attach", "old")
+		h.Refused(1, "booted by an older sbx", "logs", "old", "--job", id)
+		h.Sbx("pause", "old")
+	}
+	h.Sbx("kill", "old", id)
+	h.Sbx("logs", "old", "--job", id, "--follow")
+	rig.Equal(t, "exit code", ps(h, "old").Jobs[0].Exit.Code, 143)
+	h.Sbx("stop", "old")
+	expectScrollback(h, "old", "main", "dev@old")
 }
 
 // expectScrollback attaches with no input, which detaches once the scrollback has been sent.

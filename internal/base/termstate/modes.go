@@ -26,7 +26,6 @@ type Modes struct {
 	keyboards              [2][]int
 	cursorShape, otherKeys int
 	keypad, insert         bool
-	margins                bool
 }
 
 // Follow takes in the next token of the output.
@@ -56,8 +55,6 @@ func (m *Modes) Follow(t Token) {
 		if n := t.numbers(); n[0] == 4 || n[0] == 0 {
 			m.otherKeys = n[1]
 		}
-	case "r":
-		m.margins = !t.is("\x1b[r")
 	case ">u":
 		*keyboards = append((*keyboards)[max(len(*keyboards)-maxKeyboards+1, 0):], t.numbers()[0])
 	case "<u":
@@ -96,14 +93,12 @@ func (m *Modes) FullScreen() bool { return m.alternate != 0 }
 
 // Undo gives what puts a terminal that has been sent the output back as it was.
 func (m *Modes) Undo() []byte {
-	// A terminal that is in the middle of a sequence leaves it at the first ESC.
-	out := []byte("\x1b[m\x1b(B\x0f")
-	if m.margins {
-		out = append(out, "\x1b7\x1b[r\x1b8"...) // setting them moves the cursor
-	}
+	out := []byte("\x1b\\") // The output may have broken off inside a string.
 	if m.FullScreen() {
-		out = fmt.Appendf(popKeyboards(out, m.keyboards[1]), "\x1b[?%dl\x1b[m", m.alternate)
+		out = fmt.Appendf(popKeyboards(out, m.keyboards[1]), "\x1b[?%dl", m.alternate)
 	}
+	// The margins, whose setting moves the cursor, and then the colours and the character set.
+	out = append(out, "\x1b7\x1b[r\x1b8\x1b[m\x1b(B\x0f"...)
 	return m.appendSwitches(popKeyboards(out, m.keyboards[0]), false)
 }
 

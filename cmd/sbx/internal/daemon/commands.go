@@ -3,6 +3,7 @@ package daemon
 import (
 	"cmp"
 	"encoding/json"
+	"errors"
 	"io"
 	"math"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 
 	"sbx/cmd/sbx/internal/daemon/openapi"
 	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
 	"sbx/internal/base/termtext"
 	"sbx/internal/base/timeouts"
 	"sbx/internal/proto/agentproto"
@@ -26,6 +28,8 @@ const (
 	// answerLimit is how long a guest may take over something that involves no command of the user's.
 	answerLimit = time.Minute
 )
+
+var errOlderAgent = errors.New("an older sbx, whose agent cannot do this")
 
 func (d *daemon) commandRoutes() []handler {
 	const process = workspacePath + "/processes/{id}"
@@ -60,19 +64,9 @@ func (d *daemon) commandRoutes() []handler {
 			return d.workspaces.Exec(c.ctx, c.name, req)
 		}).as("POST"+process+"/attach", "attachProcess", "Attach to a background command in a session"),
 		exchange(d, func(c *call, signal api.SignalRequest) (api.Process, error) {
-			req, err := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessSignal, Signal: cmp.Or(signal.Signal, "TERM")})
-			if err != nil {
-				return api.Process{}, err
-			}
-			return askAgent[api.Process](d, c, req)
+			return d.changeProcess(c, agentproto.ProcessCall{Op: agentproto.ProcessSignal, Signal: cmp.Or(signal.Signal, "TERM")})
 		}).as("POST"+process+"/signal", "signalProcess", "Send a signal to a background command's process group"),
-		exchange(d, func(c *call, _ none) (api.Process, error) {
-			req, err := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessKill})
-			if err != nil {
-				return api.Process{}, err
-			}
-			return askAgent[api.Process](d, c, req)
-		}).as("POST"+process+"/kill", "killProcess", "End a background command with all that it started, and wait for that"),
+		exchange(d, d.killProcess).as("POST"+process+"/kill", "killProcess", "End a background command with all that it started, and wait for that"),
 		exchange(d, d.readProcess).taking(openapi.Parameter{Name: "offset", Type: "integer", About: "How many bytes to skip: the next_offset of the last reply."}).
 			as("GET"+process+"/log", "readProcess", "Give a background command's output so far, without waiting"),
 
@@ -101,6 +95,23 @@ func (d *daemon) startProcess(c *call, req api.ProcessRequest) (api.Process, err
 	return askAgent[api.Process](d, c, req.ExecRequest)
 }
 
+func (d *daemon) changeProcess(c *call, change agentproto.ProcessCall) (api.Process, error) {
+	req, err := processCall(c, change)
+	if err != nil {
+		return api.Process{}, err
+	}
+	return askAgent[api.Process](d, c, req)
+}
+
+func (d *daemon) killProcess(c *call, _ none) (api.Process, error) {
+	p, err := d.changeProcess(c, agentproto.ProcessCall{Op: agentproto.ProcessKill})
+	if !errors.Is(err, errOlderAgent) {
+		return p, err
+	}
+	progress.Notice(c.ctx, "%s was booted by an older sbx, so the job is only sent SIGTERM", c.name)
+	return d.changeProcess(c, agentproto.ProcessCall{Op: agentproto.ProcessSignal, Signal: "TERM"})
+}
+
 func (d *daemon) readProcess(c *call, _ none) (api.ProcessOutput, error) {
 	offset, badOffset := c.number("offset", 0, math.MaxInt64)
 	req, badID := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessRead, Offset: offset})
@@ -126,7 +137,7 @@ func askAgent[Answer any](d *daemon, c *call, req api.ExecRequest) (answer Answe
 		return answer, err
 	}
 	if exit.Code == agentproto.CodeUnknownProgram {
-		return answer, problem.New(problem.Conflict, "%s was booted by an older sbx, whose agent cannot do this", c.name).
+		return answer, problem.New(problem.Conflict, "%s was booted by %w", c.name, errOlderAgent).
 			Next("`sbx stop %[1]s` and `sbx start %[1]s` give it a new one, and end its processes", c.name)
 	}
 	if exit.Code != 0 || json.Unmarshal(text.Start(), &answer) != nil {
