@@ -54,7 +54,7 @@ func (m *model) start(title string, work func(context.Context, *client.Client) (
 	})
 	done := make(chan operationDoneMsg, 1)
 	m.running.Go(func() {
-		result := operationDoneMsg{operation: j}
+		result := operationDoneMsg{operation: op}
 		result.outcome, result.err = work(m.ctx, c)
 		done <- result
 	})
