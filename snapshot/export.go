@@ -57,7 +57,7 @@ func (r run) enter(sum hash.Hash) {
 // withoutGrants leaves out what opens the host to a guest or steers its tools, which means nothing on another, or the wrong thing.
 func (o Origin) withoutGrants() Origin {
 	o.Containment.Secrets, o.Containment.Egress.HostPorts, o.Labels, o.ExpiresAt = nil, nil, nil, nil
-	o.CheckpointOf, o.CheckpointNumber, o.DiskVersion = "", 0, ""
+	o.WorkspaceID, o.CheckpointOf, o.CheckpointNumber, o.DiskVersion = "", "", 0, ""
 	return o
 }
 

@@ -1,6 +1,6 @@
 // Package snapshot keeps the snapshots of a state directory.
 //
-// A snapshot is a machine directory with a name, and nothing writes to it. It
+// A snapshot is a machine directory with a name, and nothing writes to that machine. It
 // shares files with the workspaces and snapshots of its lineage, but depends on
 // none of them: each may be removed at any time, and the space of a file is
 // freed with the last that needs it.
@@ -31,8 +31,10 @@ const format = 1
 
 // Origin is what a snapshot remembers of its workspace, besides the machine.
 type Origin struct {
-	Workspace string            `json:"workspace"`
-	Env       map[string]string `json:"env,omitempty"`
+	Workspace string `json:"workspace"`
+	// WorkspaceID tells that workspace from others that have had its name. Older snapshots have none.
+	WorkspaceID string            `json:"workspace_id,omitempty"`
+	Env         map[string]string `json:"env,omitempty"`
 	// Labels only describe it. A workspace made from it gets none of them.
 	Labels map[string]string `json:"labels,omitempty"`
 	// Branch and Commit are the HEAD of the first checkout, as last seen.

@@ -109,6 +109,25 @@ func (g *Grants) Remove(which string) (removed []api.Key, err error) {
 	return removed, err
 }
 
+// Rename gives the keys that were granted a workspace, before it was renamed at that time, its new name in place of the old.
+func (g *Grants) Rename(from, to string, at time.Time) error {
+	follows := func(key api.Key) bool { return !key.AddedAt.After(at) && slices.Contains(key.Workspaces, from) }
+	if keys, err := g.List(); !slices.ContainsFunc(keys, follows) {
+		return err
+	}
+	return g.update(func(keys []api.Key) ([]api.Key, error) {
+		for i, key := range keys {
+			if follows(key) {
+				renamed := slices.Clone(key.Workspaces)
+				renamed[slices.Index(renamed, from)] = to
+				slices.Sort(renamed)
+				keys[i].Workspaces = slices.Compact(renamed)
+			}
+		}
+		return keys, nil
+	})
+}
+
 func (g *Grants) update(change func([]api.Key) ([]api.Key, error)) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()

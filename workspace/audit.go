@@ -28,7 +28,8 @@ func (h *housekeeping) Audit(ctx context.Context, name string, since time.Time, 
 }
 
 // ExpireAudits deletes the logs of removed workspaces when they are due, and
-// the values of secrets that nothing needs any more, until ctx ends.
+// the values of secrets that nothing needs any more, until ctx ends. It also
+// finishes the renames that a full disk held up.
 func (h *housekeeping) ExpireAudits(ctx context.Context) {
 	for ctx.Err() == nil {
 		logs, _ := os.ReadDir(h.home.Audits()) // there may be none yet
@@ -39,6 +40,9 @@ func (h *housekeeping) ExpireAudits(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 		case <-time.After(10 * time.Minute):
+			if err := h.finishRenames(ctx); err != nil {
+				h.log.Warn("could not finish a rename", "error", err)
+			}
 		}
 	}
 }

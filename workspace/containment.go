@@ -93,7 +93,7 @@ func (c *containment) ChangeEgress(ctx context.Context, name string, change api.
 		if w.record.Containment, err = c.applyChange(ctx, w.record.Containment, change, w.record.Env); err != nil {
 			return err
 		}
-		if err := c.publishPolicy(ctx, w); err != nil {
+		if err := c.publishRecord(ctx, w, func() error { return c.supervisors.Contain(ctx, w.dir, c.containmentOf(w)) }); err != nil {
 			return err
 		}
 		c.auditPolicy(w)
@@ -104,12 +104,12 @@ func (c *containment) ChangeEgress(ctx context.Context, name string, change api.
 	return report, err
 }
 
-// publishPolicy stores w's record, and has its guest held to that if it runs.
-func (c *containment) publishPolicy(ctx context.Context, w *workspace) error {
+// publishRecord stores w's record. If it runs, its supervisor does that at the request of ask, and holds the guest to it.
+func (c *containment) publishRecord(ctx context.Context, w *workspace, ask func() error) error {
 	if err := durable.WriteRecord(w.dir.NextRecord(), format, w.record); err != nil {
 		return err
 	}
-	err := c.supervisors.Contain(ctx, w.dir, c.containmentOf(w))
+	err := ask()
 	// A supervisor that hangs may come back. Whichever of the two gets at the file first settles it.
 	taken := errors.Is(os.Remove(w.dir.NextRecord()), fs.ErrNotExist)
 	switch {
@@ -140,7 +140,7 @@ func (c *containment) Egress(name string) (api.EgressReport, error) {
 	for _, secret := range w.record.Containment.Secrets {
 		report.Secrets = append(report.Secrets, api.Secret{Name: secret.Name, Hosts: secret.Hosts})
 	}
-	events, err := c.audit(name).Read(w.record.CreatedAt)
+	events, err := c.audit(name).History(w.tenancy(w.renames()))
 	report.Denials, report.Proposal = append(report.Denials, latestDenials(events)...), append(report.Proposal, propose(policy, events)...)
 	return report, err
 }

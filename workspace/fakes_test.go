@@ -54,6 +54,8 @@ type fakeGuest struct {
 	lock *os.File
 	// processes are the marks that were written since the boot.
 	processes string
+	// settings are nil until they have been changed.
+	settings *supervisorapi.Settings
 }
 
 // savedMemory also says which files it belongs with.
@@ -145,6 +147,12 @@ func (h *fakeHost) Do(_ context.Context, dir layout.Workspace, req supervisorapi
 			files, err := os.ReadFile(filesIn(dir.Machine().Disk()))
 			*req.DiskVersion = "files " + string(files)
 			return err
+		case req.Op == supervisorapi.OpSet:
+			if err := os.Rename(dir.NextRecord(), dir.Record()); err != nil {
+				return err
+			}
+			g.settings = req.Set
+			return durable.Sync(string(dir))
 		case req.Op == supervisorapi.OpPause:
 			return h.pause(g, dir)
 		case req.Op == supervisorapi.OpStop:
@@ -157,6 +165,9 @@ func (h *fakeHost) Do(_ context.Context, dir layout.Workspace, req supervisorapi
 
 func (g *fakeGuest) snapshot(src, dst layout.Machine) error {
 	record, err := machine.Read(src)
+	if g.settings != nil {
+		record.OnStart = g.settings.OnStart
+	}
 	if err == nil {
 		err = os.Mkdir(string(dst), 0o700)
 	}

@@ -45,7 +45,7 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 	began := time.Now()
 	err = c.withLock(ctx, name, func(ctx context.Context, parent *workspace) error {
 		source = parent
-		child := record{Parent: name, Env: parent.record.Env, Labels: parent.record.Labels, NeverWoken: req.Paused}
+		child := record{Parent: name, ParentID: parent.record.ID, Env: parent.record.Env, Labels: parent.record.Labels, NeverWoken: req.Paused}
 		child.Git = parent.record.Git
 		child.Containment, child.Size = parent.record.Containment, parent.record.Size
 		if err := b.addChildren(name, req, child); err != nil {

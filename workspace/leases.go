@@ -2,6 +2,7 @@ package workspace
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -78,27 +79,35 @@ func (r *removal) SettleLeases(ctx context.Context) {
 }
 
 func (r *removal) removeAbandoned(dropped string) {
+	abandoned := func(name string) bool {
+		saved, err := readRecord(r.home.Workspace(name))
+		return err == nil && r.leases.abandoned(saved.Lease, dropped)
+	}
+	r.moving.RLock()
 	all, _ := r.names() // the next daemon tries again
-	for _, name := range all {
-		abandoned := func() bool {
-			saved, err := readRecord(r.home.Workspace(name))
-			return err == nil && r.leases.abandoned(saved.Lease, dropped)
+	all = slices.DeleteFunc(all, func(name string) bool { return !abandoned(name) })
+	r.moving.RUnlock()
+	for i := 0; i < len(all); i++ {
+		if name := all[i]; abandoned(name) {
+			r.removeIf(name, abandoned)
 		}
-		if !abandoned() {
-			continue
+		// It may have been renamed meanwhile.
+		all = append(all, slices.DeleteFunc(r.RenamedFrom(all[i]), func(now string) bool { return slices.Contains(all, now) })...)
+	}
+}
+
+func (r *removal) removeIf(name string, abandoned func(name string) bool) {
+	r.locks.interrupt(name)
+	_, release, err := r.locks.lock(context.Background(), name)
+	if err != nil {
+		return // someone else is removing it
+	}
+	defer release()
+	// It may have been kept meanwhile, or its name be another's by now.
+	if w, err := r.observe(name); err == nil && abandoned(name) {
+		if err := r.discard(context.Background(), w, "its lease ended"); err != nil {
+			r.log.Error("could not remove a throwaway workspace", "name", name, "error", err)
 		}
-		r.locks.interrupt(name)
-		_, release, err := r.locks.lock(context.Background(), name)
-		if err != nil {
-			continue // someone else is removing it
-		}
-		// It may have been kept meanwhile, or its name be another's by now.
-		if w, err := r.observe(name); err == nil && abandoned() {
-			if err := r.discard(context.Background(), w, "its lease ended"); err != nil {
-				r.log.Error("could not remove a throwaway workspace", "name", name, "error", err)
-			}
-		}
-		release()
 	}
 }
 

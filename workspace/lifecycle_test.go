@@ -93,6 +93,17 @@ func (h *fakeHost) operation(line string) operation {
 	case "undelete":
 		op.run = func() error { return errorOf(h.manager.Undelete(ctx, a, api.UndeleteRequest{As: b})) }
 		op.change, op.ends[cmp.Or(b, a)] = func(m model) { m[cmp.Or(b, a)] = m.undelete(a) }, api.Stopped
+	case "rename":
+		op.run = func() error { return errorOf(h.manager.Rename(ctx, a, api.RenameRequest{Name: b})) }
+		op.change = func(m model) {
+			m[b] = m[a]
+			delete(m, a)
+		}
+		if w, err := h.manager.Get(a); err == nil {
+			op.ends[b] = w.State
+		}
+	case "set":
+		op.run = func() error { return errorOf(h.manager.Set(ctx, a, setAll(b))) }
 	case "snapshot":
 		op.run = func() error { return errorOf(h.manager.Snapshot(ctx, a, api.SnapshotRequest{Name: b})) }
 		op.change = func(m model) { m["@"+b] = m[a] }
@@ -248,6 +259,7 @@ func TestEveryStepOfTheLifecycleCanFailOrBeKilled(t *testing.T) {
 		{"", "restore a s"}, {"", "import s t"}, {"snapshot a t", "forget t"}, {"create b", "rm-force b"}, {"create-from b s; rm b", "prune"},
 		{"create-from b s", "rm b"}, {"create-from b s; pause b", "rm b"}, {"create b; rm b; create-from b s", "rm b"},
 		{"create-from b s; rm b", "undelete b"}, {"create b; rm b; create-from b s; rm b; create b", "undelete b c"},
+		{"create-from b s", "rename b c"}, {"create-from b s; pause b", "rename b c"},
 	} {
 		t.Run(strings.TrimPrefix(c.before+", "+c.line, ", "), func(t *testing.T) {
 			h := newFakeHost(t)
@@ -294,7 +306,7 @@ func TestSeededOperationsAmidKills(t *testing.T) {
 	operations, kills := setting(t, "SBX_TEST_OPERATIONS", 500), setting(t, "SBX_TEST_KILLS", 100)
 	random := rand.New(rand.NewPCG(uint64(setting(t, "SBX_TEST_SEED", 1)), 0))
 	h, now, ran, struck := newFakeHost(t), model{}, map[string]int{}, map[string]int{}
-	verbs := strings.Fields("create create-from fork pause start stop rm rm-force undelete snapshot restore import forget prune write")
+	verbs := strings.Fields("create create-from fork pause start stop rm rm-force undelete rename set snapshot restore import forget prune write")
 	done, killed := 0, 0
 	for done < operations || killed < kills {
 		var workspaces, snapshots, removed []string
@@ -372,6 +384,8 @@ func chooseArguments(random *rand.Rand, verb, fresh string, workspaces, snapshot
 		add(workspaces)
 	case "create-from":
 		args = add(workspaces) + " " + pick(snapshots)
+	case "rename", "set":
+		args = pick(workspaces) + " " + fresh
 	case "fork":
 		args = pick(workspaces) + " " + add(workspaces)
 	case "snapshot":

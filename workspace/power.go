@@ -139,7 +139,11 @@ func (p *power) supervisorConfig(w *workspace, runtime driver.Runtime, fresh boo
 
 // pause leaves a workspace that is not running as it is.
 func (p *power) pause(ctx context.Context, w *workspace) error {
-	err := p.supervisors.Pause(ctx, w.dir)
+	return p.pauseBy(ctx, w, p.supervisors.Pause)
+}
+
+func (p *power) pauseBy(ctx context.Context, w *workspace, ask func(context.Context, layout.Workspace) error) error {
+	err := ask(ctx, w.dir)
 	switch {
 	case err == nil:
 		return nil

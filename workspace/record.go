@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"sbx/internal/state/checkouts"
+	"sbx/internal/state/hook"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
@@ -27,6 +28,8 @@ type record struct {
 	CreatedAt time.Time `json:"created_at"`
 	Parent    string    `json:"parent,omitempty"`
 	Snapshot  string    `json:"snapshot,omitempty"`
+	// ParentID tells the parent from others that have had its name. Older forks have none.
+	ParentID string `json:"parent_id,omitempty"`
 	// Volumes are those that it has for as long as it exists.
 	Volumes []api.Mount `json:"volumes,omitempty"`
 	// Lease is set on a throwaway. See [leases].
@@ -34,6 +37,8 @@ type record struct {
 
 	Env    map[string]string `json:"env,omitempty"`
 	Labels map[string]string `json:"labels,omitempty"`
+	// NextOnStart is set from a change of the start commands until the machine's record has them.
+	NextOnStart *[]hook.Sequence `json:"next_on_start,omitempty"`
 	// NeverWoken marks a fork that was made paused. Like any other, it must not run on if it cannot be given its own identity.
 	NeverWoken bool `json:"never_woken,omitempty"`
 }

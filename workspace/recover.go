@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -21,7 +22,7 @@ func (h *housekeeping) recoverState() error {
 	}
 	h.pool.Recover()
 	// What cannot be cleaned up must not keep the healthy workspaces from being served.
-	if err := errors.Join(h.undoPending(), h.finishRemovals(), h.machines.Sweep()); err != nil {
+	if err := errors.Join(h.undoPending(), h.finishRemovals(), h.finishRenames(context.Background()), h.machines.Sweep()); err != nil {
 		h.log.Error("recovery is incomplete", "error", err)
 	}
 	return nil

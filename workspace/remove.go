@@ -67,6 +67,11 @@ func (r *removal) observeAgain(before *workspace) (*workspace, error) {
 	now, err := r.observe(before.name)
 	switch {
 	case err != nil:
+		for _, name := range r.RenamedFrom(before.name) {
+			if moved, err := readRecord(r.home.Workspace(name)); err == nil && moved.ID == before.record.ID {
+				return nil, problem.New(problem.Conflict, "%s was renamed meanwhile, and was left alone", before.name).Next("remove it with `sbx rm %s`", name)
+			}
+		}
 		return nil, nil
 	case now.record.ID != before.record.ID:
 		return nil, problem.New(problem.Conflict, "another workspace has taken the name %s meanwhile, and was left alone", before.name).
@@ -142,6 +147,7 @@ func (r *removal) auditRemoval(w *workspace, why string) {
 		return
 	}
 	r.forwarders.end(w.name)
+	r.renamed.Delete(w.name)
 	r.containment.sweepSecrets()
 	log := r.audit(w.name)
 	log.Record(api.AuditEvent{Kind: api.AuditRemoved, Detail: why})

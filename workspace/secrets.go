@@ -41,13 +41,39 @@ func (c *containment) grant(ctx context.Context, before []api.Secret, change api
 		}
 		after = append(after, granted)
 	}
-	for _, secret := range after {
+	return after, checkNamesApart(after, env)
+}
+
+func checkNamesApart(granted []api.Secret, env map[string]string) error {
+	for _, secret := range granted {
 		if _, set := env[secret.Name]; set {
-			return nil, problem.New(problem.Invalid, "%s is both a secret and a variable of the workspace", secret.Name).
+			return problem.New(problem.Invalid, "%s is both a secret and a variable of the workspace", secret.Name).
 				Next("leave it out of --env and --env-file, whose values the guest can read")
 		}
 	}
-	return after, nil
+	return nil
+}
+
+func checkValueApart(secret, value string, env map[string]string) error {
+	for name, text := range env {
+		// A short value may be part of another by chance.
+		if name != secret && (text == value || len(value) >= 8 && strings.Contains(text, value)) {
+			return problem.New(problem.Invalid, "the variable %s holds the value of the secret %s", name, secret).
+				Next("leave it out of --env and --env-file, whose values the guest can read")
+		}
+	}
+	return nil
+}
+
+// checkApart keeps new variables from showing the guest the secrets that it has been granted.
+func (c *containment) checkApart(granted []api.Secret, env map[string]string) error {
+	err := checkNamesApart(granted, env)
+	for _, secret := range granted {
+		if value, missing := secrets.Store(c.home).Value(secret); missing == nil && err == nil {
+			err = checkValueApart(secret.Name, value, env)
+		}
+	}
+	return err
 }
 
 func (c *containment) grantOne(ctx context.Context, asked api.Secret, env map[string]string) (api.Secret, error) {
@@ -69,12 +95,8 @@ func (c *containment) grantOne(ctx context.Context, asked api.Secret, env map[st
 	if err != nil {
 		return granted, err
 	}
-	for name, text := range env {
-		// A short value may be part of another by chance.
-		if name != asked.Name && (text == value || len(value) >= 8 && strings.Contains(text, value)) {
-			return granted, problem.New(problem.Invalid, "the variable %s holds the value of the secret %s", name, asked.Name).
-				Next("leave it out of --env and --env-file, whose values the guest can read")
-		}
+	if err := checkValueApart(asked.Name, value, env); err != nil {
+		return granted, err
 	}
 	if asked.Value != "" {
 		granted.Ref, err = c.pinValue(ctx, value)
@@ -119,6 +141,8 @@ func (c *containment) sweepSecrets() {
 
 // secretsInUse fails if any record cannot be read, since that may refer to any.
 func (c *containment) secretsInUse() (map[string]bool, error) {
+	c.moving.RLock()
+	defer c.moving.RUnlock()
 	used := map[string]bool{}
 	note := func(granted api.Containment) {
 		for _, secret := range granted.Secrets {

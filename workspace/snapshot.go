@@ -55,7 +55,7 @@ func (s *snapshotting) snapshot(ctx context.Context, w *workspace, name string, 
 }
 
 func (w *workspace) origin() snapshot.Origin {
-	origin := snapshot.Origin{Workspace: w.name, Env: w.record.Env, Labels: w.record.Labels, Containment: w.record.Containment}
+	origin := snapshot.Origin{Workspace: w.name, WorkspaceID: w.record.ID, Env: w.record.Env, Labels: w.record.Labels, Containment: w.record.Containment}
 	if seen := w.gitState().Checkouts; len(seen) > 0 {
 		origin.Branch, origin.Commit = seen[0].Branch, seen[0].Commit
 	}

@@ -11,6 +11,7 @@ import (
 	"sbx/internal/state/machine"
 	"sbx/pkg/api"
 	"sbx/snapshot"
+	"sbx/sshgw"
 	"sbx/workspace/internal/alarms"
 	"sbx/workspace/internal/drivers"
 	"sbx/workspace/internal/room"
@@ -35,6 +36,7 @@ type stateDir struct {
 	volumes   *volumes.Store
 	warm      *warm.Cache
 	pool      *warm.Pool
+	grants    *sshgw.Grants
 
 	locks          nameLocks
 	logins         logins
@@ -43,6 +45,10 @@ type stateDir struct {
 
 	checkpointAlarms   *alarms.Set
 	checkpointFailures sync.Map // likewise
+
+	// moving is held by a rename as it commits, and for reading by a walk that must miss no workspace.
+	moving  sync.RWMutex
+	renamed sync.Map // by the name of each workspace that has had another, its renames
 
 	// purging keeps two callers from both deleting a removed workspace where one would do.
 	purging   sync.Mutex
@@ -53,6 +59,7 @@ func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set dri
 	ledger := room.NewLedger(home, set.Lookup)
 	supervisors.Supervisors = ledger.Guard(supervisors.Supervisors)
 	s := &stateDir{room: ledger, home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, diskIsLow: diskIsLow}
+	s.grants = sshgw.NewGrants(home)
 	s.checkpointAlarms = alarms.New(time.Now)
 	s.volumes = volumes.NewStore(home, s.claimedVolumes)
 	s.machines = machine.NewStore(home, set.Lookup, func(dir string) error {
@@ -84,6 +91,7 @@ func (s *stateDir) withLock(ctx context.Context, name string, operate func(conte
 		return err
 	}
 	s.login(ctx, w)
+	s.settleStartCommands(w)
 	return explain(ctx, operate(ctx, w))
 }
 

@@ -133,6 +133,7 @@ func (e *expiry) bringBack(ctx context.Context, k removedWorkspace, name string)
 	err = durable.RenameNew(string(w.dir), string(e.home.Workspace(name)))
 	// It may be in place all the same, if only the sync failed.
 	if e.exists(name) {
+		e.noteRenames(name)
 		e.workspaceAlarms.Put(name, settings.ExpiresAt)
 		e.audit(name).Record(api.AuditEvent{Kind: api.AuditUndeleted, Target: k.id()})
 	}
@@ -190,8 +191,14 @@ func (s *stateDir) notKept(which string) error {
 
 // missing is notFound, with the way back if there is one.
 func (s *stateDir) missing(name string) error {
-	if _, kept, _ := s.findRemoved(name); kept {
-		return problem.From(notFound(name)).Next("it was removed; `sbx undelete %s` brings it back", name)
+	_, kept, _ := s.findRemoved(name)
+	switch now, missing := s.RenamedFrom(name), problem.From(notFound(name)); {
+	case kept && len(now) > 0:
+		return missing.Next("one of that name is now named %s, and another was removed; `sbx undelete %s` brings that back", now[0], name)
+	case kept:
+		return missing.Next("it was removed; `sbx undelete %s` brings it back", name)
+	case len(now) > 0:
+		return missing.Next("it is now named %s", now[0])
 	}
 	return notFound(name)
 }

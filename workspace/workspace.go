@@ -91,7 +91,7 @@ func (w *workspace) describe() api.Workspace {
 	info := api.Workspace{
 		Name: w.name, State: w.state, Driver: w.machine.Driver, Isolation: w.machine.Isolation,
 		Template: w.machine.Template, Repo: w.machine.Repo, Ref: w.machine.Ref, ForwardPorts: w.machine.ForwardPorts,
-		Parent: w.record.Parent, Snapshot: w.record.Snapshot, Labels: w.record.Labels,
+		Parent: w.parent().Name, Snapshot: w.record.Snapshot, Labels: w.record.Labels,
 		CPUs: w.machine.Shape.CPUs, MemoryBytes: w.machine.Shape.MemoryBytes, DiskBytes: w.machine.Shape.DiskBytes,
 		User: w.machine.Config.User, Workdir: w.machine.Config.Workdir,
 		CreatedAt: w.record.CreatedAt, Volumes: w.mounts(),

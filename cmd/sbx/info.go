@@ -39,6 +39,14 @@ func (a *app) info() *cobra.Command {
 				{"volumes", describeMounts(w.Volumes)}, {"labels", strings.Join(envvar.List(w.Labels), ", ")},
 				{"created", w.CreatedAt.Local().Format(time.RFC3339)},
 			}
+			if !asJSON {
+				// A broken workspace has none, and an older daemon cannot tell.
+				settings, _ := c.Settings(ctx, w.Name)
+				rows = append(rows, []string{"variables", strings.Join(settings.Env, ", ")})
+				for _, command := range settings.OnStart {
+					rows = append(rows, []string{"on start", command})
+				}
+			}
 			rows = append(rows, containmentRows(w)...)
 			rows = append(rows, timerRows(w)...)
 			return a.report(asJSON, w, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })...)

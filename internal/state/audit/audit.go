@@ -40,6 +40,22 @@ func guestKinds() []api.AuditKind {
 	return []api.AuditKind{api.AuditAllowed, api.AuditDenied, api.AuditSecret, api.AuditPush, api.AuditDropped}
 }
 
+func (l Log) fileFor(kind api.AuditKind) string {
+	if slices.Contains(guestKinds(), kind) {
+		return layout.Audit(l).GuestEvents(string(kind))
+	}
+	return layout.Audit(l).HostEvents()
+}
+
+// files are those that events are added to.
+func (l Log) files() []string {
+	paths := []string{layout.Audit(l).HostEvents()}
+	for _, kind := range guestKinds() {
+		paths = append(paths, l.fileFor(kind))
+	}
+	return paths
+}
+
 type line struct {
 	Format int `json:"format"`
 	api.AuditEvent
@@ -49,15 +65,16 @@ type line struct {
 // It never fails: a full disk must not keep a workspace from being stopped or
 // removed. What a guest can repeat at will goes through a [Throttle].
 func (l Log) Record(e api.AuditEvent) {
+	e.Time = time.Now().UTC()
+	l.add(e)
+}
+
+func (l Log) add(e api.AuditEvent) {
 	if l == "" {
 		return
 	}
-	path := layout.Audit(l).HostEvents()
-	if slices.Contains(guestKinds(), e.Kind) {
-		path = layout.Audit(l).GuestEvents(string(e.Kind))
-	}
+	path := l.fileFor(e.Kind)
 	e = shortened(e)
-	e.Time = time.Now().UTC()
 	data, err := json.Marshal(line{format, e})
 	if err == nil && errors.Is(appendLine(path, data), fs.ErrNotExist) && os.MkdirAll(string(l), 0o700) == nil {
 		_ = appendLine(path, data)

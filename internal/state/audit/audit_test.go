@@ -18,7 +18,11 @@ func newLog(t *testing.T) Log { return Of(layout.Home(t.TempDir()), "box") }
 
 func readAll(t *testing.T, l Log) []api.AuditEvent {
 	t.Helper()
-	events, err := l.Read(time.Time{})
+	var events []api.AuditEvent
+	err := l.Follow(t.Context(), time.Time{}, func() bool { return false }, func(all []api.AuditEvent) error {
+		events = all
+		return nil
+	})
 	if err != nil {
 		t.Fatal(err)
 	}

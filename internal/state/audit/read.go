@@ -11,7 +11,6 @@ import (
 	"slices"
 	"time"
 
-	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 )
 
@@ -21,24 +20,18 @@ func (l Log) Exists() bool {
 	return err == nil
 }
 
-// Read gives the events from since on, oldest first.
-func (l Log) Read(since time.Time) (events []api.AuditEvent, err error) {
-	err = l.Follow(context.Background(), since, func() bool { return false }, func(batch []api.AuditEvent) error {
-		events = batch
-		return nil
-	})
-	return events, err
-}
-
 // Follow passes on the events from since on, and then those that are added,
 // for as long as more says so and ctx lasts.
 func (l Log) Follow(ctx context.Context, since time.Time, more func() bool, emit func([]api.AuditEvent) error) error {
-	tails := []*tail{{path: layout.Audit(l).HostEvents()}}
-	for _, kind := range guestKinds() {
-		tails = append(tails, &tail{path: layout.Audit(l).GuestEvents(string(kind))})
+	carried, err := l.carriedFiles()
+	if err != nil {
+		return err
 	}
-	for _, t := range tails {
+	var tails []*tail
+	for _, path := range append(carried, l.files()...) {
+		t := &tail{path: path}
 		defer t.close()
+		tails = append(tails, t)
 	}
 	for {
 		again := more()
@@ -51,8 +44,7 @@ func (l Log) Follow(ctx context.Context, since time.Time, more func() bool, emit
 			events = append(events, added...)
 		}
 		events = slices.DeleteFunc(events, func(e api.AuditEvent) bool { return e.Time.Before(since) })
-		slices.SortStableFunc(events, func(a, b api.AuditEvent) int { return a.Time.Compare(b.Time) })
-		if err := emit(events); err != nil || !again {
+		if err := emit(inOrder(events)); err != nil || !again {
 			return err
 		}
 		select {

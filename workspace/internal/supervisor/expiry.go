@@ -106,6 +106,9 @@ func (s *supervisor) summonDaemon() error {
 
 // howToWake is the next step for a session that a pause or a stop has ended.
 func (s *supervisor) howToWake() string {
+	if s.renamedTo != "" {
+		return "it is being renamed; connect to " + s.renamedTo
+	}
 	if _, err := os.Lstat(string(s.Dir)); err != nil {
 		return fmt.Sprintf("it has been removed; `sbx undelete %s` brings it back", s.Name)
 	}

@@ -43,6 +43,11 @@ func (s *supervisor) serveHooks(c *supervisorapi.Channel, req *supervisorapi.Hoo
 		s.admit()
 		return s.runSequence(ctx, *req.SetUp, s.shellEnv(ctx, req.SetUp.ShellFlags))
 	}
+	if req.Now != nil {
+		s.admit()
+		s.startAll(ctx, req.Now)
+		return nil
+	}
 	s.machineLock <- struct{}{}
 	s.record.OnStart = append(s.record.OnStart, req.OnStart...)
 	err := s.record.Write(s.Dir.Machine())
@@ -57,8 +62,10 @@ func (s *supervisor) serveHooks(c *supervisorapi.Channel, req *supervisorapi.Hoo
 
 // afterBoot brings the guest's services back. A failure does not fail the
 // start, because one must get into a workspace to mend it.
-func (s *supervisor) afterBoot(ctx context.Context) {
-	for _, sequence := range s.record.OnStart {
+func (s *supervisor) afterBoot(ctx context.Context) { s.startAll(ctx, s.record.OnStart) }
+
+func (s *supervisor) startAll(ctx context.Context, sequences []hook.Sequence) {
+	for _, sequence := range sequences {
 		if err := s.startSequence(ctx, sequence); err != nil {
 			s.noteFailure(ctx, err)
 		}

@@ -67,6 +67,8 @@ type supervisor struct {
 	lastSaved atomic.Pointer[supervisorapi.Weight]
 	// callers are the environments of the requests being served, oldest first. git.mu guards them.
 	callers []*[]string
+	// renamedTo is set during the pause of a rename. machineLock guards it.
+	renamedTo string
 	// ended is closed when an operation has ended the machine and replied.
 	ended chan struct{}
 }

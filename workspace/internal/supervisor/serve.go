@@ -72,6 +72,8 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 		c.Finish(nil)
 	case supervisorapi.OpContain:
 		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.contain(ctx, *req.Contain) }, c.Finish)
+	case supervisorapi.OpSet:
+		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.set(ctx, *req.Set) }, c.Finish)
 	case supervisorapi.OpSnapshot:
 		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error { return s.snapshot(ctx, layout.Machine(req.Dir), req.DiskOnly) }, c.Finish)
 	case supervisorapi.OpSync:
@@ -79,7 +81,11 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 	case supervisorapi.OpDiskVersion:
 		s.serveDiskVersion(c.WhileOpen(ctx), c)
 	case supervisorapi.OpPause:
-		s.operate(c.WhileOpen(ctx), s.pause, c.Finish)
+		s.operate(c.WhileOpen(ctx), func(ctx context.Context) error {
+			s.renamedTo = req.RenamedTo
+			defer func() { s.renamedTo = "" }()
+			return s.pause(ctx)
+		}, c.Finish)
 	case supervisorapi.OpHooks:
 		c.Finish(s.serveHooks(c, req.Hooks))
 	case supervisorapi.OpStop:
@@ -100,7 +106,7 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 }
 
 func needsGuest(op string) bool {
-	return !slices.Contains([]string{supervisorapi.OpTimers, supervisorapi.OpWatch, supervisorapi.OpWeigh, supervisorapi.OpContain}, op)
+	return !slices.Contains([]string{supervisorapi.OpTimers, supervisorapi.OpWatch, supervisorapi.OpWeigh, supervisorapi.OpContain, supervisorapi.OpSet}, op)
 }
 
 // admit waits for any operation to finish. If that ends the machine it never

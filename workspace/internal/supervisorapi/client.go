@@ -102,6 +102,11 @@ func (c Client) Contain(ctx context.Context, dir layout.Workspace, to Containmen
 	return c.Do(ctx, dir, Request{Op: OpContain, Contain: &to})
 }
 
+// Set is Contain for the variables and the start commands. The caller stores those with the machine.
+func (c Client) Set(ctx context.Context, dir layout.Workspace, to Settings) error {
+	return c.Do(ctx, dir, Request{Op: OpSet, Set: &to})
+}
+
 // RefreshGitState brings the workspace's last known git state up to date. That is not a use of the workspace.
 func (c Client) RefreshGitState(ctx context.Context, dir layout.Workspace) error {
 	return c.Do(ctx, dir, Request{Op: OpGit})
@@ -143,6 +148,11 @@ func (c Client) OnStart(ctx context.Context, dir layout.Workspace, sequences []h
 		return nil
 	}
 	return c.Do(ctx, dir, Request{Op: OpHooks, Hooks: &HookRequest{OnStart: sequences}})
+}
+
+// RunNow runs sequences as after a boot, so the failure of one is only a notice.
+func (c Client) RunNow(ctx context.Context, dir layout.Workspace, sequences []hook.Sequence) error {
+	return c.Do(ctx, dir, Request{Op: OpHooks, Hooks: &HookRequest{Now: sequences}})
 }
 
 // TimersChanged tells a supervisor to read its timers now. One that misses this does so within seconds.

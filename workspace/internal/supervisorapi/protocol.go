@@ -81,6 +81,7 @@ const (
 	OpStop     = "stop"     // shut the guest down and exit
 	OpUnpack   = "unpack"   // extract the archive that follows into the guest's Dir
 	OpContain  = "contain"  // change the egress policy and the secrets
+	OpSet      = "set"      // change the variables and the start commands
 	OpGit      = "git"      // fetch, branch, or refresh the last known git state
 	OpHooks    = "hooks"    // run set-up or start commands
 	OpTimers   = "timers"   // read the timers again
@@ -108,10 +109,13 @@ type Request struct {
 
 	// DiskOnly lets a snapshot leave the memory out.
 	DiskOnly bool `json:"disk_only,omitempty"`
+	// RenamedTo is for the sessions that the pause of a rename ends.
+	RenamedTo string `json:"renamed_to,omitempty"`
 
 	Hooks   *HookRequest `json:"hooks,omitempty"`
 	Access  Access       `json:"access,omitzero"`
 	Contain *Containment `json:"contain,omitempty"`
+	Set     *Settings    `json:"set,omitempty"`
 	Git     GitRequest   `json:"git,omitzero"`
 	// Caller is the environment of the command that caused the request.
 	Caller []string `json:"caller,omitempty"`
@@ -120,6 +124,12 @@ type Request struct {
 	// Weight and DiskVersion take the value that follows the reply.
 	Weight      *Weight `json:"-"`
 	DiskVersion *string `json:"-"`
+}
+
+// Settings replace what a supervisor was launched with, and has read from its machine's record.
+type Settings struct {
+	Env     []string        `json:"env,omitempty"`
+	OnStart []hook.Sequence `json:"on_start,omitempty"`
 }
 
 // Weight is the memory of a running guest.
@@ -163,6 +173,8 @@ type GitRequest struct {
 type HookRequest struct {
 	SetUp   *hook.Sequence  `json:"set_up,omitempty"`
 	OnStart []hook.Sequence `json:"on_start,omitempty"`
+	// Now are run as after a boot, and not stored.
+	Now []hook.Sequence `json:"now,omitempty"`
 }
 
 // Access holds the arguments of the gateway's operations.

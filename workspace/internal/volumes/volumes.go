@@ -114,6 +114,13 @@ func (s *Store) holders() map[string]string {
 	return holders
 }
 
+// Undisturbed runs the move of a workspace's directory, during which a search for a volume's holder could miss it.
+func (s *Store) Undisturbed(move func() error) error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return move()
+}
+
 func inUse(name, holder string) error {
 	return problem.New(problem.Conflict, "the volume %s is in use by %s", name, holder).Next("a volume has one workspace at a time, until that is removed; a fork gets a copy")
 }

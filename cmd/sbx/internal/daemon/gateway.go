@@ -38,9 +38,9 @@ func (d *daemon) openGateway(settings config.Config, unread error) (shut func())
 	ctx, cancel := context.WithCancelCause(context.Background())
 	stop := func() { cancel(problem.New(problem.Unavailable, "the daemon was stopped").Next("connect again")) }
 	context.AfterFunc(d.quitting, stop)
-	g := &gateway{home: home, grants: sshgw.NewGrants(home)}
+	g := &gateway{home: home, grants: d.workspaces.Grants()}
 	d.gateway = g
-	g.previews = preview.Open(ctx, home, preview.Workspaces{Identify: d.identify, Dial: d.dialPreview}, slog.NewLogLogger(d.log.Handler(), slog.LevelWarn))
+	g.previews = preview.Open(ctx, home, preview.Workspaces{Identify: d.identify, RenamedFrom: d.workspaces.RenamedFrom, Dial: d.dialPreview}, slog.NewLogLogger(d.log.Handler(), slog.LevelWarn))
 	var serving sync.WaitGroup
 	err := unread
 	if err == nil {

@@ -100,7 +100,7 @@ func (h *handler) relay(w http.ResponseWriter, r *http.Request, t target, query,
 		},
 		Transport: &http.Transport{
 			DialContext: func(context.Context, string, string) (net.Conn, error) {
-				return h.workspaces.Dial(r.Context(), t.name, t.port)
+				return h.workspaces.Dial(r.Context(), t.now, t.port)
 			},
 			DisableKeepAlives: true, DisableCompression: true, MaxResponseHeaderBytes: 1 << 20,
 		},

@@ -27,6 +27,8 @@ const format = 1
 type Workspaces struct {
 	// Identify gives something that differs between workspaces that have had the same name.
 	Identify func(name string) (string, error)
+	// RenamedFrom gives the present names of the workspaces that have had a name.
+	RenamedFrom func(name string) []string
 	// Dial wakes a workspace and connects to its port.
 	Dial func(ctx context.Context, name string, port uint16) (net.Conn, error)
 }
@@ -78,7 +80,7 @@ func (p *Proxy) Address(name string, port uint16) (api.Preview, error) {
 			return api.Preview{}, fmt.Errorf("start the preview proxy: %w", err)
 		}
 	}
-	token := p.handler.token(target{name, port, id})
+	token := p.handler.token(target{name: name, port: port, id: id})
 	return api.Preview{URL: "http://" + p.handler.plainHost() + "/?" + tokenName + "=" + token, Token: token}, nil
 }
 

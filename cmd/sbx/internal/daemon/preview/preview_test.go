@@ -21,7 +21,8 @@ func open(t *testing.T, home string, id *string) *Proxy {
 		fmt.Fprint(w, r.RequestURI, " ", r.Header.Get("Cookie"), r.Header.Get(tokenHeader))
 	}))
 	p := Open(t.Context(), layout.Home(home), Workspaces{
-		Identify: func(string) (string, error) { return *id, nil },
+		Identify:    func(string) (string, error) { return *id, nil },
+		RenamedFrom: func(string) []string { return nil },
 		Dial: func(context.Context, string, uint16) (net.Conn, error) {
 			return net.Dial("tcp", server.Listener.Addr().String())
 		},

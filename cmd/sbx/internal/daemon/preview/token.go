@@ -19,6 +19,8 @@ type target struct {
 	name string
 	port uint16
 	id   string
+	// now is the name that the workspace has by now. An address keeps the one that it was made with.
+	now string
 }
 
 func (h *handler) sign(purpose string, t target) []byte {
@@ -38,9 +40,13 @@ func (h *handler) verify(token string) (t target, ok bool) {
 	if err != nil {
 		return t, false
 	}
-	id, err := h.workspaces.Identify(name)
-	t = target{name, uint16(port), id}
-	return t, err == nil && hmac.Equal([]byte(token), []byte(h.token(t)))
+	for _, now := range append([]string{name}, h.workspaces.RenamedFrom(name)...) {
+		id, err := h.workspaces.Identify(now)
+		if t = (target{name, uint16(port), id, now}); err == nil && hmac.Equal([]byte(token), []byte(h.token(t))) {
+			return t, true
+		}
+	}
+	return t, false
 }
 
 // plainHost is for programs, not all of which can resolve a name under localhost.
