@@ -104,3 +104,15 @@ func TestRename(t *testing.T) {
 	h.Try("rename", "old", "brief") // on a slow host it may have gone already
 	h.Eventually("it expires", func() bool { return h.States() == "child=paused newer=running" })
 }
+
+func TestRunCopiesGlobsOut(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t)
+	r := h.Try("run", "--out", "p/**/*.xml:reports", "--out", "x[1]:literal", "--out", "*.none:none", "--out", "~/x?:.", "--",
+		"sh", "-c", "mkdir -p p/a/b; echo home >~/x2; for f in p/r.xml p/a/b/r.xml p/a/r.txt 'x[1]' x1; do echo \"$f\" >\"$f\"; done")
+	if r.Code != 125 || !strings.Contains(r.Stderr, "nothing matches") {
+		t.Errorf("want the pattern without a match named by %s", r)
+	}
+	rig.Equal(t, "the copies", h.Output(h.Tool("sh", "-c", "grep -r . literal reports x* | sort")),
+		"literal:x[1]\nreports/a/b/r.xml:p/a/b/r.xml\nreports/r.xml:p/r.xml\nx2:home")
+}

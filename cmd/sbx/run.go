@@ -39,6 +39,7 @@ With --count, each run has a workspace of its own, with SBX_RUN_INDEX (from 1) a
 Its lines are labelled, and the exit code is that of the first run that failed.`,
 		Example: `  sbx run --repo . -- make test
   sbx run --repo . --timeout 20m --out coverage.out:. --keep-on-failure -- make cover
+  sbx run --repo . --out 'packages/**/junit.xml:reports' -- npm test
   sbx run --from ready --count 20 --parallel 4 -- sh -c './test --shard $SBX_RUN_INDEX'`,
 		Annotations: map[string]string{passesCodes: "yes"},
 		Args: func(cmd *cobra.Command, args []string) error {
@@ -54,7 +55,7 @@ Its lines are labelled, and the exit code is that of the first run that failed.`
 	}
 	flags := cmd.Flags()
 	flags.StringVar(&o.timeout, "timeout", "off", "end the command after this `duration`")
-	flags.StringArrayVar(&o.outs, "out", nil, "copy `GUEST:HOST` out afterwards, also on failure; with --count, into HOST/INDEX/")
+	flags.StringArrayVar(&o.outs, "out", nil, "copy `GUEST:HOST` out afterwards, also on failure; GUEST may be a glob; with --count, into HOST/INDEX/")
 	flags.BoolVar(&o.job.KeepOnFailure, "keep-on-failure", false, "leave a failed run's workspace paused, for sbx ssh")
 	flags.StringVarP(&o.count, "count", "n", "", "run it this `number` of times, up to 10000")
 	flags.StringVarP(&o.parallel, "parallel", "p", "", "with at most this `number` at once (default the host's CPUs)")

@@ -77,6 +77,9 @@ type CopyRequest struct {
 	Path []byte `json:"path"`
 	Base []byte `json:"base,omitempty"`
 	User string `json:"user,omitempty"`
+	// Glob takes the Path of a download for a pattern. The archive is then of the directory
+	// before its first wildcard, with nothing in it but the matches.
+	Glob bool `json:"glob,omitempty"`
 }
 
 // A Forward is a port of the daemon's host that leads to a workspace's.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 
+	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/proto/filecopy"
 	"sbx/internal/proto/sessionproto"
@@ -18,6 +19,9 @@ type CopyOptions struct {
 	User string
 	// UnsafeLinks lets a download make symbolic links that lead out of it.
 	UnsafeLinks bool
+	// Glob lets a download take a path that does not exist for a pattern, with * ? [...] {a,b} and **.
+	// The destination is then a directory, in which each match has its path from the first wildcard on.
+	Glob bool
 }
 
 // Upload copies a file or a tree into a workspace, placing it as `cp -r` would.
@@ -36,9 +40,19 @@ func (c *Client) Upload(ctx context.Context, name, hostPath, guestPath string, o
 
 // Download is the reverse of Upload. Whatever the workspace sends, nothing is written outside the destination.
 func (c *Client) Download(ctx context.Context, name, guestPath, hostPath string, options CopyOptions) error {
-	r, w := io.Pipe()
+	req := api.CopyRequest{Path: []byte(guestPath), User: options.User}
 	to := filecopy.Destination{Path: cmp.Or(hostPath, "."), Base: filecopy.Base(guestPath), AnyLinks: options.UnsafeLinks}
-	return c.copy(ctx, name, api.CopyRequest{Path: []byte(guestPath), User: options.User}, Streams{Stdout: w}, w, func(ctx context.Context) error {
+	err := c.receive(ctx, name, req, to)
+	if failure, ok := errors.AsType[*api.Error](err); ok && failure.Code == string(problem.NotFound) && options.Glob && filecopy.IsGlob(guestPath) {
+		req.Glob, to.Glob = true, guestPath
+		return c.receive(ctx, name, req, to)
+	}
+	return err
+}
+
+func (c *Client) receive(ctx context.Context, name string, req api.CopyRequest, to filecopy.Destination) error {
+	r, w := io.Pipe()
+	return c.copy(ctx, name, req, Streams{Stdout: w}, w, func(ctx context.Context) error {
 		defer r.Close()
 		return filecopy.Unpack(ctx, r, to)
 	})

@@ -19,8 +19,12 @@ import (
 const (
 	upload   = "upload"
 	download = "download"
+	matching = "glob"
 
 	maxReport = 256 << 10
+
+	// unknownCopy is what the agents of released versions say too.
+	unknownCopy = "this is no copy that the agent knows"
 )
 
 // A report is one line of what the guest's end writes to its stderr.
@@ -33,6 +37,9 @@ type report struct {
 func Command(req api.CopyRequest) []string {
 	if req.Upload {
 		return []string{agentproto.ProgramCopy, upload, string(req.Path), string(req.Base)}
+	}
+	if req.Glob {
+		return []string{agentproto.ProgramCopy, matching, string(req.Path)}
 	}
 	return []string{agentproto.ProgramCopy, download, string(req.Path)}
 }
@@ -51,6 +58,8 @@ func Serve(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 		err = Unpack(ctx, stdin, Destination{Path: expand(args[1]), Base: args[2], AnyLinks: true})
 	case len(args) == 2 && args[0] == download:
 		err = Pack(ctx, stdout, expand(args[1]))
+	case len(args) == 2 && args[0] == matching:
+		err = packGlob(ctx, stdout, args[1])
 	case len(args) == 3 && args[0] == opRead:
 		err = readFile(stdout, expand(args[1]), number(args[2]))
 	case len(args) == 3 && args[0] == opWrite:
@@ -58,7 +67,7 @@ func Serve(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	case len(args) == 4 && args[0] == opList:
 		err = listDirectory(stdout, expand(args[1]), int(number(args[2])), int(number(args[3])))
 	default:
-		err = errors.New("this is no copy that the agent knows")
+		err = errors.New(unknownCopy)
 	}
 	if err == nil {
 		return 0
@@ -93,7 +102,10 @@ func (r *Reports) Outcome(ctx context.Context, workspace string, code int) error
 	for line := range strings.Lines(string(r.text)) {
 		var said report
 		_ = json.Unmarshal([]byte(line), &said) // anything else is quoted above
-		if said.Error != nil {
+		if said.Error != nil && said.Error.Message == unknownCopy {
+			failure = problem.New(problem.Conflict, "%s has the agent of an older sbx, which cannot do this copy", workspace).
+				Next("a boot from disk replaces it: `sbx stop` and `sbx start` the workspace, or the one that its snapshot is taken of")
+		} else if said.Error != nil {
 			failure = problem.New(problem.Unavailable, "in %s: %.2000s", workspace, said.Error.Message).Next("%.500s", said.Error.Hint)
 			if said.Error.Code == problem.NotFound || said.Error.Code == problem.Conflict {
 				failure.Code = said.Error.Code

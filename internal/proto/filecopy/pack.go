@@ -65,10 +65,14 @@ func Pack(ctx context.Context, w io.Writer, source string) error {
 	if source, err = filepath.EvalSymlinks(source); err != nil {
 		return err
 	}
+	return pack(ctx, w, measure(ctx, source), func(p *packer) error { return p.add(source, top, info) })
+}
+
+func pack(ctx context.Context, w io.Writer, total int64, fill func(*packer) error) error {
 	buffered := bufio.NewWriterSize(w, bufferSize)
-	p := packer{tally: &tally{ctx: ctx, total: measure(ctx, source)}, archive: tar.NewWriter(buffered)}
+	p := &packer{tally: &tally{ctx: ctx, total: total}, archive: tar.NewWriter(buffered)}
 	defer p.finish()
-	if err := p.add(source, top, info); err != nil {
+	if err := fill(p); err != nil {
 		return err
 	}
 	if err := errors.Join(p.archive.Close(), buffered.Flush()); err != nil || p.unread == nil {
@@ -89,14 +93,19 @@ func measure(ctx context.Context, source string) (total int64) {
 	return total
 }
 
-func (p *packer) add(file, name string, info fs.FileInfo) error {
-	if p.ctx.Err() != nil {
-		return context.Cause(p.ctx)
-	}
+func (p *packer) header(name string, info fs.FileInfo) *tar.Header {
 	header := &tar.Header{Format: tar.FormatPAX, Name: name, Mode: int64(info.Mode().Perm()), ModTime: info.ModTime()}
 	if name == top {
 		header.PAXRecords = map[string]string{totalRecord: strconv.FormatInt(p.total, 10)}
 	}
+	return header
+}
+
+func (p *packer) add(file, name string, info fs.FileInfo) error {
+	if p.ctx.Err() != nil {
+		return context.Cause(p.ctx)
+	}
+	header := p.header(name, info)
 	switch info.Mode().Type() {
 	case fs.ModeDir:
 		return p.addDirectory(file, header)

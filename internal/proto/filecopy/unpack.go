@@ -29,6 +29,8 @@ type Destination struct {
 	Base string
 	// AnyLinks keeps the symbolic links that lead out of the copy.
 	AnyLinks bool
+	// Glob is the pattern that was asked for, if any. Path is then a directory for its matches, and gets nothing else.
+	Glob string
 }
 
 // A level is an open directory on the way to the present entry. Everything is
@@ -40,6 +42,8 @@ type level struct {
 	header *tar.Header
 	base   string
 	made   bool
+	// place is set for a directory on the way to a match of the glob, and is then all that may be in it.
+	place place
 }
 
 type unpacker struct {
@@ -47,6 +51,7 @@ type unpacker struct {
 	Destination
 	archive *tar.Reader
 	levels  []level
+	glob    glob
 }
 
 // Unpack writes what [Pack] sent, and trusts nothing in it. Each file appears whole or not at all.
@@ -83,7 +88,13 @@ func malformed(header *tar.Header) error {
 		Next("do not trust that workspace: its agent has been tampered with")
 }
 
-func (u *unpacker) begin(header *tar.Header) error {
+func (u *unpacker) begin(header *tar.Header) (err error) {
+	if u.Glob != "" {
+		if u.glob, err = parseGlob(u.Glob); err != nil {
+			return err
+		}
+		u.Path, u.Base = strings.TrimSuffix(u.Path, "/")+"/", top
+	}
 	isDir := header.Typeflag == tar.TypeDir
 	if header.Name != top || !isDir && (header.Typeflag != tar.TypeReg || u.Base == top) {
 		return malformed(header)
@@ -101,7 +112,10 @@ func (u *unpacker) begin(header *tar.Header) error {
 		return &fs.PathError{Op: "open", Path: dir, Err: err}
 	}
 	u.levels = []level{{fd: fd, path: dir}}
-	return u.make(header, base)
+	if u.Glob == "" {
+		return u.make(header, base, nil)
+	}
+	return u.make(header, base, u.glob.start())
 }
 
 // resolve places the top as cp does. Only here are links followed, in the path that the user wrote.
@@ -142,20 +156,41 @@ func (u *unpacker) next(header *tar.Header) error {
 	if len(u.levels) == 1 || base == "" || base == "." || base == ".." {
 		return malformed(header)
 	}
-	return u.make(header, base)
+	if u.here().place == nil {
+		return u.make(header, base, nil)
+	}
+	isDir := header.Typeflag == tar.TypeDir
+	switch next, whole := u.glob.step(u.here().place, base, func(string) bool { return true }); {
+	case whole && (isDir || header.Typeflag == tar.TypeReg && !u.glob.dirsOnly):
+		return u.make(header, base, nil)
+	case isDir && next != nil:
+		return u.make(header, base, next)
+	}
+	return malformed(header)
+}
+
+// depth is how many directories the present one lies below the top of the copy, or of the match.
+func (u *unpacker) depth() int {
+	depth := len(u.levels) - 2
+	for _, l := range u.levels {
+		if l.place != nil {
+			depth--
+		}
+	}
+	return depth
 }
 
 func (u *unpacker) here() level { return u.levels[len(u.levels)-1] }
 
-func (u *unpacker) make(header *tar.Header, base string) (err error) {
+func (u *unpacker) make(header *tar.Header, base string, at place) (err error) {
 	name := filepath.Join(u.here().path, base)
 	switch header.Typeflag {
 	case tar.TypeDir:
-		err = u.enter(header, base, name)
+		err = u.enter(header, base, name, at)
 	case tar.TypeReg:
 		err = u.replace(base, name, func(temporary string, old *unix.Stat_t) error { return u.writeFile(header, temporary, old) })
 	case tar.TypeSymlink:
-		if !u.AnyLinks && !staysInside(header.Linkname, len(u.levels)-2) {
+		if !u.AnyLinks && !staysInside(header.Linkname, u.depth()) {
 			u.notice("left out the link %s, which leads out of the copy to %.200s; --unsafe-links keeps such links", name, header.Linkname)
 			return nil
 		}
@@ -187,7 +222,7 @@ func staysInside(target string, depth int) bool {
 	return !path.IsAbs(target)
 }
 
-func (u *unpacker) enter(header *tar.Header, base, name string) error {
+func (u *unpacker) enter(header *tar.Header, base, name string, at place) error {
 	if len(u.levels) > maxDepth {
 		return problem.New(problem.Conflict, "the tree is more than %d directories deep", maxDepth).Next("copy it in parts")
 	}
@@ -201,7 +236,7 @@ func (u *unpacker) enter(header *tar.Header, base, name string) error {
 		return inTheWay(name)
 	}
 	if err == nil {
-		u.levels = append(u.levels, level{fd, name, header, base, made})
+		u.levels = append(u.levels, level{fd, name, header, base, made, at})
 	}
 	return err
 }

@@ -33,7 +33,7 @@ const (
 	interruptGrace = 3 * time.Second
 )
 
-// An Artifact is a path to copy out of the workspace.
+// An Artifact is a path or a pattern to copy out of the workspace.
 type Artifact struct{ Guest, Host string }
 
 // A Job is one command, to be run once or many times.
@@ -197,7 +197,7 @@ func (r *run) fetch(ctx context.Context, artifact Artifact) error {
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return problem.New(problem.Unavailable, "%w", err).Next("choose a place on the host that you may write to")
 	}
-	return r.client.Download(ctx, r.result.Workspace, artifact.Guest, host, client.CopyOptions{})
+	return r.client.Download(ctx, r.result.Workspace, artifact.Guest, host, client.CopyOptions{Glob: true})
 }
 
 // dispose keeps or removes the workspace. If that fails, the end of the lease removes it.
