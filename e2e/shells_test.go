@@ -131,7 +131,7 @@ func TestJobs(t *testing.T) {
 		t.Fatalf("an offset past the end gave %v", err)
 	}
 	h.Sbx("pause", "api")
-	followed := h.Start(h.Command("logs", "api", "--job", "1", "--follow"))
+	followed := h.Start(h.Command("logs", "api", "--job", "1", "--follow", "--raw"))
 	h.Sh("api", "touch go")
 	if r := followed(); r.Code != 0 || r.Stdout != "one\n\x1b[31mred\x1b[m\x1b]0;title\a\xff" || r.Stderr != "two\nsbx: job 1 ended with code 4\n" {
 		t.Fatal(r)
@@ -139,7 +139,7 @@ func TestJobs(t *testing.T) {
 	if read, err = c.ProcessOutput(t.Context(), "api", 1, read.NextOffset); err != nil || read.Offset != 4 || read.Exit == nil || read.Exit.Code != 4 {
 		t.Fatalf("got %+v, %v", read, err)
 	}
-	h.Terminal(h.Command("logs", "api", "--job", "1")).Await("\x1b[31mred\x1b[m" + `\xff`)
+	rig.Equal(t, "the text", h.Sbx("logs", "api", "--job", "1"), "one\n\x1b[31mred\x1b[m"+`\xff`)
 	if lines := h.Sbx("logs", "api", "--job", "1", "--json"); !strings.Contains(lines, `{"line":"two","stream":"stderr"}`) {
 		t.Fatal(lines)
 	}

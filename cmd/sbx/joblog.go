@@ -6,11 +6,9 @@ import (
 	"context"
 	"encoding/json"
 	"io"
-	"os"
+	"slices"
 	"strings"
 	"unicode/utf8"
-
-	"golang.org/x/term"
 
 	"sbx/internal/base/termstate"
 	"sbx/internal/base/termtext"
@@ -22,8 +20,11 @@ import (
 // maxLogLine is where a line without end is cut into parts.
 const maxLogLine = 64 << 10
 
+// A logForm is how output is printed.
+type logForm struct{ follow, asJSON, raw bool }
+
 // jobLog prints a job's output, each stream to the same one here.
-func (a *app) jobLog(ctx context.Context, c *client.Client, name, which string, follow, asJSON bool) error {
+func (a *app) jobLog(ctx context.Context, c *client.Client, name, which string, form logForm) error {
 	p, err := findJob(ctx, c, name, which)
 	if err != nil {
 		return err
@@ -31,17 +32,20 @@ func (a *app) jobLog(ctx context.Context, c *client.Client, name, which string, 
 	if a.progress.clear(); p.DroppedBytes > 0 {
 		a.say("sbx: note: the first %s of the output is no longer kept", units.FormatSize(p.DroppedBytes))
 	}
-	stdout, stderr := logWriter(a.stdout), logWriter(a.stderr)
-	if asJSON {
+	// Even a pipe mostly ends on a terminal, by way of tail or grep.
+	var stdout, stderr io.WriteCloser = &colouredText{out: a.stdout}, &colouredText{out: a.stderr}
+	if form.raw {
+		stdout, stderr = exactBytes{a.stdout}, exactBytes{a.stderr}
+	} else if form.asJSON {
 		stdout, stderr = &jsonLines{out: a.stdout, stream: "stdout"}, &jsonLines{out: a.stdout, stream: "stderr"}
 	}
 	var exit api.Exit
-	if follow {
+	if form.follow {
 		exit, err = followJob(ctx, c, name, p.ID, stdout, stderr)
 	} else {
 		err = copyJobOutput(ctx, c, name, p.ID, stdout, stderr)
 	}
-	if err = cmp.Or(err, stdout.Close(), stderr.Close()); err == nil && follow && exit.Code != 0 {
+	if err = cmp.Or(err, stdout.Close(), stderr.Close()); err == nil && form.follow && exit.Code != 0 {
 		a.say("sbx: job %d ended with code %d", p.ID, exit.Code)
 	}
 	return err
@@ -67,14 +71,6 @@ func copyJobOutput(ctx context.Context, c *client.Client, name string, id int, s
 		}
 	}
 	return err
-}
-
-// logWriter gives a pipe or a file the very bytes. Closing it leaves f open.
-func logWriter(f *os.File) io.WriteCloser {
-	if term.IsTerminal(int(f.Fd())) {
-		return &colouredText{out: f}
-	}
-	return exactBytes{f}
 }
 
 type exactBytes struct{ io.Writer }
@@ -103,7 +99,7 @@ func (w *colouredText) Write(p []byte) (int, error) {
 	w.scanner.Scan(whole[:end], func(t termstate.Token) {
 		switch {
 		case t.IsStyle():
-			shown, w.styled = append(shown, t.Bytes...), true
+			shown, w.styled = append(shown, t.Bytes...), !slices.Contains([]string{"\x1b[m", "\x1b[0m"}, string(t.Bytes))
 		case t.IsText():
 			parts := strings.Split(string(t.Bytes), "\r")
 			for i, part := range parts {

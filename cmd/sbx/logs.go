@@ -10,12 +10,13 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"sbx/internal/base/problem"
 	"sbx/internal/base/termtext"
 	"sbx/pkg/client"
 )
 
 func (a *app) logs() *cobra.Command {
-	var follow, asJSON bool
+	var follow, asJSON, raw bool
 	var job string
 	var cmd *cobra.Command
 	cmd = &cobra.Command{
@@ -25,12 +26,15 @@ func (a *app) logs() *cobra.Command {
 Control characters from the guest are shown as escapes.
 
 With --job it shows the last 1 MiB that a job or a session has printed, waking a paused workspace.
-A pipe or a file gets the very bytes, and a terminal gets the text with its colours.`,
+Colours are kept, and other escape sequences left out.`,
 		Example: "  sbx logs api --follow\n  sbx logs api --job 3",
 		Args:    needs(0, "NAME"),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
 			if cmd.Flags().Changed("job") {
-				return a.jobLog(ctx, c, args[0], job, follow, asJSON)
+				return a.jobLog(ctx, c, args[0], job, logForm{follow, asJSON, raw})
+			}
+			if raw {
+				return problem.New(problem.Invalid, "--raw is for a job's output").Next("add --job ID, or leave --raw out")
 			}
 			log, err := c.Logs(ctx, args[0], follow)
 			if err != nil {
@@ -55,6 +59,8 @@ A pipe or a file gets the very bytes, and a terminal gets the text with its colo
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on showing what is added")
 	cmd.Flags().StringVar(&job, "job", "", "show the output of the job with this `ID`, or of the session with this name")
 	cmd.Flags().BoolVar(&asJSON, "json", false, `print each line as {"line": "..."}`)
+	cmd.Flags().BoolVar(&raw, "raw", false, "print a job's very bytes, escape sequences and all")
+	cmd.MarkFlagsMutuallyExclusive("json", "raw")
 	return cmd
 }
 
