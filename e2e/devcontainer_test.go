@@ -49,7 +49,7 @@ func TestDevcontainer(t *testing.T) {
 		})
 		h.Refused(2, "the host itself", "create", "w", "--repo", repo)
 		r := h.Try("create", "w", "--repo", repo, "--trust")
-		for _, want := range []string{"hostRequirements.cpus asks for 1000", "`sbx forward w` forwards the ports that devcontainer.json lists: 3000", "postAttachCommand failed with exit code 127"} {
+		for _, want := range []string{"hostRequirements.cpus asks for 1000", "`sbx forward w` forwards the ports that the project lists: 3000", "postAttachCommand failed with exit code 127"} {
 			if r.Code != 0 || !strings.Contains(r.Stderr, want) {
 				t.Fatalf("want %q from %s", want, r)
 			}
@@ -131,7 +131,7 @@ func TestDevcontainer(t *testing.T) {
 				t.Errorf("want %q and a next step from %s", c.cause, r)
 			}
 		}
-		if r := h.Try("create", "w", "--repo", repo); r.Code == 0 || !strings.Contains(r.Stderr, "Docker Compose") {
+		if r := h.Try("create", "w", "--repo", repo); r.Code == 0 || !strings.Contains(r.Stderr, "needs a service") {
 			t.Errorf("want a refusal from %s", r)
 		}
 		rig.Equal(t, "workspaces", h.States(), "")

@@ -55,6 +55,8 @@ type Dockerfile struct {
 	// Images are the names that FROM resolves first.
 	Images  map[string]*image.Image
 	NoCache bool
+	// Service says that the image is for a Compose service, which runs its CMD and ENTRYPOINT.
+	Service bool
 }
 
 func (b Builder) store() store.Store { return store.Store(b.Cache.Templates()) }
@@ -101,7 +103,7 @@ func checkName(name string) error {
 func (b Builder) spec(d Dockerfile, title string, trusted bool) build.Spec {
 	return build.Spec{
 		Store: b.store(), Title: title, Network: b.Network,
-		Name: d.Name, Dockerfile: d.Text, Context: d.Context, Ignore: d.Ignore, Target: d.Target, Args: d.Args, NoCache: d.NoCache,
+		Name: d.Name, Dockerfile: d.Text, Context: d.Context, Ignore: d.Ignore, Target: d.Target, Args: d.Args, NoCache: d.NoCache, Service: d.Service,
 		Resolve: func(ctx context.Context, name string) (stored.Image, error) {
 			if img := d.Images[name]; img != nil {
 				return stored.Of(img), nil

@@ -1,10 +1,13 @@
 package templates
 
 import (
+	"context"
 	"io/fs"
 
+	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
 	"sbx/templates/internal/devcontainer"
+	"sbx/templates/internal/stored"
 )
 
 type (
@@ -40,4 +43,16 @@ func OpenDevContainer(path string, trust bool, env map[string]string) (*DevConta
 		err = problem.New(problem.NotFound, "%s has no devcontainer.json", source.Folder).Next("write .devcontainer/devcontainer.json, or name the file")
 	}
 	return config, err
+}
+
+// AddServices gives img with the root of each of the plan's Compose services in it.
+func (b Builder) AddServices(ctx context.Context, img *image.Image, plan DevContainerPlan) (*image.Image, error) {
+	if len(plan.Services) == 0 {
+		return img, nil
+	}
+	whole, err := devcontainer.RootsOf(plan).AddTo(ctx, b.store(), stored.Of(img))
+	if err != nil {
+		return nil, err
+	}
+	return b.newImage(whole), nil
 }

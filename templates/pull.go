@@ -39,7 +39,9 @@ func pull(ctx context.Context, s store.Store, text string) (stored.Image, error)
 		return stored.Image{}, err
 	}
 	known, cached, ok := catalog{s}.find(kindImage, text)
-	if ok && strings.Contains(text, "@") {
+	// An older copy does not say what a service is to run, and serves only if the registry does not answer.
+	whole := ok && cached.Process != nil
+	if whole && strings.Contains(text, "@") {
 		return cached, nil
 	}
 	remote, err := oci.NewRemote(ctx, ref)
@@ -55,7 +57,7 @@ func pull(ctx context.Context, s store.Store, text string) (stored.Image, error)
 			progress.Notice(ctx, "using the copy of %s that was pulled on %s: %v", text, known.CreatedAt.Format(time.DateOnly), err)
 			return cached, nil
 		}
-		if err == nil && digest == known.Stamp {
+		if err == nil && digest == known.Stamp && whole {
 			return cached, nil
 		}
 	}
@@ -85,7 +87,7 @@ func (b Builder) Load(ctx context.Context, ref string) (*image.Image, error) {
 	}
 	stamp := fmt.Sprint(st.Ino, st.Size, st.Mtim, st.Ctim)
 	known, img, ok := catalog{s}.find(kindImage, ref)
-	if ok && known.Stamp == stamp && !info.IsDir() {
+	if ok && known.Stamp == stamp && !info.IsDir() && img.Process != nil {
 		return b.newImage(img), nil
 	}
 	if img, err = oci.Load(ctx, s, file, tag); err != nil {

@@ -83,7 +83,7 @@ type recipe struct {
 	req   api.CreateRequest
 	repos repos
 	base  warm.Base
-	// plan is empty unless a devcontainer.json applies.
+	// plan is empty unless a devcontainer.json or a Compose project applies.
 	plan templates.DevContainerPlan
 }
 
@@ -125,7 +125,7 @@ func (c *creation) buildFromImage(ctx context.Context, w *workspace, req api.Cre
 		return err
 	}
 	if len(plan.Ports) > 0 && req.Lease == "" {
-		progress.Notice(ctx, "`sbx forward %s` forwards the ports that devcontainer.json lists: %s", w.name, strings.Trim(fmt.Sprint(plan.Ports), "[]"))
+		progress.Notice(ctx, "`sbx forward %s` forwards the ports that the project lists: %s", w.name, strings.Trim(fmt.Sprint(plan.Ports), "[]"))
 	}
 	return nil
 }
@@ -136,7 +136,7 @@ func (c *creation) newRecord(ctx context.Context, req api.CreateRequest) (record
 	r := record{Env: req.Env, Labels: req.Labels, Lease: req.Lease, Volumes: mounts}
 	r.Git.Push = req.Git.Push
 	// These only look, so it does no harm that all of them run.
-	err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), isolation.CheckDemand(req.Isolation),
+	err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), checkCompose(req), isolation.CheckDemand(req.Isolation),
 		c.removal.checkLease(req.Lease), timers.Check(req.Timers), mountsErr, checkRepos(req))
 	if err != nil {
 		return r, err
@@ -165,7 +165,7 @@ func (b *batch) addNamed(req api.CreateRequest, r record) error {
 		return b.add(req.Name, r)
 	}
 	source := strings.TrimSuffix(strings.TrimRight(gitsync.Redact(req.Repo), "/"), ".git")
-	stem := cmp.Or(names.Slug(req.From), names.Slug(source[strings.LastIndexAny(source, "/:")+1:]), "box")
+	stem := cmp.Or(names.Slug(req.From), names.Slug(source[strings.LastIndexAny(source, "/:")+1:]), composeName(req.Compose), "box")
 	err := b.add(stem, r)
 	if problem.Is(err, problem.Exists) || problem.Is(err, problem.Invalid) {
 		return b.addNumbered(stem, 2, r)

@@ -20,20 +20,18 @@ import (
 	"sbx/workspace/internal/warm"
 )
 
-// readDevContainer gives nil if no file applies. It runs initializeCommand, and
+// readDevContainer gives nil if neither a devcontainer.json nor a Compose project applies.
+// It runs initializeCommand, and
 // gives the repositories as they are after that.
 func (c *creation) readDevContainer(ctx context.Context, req api.CreateRequest, r repos, scratch string) (*templates.DevContainer, repos, error) {
 	first, named := r.first(), cmp.Or(req.Image, req.Template)
 	switch {
 	case req.Devcontainer != "" && (first == nil || named != ""):
 		return nil, r, problem.New(problem.Invalid, "--devcontainer needs a repository, and no template or image").Next("add --repo, and leave out --template and --image")
-	case first == nil:
-		return nil, r, nil
-	case named != "":
+	case first != nil && named != "":
 		if found := devContainerSource(req, first).Find(); len(found) > 0 {
 			progress.Notice(ctx, "%s is not used, because --template or --image asks for %s", found[0], named)
 		}
-		return nil, r, nil
 	}
 	config, err := templates.ReadDevContainer(devContainerSource(req, first))
 	if config == nil || err != nil {
@@ -52,7 +50,14 @@ func (c *creation) readDevContainer(ctx context.Context, req api.CreateRequest, 
 }
 
 func devContainerSource(req api.CreateRequest, first *gitsync.Checkout) templates.DevContainerSource {
-	source := templates.DevContainerSource{FS: first.FS(), Name: first.Name, Origin: first.Origin, Path: req.Devcontainer, Trust: req.Trust, Env: req.LocalEnv}
+	source := templates.DevContainerSource{
+		Path: req.Devcontainer, Ignored: first == nil || req.Image+req.Template != "", Compose: req.Compose, Trust: req.Trust, Env: req.LocalEnv,
+	}
+	if first == nil {
+		source.Name = composeName(req.Compose)
+		return source
+	}
+	source.FS, source.Name, source.Origin = first.FS(), first.Name, first.Origin
 	if gitsync.IsLocal(req.Repo) {
 		source.Folder, source.Within = host.WorkingTree(req.Repo)
 	} else if address, err := gitaddr.Parse(req.Repo); err == nil {

@@ -78,7 +78,7 @@ func (c *creation) buildFromSnapshot(ctx context.Context, w *workspace, req api.
 
 // keepFilesOnly makes contents the record of a machine, and leaves nothing in it that would run by itself.
 func keepFilesOnly(dir layout.Workspace, contents machine.Record) error {
-	contents.OnStart = nil
+	contents.OnStart, contents.Services = nil, nil
 	return errors.Join(machine.DropMemory(dir), contents.Write(dir.Machine()))
 }
 

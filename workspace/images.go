@@ -46,7 +46,7 @@ func (i *images) buildImage(ctx context.Context, b templates.DevContainerBuild, 
 	// The built-in templates are everyone's, so no workspace's rules apply to their builds.
 	builder.Template = i.template
 	return builder.Build(ctx, templates.Dockerfile{
-		Context: b.Context, Text: b.Text, Name: b.Name, Target: b.Target, Args: b.Args, Images: b.Images,
+		Context: b.Context, Text: b.Text, Name: b.Name, Target: b.Target, Args: b.Args, Images: b.Images, Service: b.Service,
 	})
 }
 

@@ -15,6 +15,11 @@ func (p *power) Exec(ctx context.Context, name string, req api.ExecRequest) (*Se
 	if err := CheckExec(req); err != nil {
 		return nil, err
 	}
+	if req.Service != "" {
+		if err := p.checkServices(name, req.Service); err != nil {
+			return nil, err
+		}
+	}
 	return p.connect(ctx, name, func(ctx context.Context, dir layout.Workspace) (*Session, error) {
 		return supervisorapi.Exec(ctx, dir, req)
 	})

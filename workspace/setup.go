@@ -18,9 +18,13 @@ import (
 
 // startAndSetUp takes the shortest way to a running workspace that is set up: a
 // spare guest, a capture of the same set-up, or else the base and then the set-up itself.
-func (c *creation) startAndSetUp(ctx context.Context, w *workspace, in recipe) error {
-	if len(w.record.Volumes) > 0 {
-		// The set-up sees what the volumes hold, which no key could cover.
+func (c *creation) startAndSetUp(ctx context.Context, w *workspace, in recipe) (err error) {
+	// This comes last of all that changes the image, so that a change of one service builds nothing else again.
+	if in.base.Image, err = c.images.builder(in.req, nil).AddServices(ctx, in.base.Image, in.plan); err != nil {
+		return err
+	}
+	// The set-up sees what the volumes hold, which no key could cover. Without a repository, it has nothing to be kept for.
+	if len(w.record.Volumes) > 0 || in.repos.first() == nil && len(in.plan.Services) > 0 {
 		return c.setUpFromBase(ctx, w, in)
 	}
 	if in.repos.first() == nil {
@@ -61,6 +65,9 @@ func (c *creation) setUpFromBase(ctx context.Context, w *workspace, in recipe) e
 			return fmt.Errorf("make the mount at %s: %w", copy.Dir, err)
 		}
 	}
+	if err := c.startNewServices(ctx, w); err != nil {
+		return c.keepLog(ctx, w, err)
+	}
 	// Set-up may need the services of features, such as Docker's.
 	if err := c.startServices(ctx, w, in.plan.Entrypoints, nil); err != nil {
 		return err
@@ -70,7 +77,7 @@ func (c *creation) setUpFromBase(ctx context.Context, w *workspace, in recipe) e
 
 // startWithRepos starts the machine that is in place, and gives it its repositories.
 func (c *creation) startWithRepos(ctx context.Context, w *workspace, in recipe) error {
-	if in.repos.first() == nil {
+	if in.repos.first() == nil && in.plan.Image == nil {
 		return c.startNew(ctx, w)
 	}
 	before, err := machine.Read(w.dir.Machine())
@@ -78,12 +85,13 @@ func (c *creation) startWithRepos(ctx context.Context, w *workspace, in recipe) 
 		return err
 	}
 	contents := before
-	contents.Git = in.repos.placed(in.plan.Checkout)
-	contents.Repo, contents.Ref = in.repos.first().Origin, in.repos.first().Ref
+	if first := in.repos.first(); first != nil {
+		contents.Git, contents.Repo, contents.Ref = in.repos.placed(in.plan.Checkout), first.Origin, first.Ref
+	}
 	if in.plan.Image == nil {
 		contents.Config.Workdir = contents.Git.Repos[0].Dir
 	} else {
-		contents.Config, contents.ForwardPorts = in.plan.Config, in.plan.Ports
+		contents.Config, contents.ForwardPorts, contents.Services = in.plan.Config, in.plan.Ports, in.plan.Services
 	}
 	if err := refuseCoveredCheckouts(w.record.Volumes, contents.Git.Repos); err != nil {
 		return err
@@ -91,7 +99,7 @@ func (c *creation) startWithRepos(ctx context.Context, w *workspace, in recipe) 
 	if err := contents.Write(w.dir.Machine()); err != nil {
 		return err
 	}
-	if err := c.startNew(ctx, w); err != nil {
+	if err := c.startNew(ctx, w); err != nil || in.repos.first() == nil {
 		return err
 	}
 	return c.copyRepos(ctx, w, in.repos.list, before.Git.Repos)

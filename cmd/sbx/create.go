@@ -33,6 +33,7 @@ func (a *app) create() *cobra.Command {
 The first create builds the template and boots it, which is slow. Later ones restore that.`,
 		Example: `  sbx create api --repo . --ref main
   sbx create big --cpus 4 --memory 8G --env-file .env
+  sbx create shop --compose compose.yaml
   sbx create --from ready`,
 		Args: needs(1),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
@@ -108,6 +109,7 @@ type createOptions struct {
 	flags                          *pflag.FlagSet
 	from, rescue                   string
 	git                            repoFlags
+	compose                        composeFlags
 	env, envFiles, labels, volumes []string
 	setup                          setupOptions
 }
@@ -116,6 +118,7 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	o.flags = flags
 	flags.SortFlags = false
 	o.git.register(flags)
+	o.compose.register(flags)
 	flags.String("template", "", "start from this `template` (default base)")
 	flags.String("image", "", "start from this OCI `image`: a registry's, a layout, or an archive from docker save")
 	flags.StringVar(&o.from, "from", "", "start from this `snapshot`, with its processes")
@@ -136,6 +139,9 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 func (o *createOptions) request() (api.CreateRequest, error) {
 	req := api.CreateRequest{From: o.from, Rescue: o.rescue, Env: map[string]string{}, Labels: map[string]string{}}
 	if err := o.git.apply(&req); err != nil {
+		return req, err
+	}
+	if err := o.compose.apply(&req); err != nil {
 		return req, err
 	}
 	settings, err := config.Load()

@@ -62,6 +62,7 @@ With -d it starts a background job and prints its ID, for ` + "`sbx ps`, `sbx lo
 	flags.StringVarP(&req.User, "user", "u", "", "run as this `user` instead of the template's")
 	flags.StringVarP(&req.Workdir, "workdir", "w", "", "start in this `directory` instead of the checkout")
 	flags.StringArrayVarP(&env, "env", "e", nil, "set `NAME=VALUE`; a bare NAME takes the value here")
+	flags.StringVar(&req.Service, "service", "", "run it in this Compose `service`, as that one's user and with its variables")
 	flags.StringVar(&timeout, "timeout", "off", "end the command after this `duration`")
 	flags.BoolVarP(&tty, "tty", "t", false, "give the command a terminal")
 	flags.BoolVarP(&asJob, "detach", "d", false, "run it as a background job, and print the job's ID")

@@ -36,7 +36,7 @@ func (a *app) info() *cobra.Command {
 				{"repo", w.Repo}, {"branch", w.Head()}, {"first ref", firstRef}, {"push", w.Push}, {"parent", w.Parent}, {"snapshot", w.Snapshot},
 				{"user", w.User}, {"workdir", w.Workdir},
 				{"cpus", strconv.Itoa(w.CPUs)}, {"memory", units.FormatSize(w.MemoryBytes)}, {"disk", units.FormatSize(w.DiskBytes)},
-				{"volumes", describeMounts(w.Volumes)}, {"labels", strings.Join(envvar.List(w.Labels), ", ")},
+				{"services", strings.Join(w.Services, ", ")}, {"volumes", describeMounts(w.Volumes)}, {"labels", strings.Join(envvar.List(w.Labels), ", ")},
 				{"created", w.CreatedAt.Local().Format(time.RFC3339)},
 			}
 			if !asJSON {

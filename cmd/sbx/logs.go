@@ -17,17 +17,17 @@ import (
 
 func (a *app) logs() *cobra.Command {
 	var follow, asJSON, raw bool
-	var job string
+	var job, service string
 	var cmd *cobra.Command
 	cmd = &cobra.Command{
 		Use:   "logs NAME",
-		Short: "Show a workspace's console and what sbx did to it, or a job's output",
+		Short: "Show a workspace's console and what sbx did to it, or a job's or a service's output",
 		Long: `Show a workspace's console, and what sbx did to it. The last 1 to 2 MiB are kept.
 Control characters from the guest are shown as escapes.
 
 With --job it shows the last 1 MiB that a job or a session has printed, waking a paused workspace.
 Colours are kept, and other escape sequences left out.`,
-		Example: "  sbx logs api --follow\n  sbx logs api --job 3",
+		Example: "  sbx logs api --follow\n  sbx logs api --job 3\n  sbx logs api --service db",
 		Args:    needs(0, "NAME"),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
 			if cmd.Flags().Changed("job") {
@@ -36,7 +36,13 @@ Colours are kept, and other escape sequences left out.`,
 			if raw {
 				return problem.New(problem.Invalid, "--raw is for a job's output").Next("add --job ID, or leave --raw out")
 			}
-			log, err := c.Logs(ctx, args[0], follow)
+			open := c.Logs
+			if service != "" {
+				open = func(ctx context.Context, name string, follow bool) (io.ReadCloser, error) {
+					return c.ServiceLogs(ctx, name, service, follow)
+				}
+			}
+			log, err := open(ctx, args[0], follow)
 			if err != nil {
 				return err
 			}
@@ -58,6 +64,8 @@ Colours are kept, and other escape sequences left out.`,
 	}
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "go on showing what is added")
 	cmd.Flags().StringVar(&job, "job", "", "show the output of the job with this `ID`, or of the session with this name")
+	cmd.Flags().StringVar(&service, "service", "", "show the output of this Compose `service`, waking the workspace")
+	cmd.MarkFlagsMutuallyExclusive("job", "service")
 	cmd.Flags().BoolVar(&asJSON, "json", false, `print each line as {"line": "..."}`)
 	cmd.Flags().BoolVar(&raw, "raw", false, "print a job's very bytes, escape sequences and all")
 	cmd.MarkFlagsMutuallyExclusive("json", "raw")

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -18,14 +19,15 @@ import (
 type processList struct {
 	Sessions []api.Process `json:"sessions"`
 	Jobs     []api.Process `json:"jobs"`
+	Services []api.Service `json:"services"`
 }
 
 func (a *app) ps() *cobra.Command {
 	var asJSON, quiet bool
 	cmd := &cobra.Command{
 		Use:   "ps NAME",
-		Short: "List a workspace's sessions and background jobs",
-		Long: `List a workspace's sessions and background jobs, those that have ended too.
+		Short: "List a workspace's sessions, background jobs and services",
+		Long: `List a workspace's sessions, background jobs and Compose services, those that have ended too.
 It wakes a paused workspace. A stopped one has none, and stays stopped.`,
 		Example: "  sbx ps api",
 		Args:    needs(0, "NAME"),
@@ -37,7 +39,12 @@ It wakes a paused workspace. A stopped one has none, and stays stopped.`,
 			if stopped {
 				a.say("sbx: note: %s is stopped, so nothing runs in it", args[0])
 			}
-			list := processList{Sessions: []api.Process{}, Jobs: []api.Process{}}
+			list := processList{Sessions: []api.Process{}, Jobs: []api.Process{}, Services: []api.Service{}}
+			if !stopped && !quiet {
+				if list.Services, err = c.Services(ctx, args[0]); err != nil {
+					return err
+				}
+			}
 			rows := [][]string{{"ID", "KIND", "NAME", "STATE", "AGE", "USER", "COMMAND"}}
 			for _, p := range all {
 				kind, group := "job", &list.Jobs
@@ -46,6 +53,9 @@ It wakes a paused workspace. A stopped one has none, and stays stopped.`,
 				}
 				*group = append(*group, p)
 				rows = append(rows, []string{strconv.Itoa(p.ID), kind, p.Session, jobtext.State(p), age(p.StartedAt), p.User, jobtext.Command(p)})
+			}
+			for _, s := range list.Services {
+				rows = append(rows, []string{"", "service", s.Name, strings.TrimSuffix(serviceState(s)+","+string(s.Health), ","), "", "", s.Image})
 			}
 			return a.report(asJSON, list, namesIf(quiet, rows)...)
 		}),

@@ -10,6 +10,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -80,6 +81,9 @@ func carry(ctx context.Context, c *client.Client, req *api.CreateRequest) (err e
 		if req.Image, err = stage(ctx, c, req.Image, req.Image); err != nil {
 			return err
 		}
+	}
+	if at := slices.IndexFunc(req.Compose.Files, filepath.IsAbs); at >= 0 {
+		return problem.New(problem.Invalid, "%s is in no repository that goes to the server", req.Compose.Files[at]).Next("commit it, and name that repository with --repo")
 	}
 	repos := []*string{&req.Repo}
 	for i := range req.Git.More {

@@ -46,7 +46,7 @@ func (a *app) root() *cobra.Command {
 		title    string
 		commands []*cobra.Command
 	}{
-		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.set(), a.rename(), a.runCommand()}},
+		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.set(), a.rename(), a.service(), a.runCommand()}},
 		{"Shells and jobs:", a.shellCommands()},
 		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.rm(), a.undelete(), a.fork(), a.snapshot(), a.volume(), a.template()}},
 		{"Git:", []*cobra.Command{a.git(), a.diff()}},

@@ -29,6 +29,8 @@ type Workspace struct {
 	Branch string `json:"branch"`
 	// ForwardPorts are the ports that its devcontainer.json asks to have forwarded.
 	ForwardPorts []int `json:"forward_ports,omitempty"`
+	// Services are the names of its Compose services.
+	Services []string `json:"services,omitempty"`
 	// Parent is the workspace that this one was forked from. It may be gone.
 	Parent string `json:"parent"`
 	// Snapshot is the snapshot that this one was created from. It may be gone.
@@ -97,6 +99,8 @@ type CreateRequest struct {
 	// Rescue names a workspace that need not be able to start. The new one has a copy of its files in /rescue.
 	// It may also be snapshot:NAME or volume:NAME, and /volume-N after a workspace or a snapshot names one of its volumes.
 	Rescue string `json:"rescue,omitempty"`
+	// Compose has services run in it, each in a root of its own.
+	Compose Compose `json:"compose,omitzero"`
 
 	Setup
 }

@@ -17,6 +17,8 @@ type ExecRequest struct {
 	TimeoutMS int64 `json:"timeout_ms,omitempty"`
 	// TTY gives the command a terminal, and so merges its stderr into its stdout.
 	TTY *TTY `json:"tty,omitempty"`
+	// Service runs it in that Compose service, whose user, directory and variables are then the defaults.
+	Service string `json:"service,omitempty"`
 }
 
 // TTY describes a terminal.

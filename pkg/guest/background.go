@@ -184,10 +184,7 @@ func (j *job) describe() api.Process {
 	about := j.about
 	if about.DroppedBytes = j.output.droppedBytes(); !j.running() {
 		status := j.outcome()
-		about.Exit = &api.Exit{Code: status.ExitStatus(), TimedOut: j.timedOut.Load()}
-		if status.Signaled() {
-			about.Exit.Code = 128 + int(status.Signal())
-		}
+		about.Exit = &api.Exit{Code: shellCode(status), TimedOut: j.timedOut.Load()}
 	} else if j.shared != nil {
 		about.Clients, about.Foreground = j.shared.countViewers(), j.foreground()
 	}

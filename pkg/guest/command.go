@@ -24,6 +24,12 @@ type command struct {
 	dir      string
 	env      environment
 	terminal *terminal // nil for pipes
+
+	// within, if it is set, runs the fork in a service's namespaces.
+	within func(work func() error) error
+	// clone has the flags for new namespaces, and extra the descriptors that follow stderr.
+	clone uintptr
+	extra []uintptr
 }
 
 // newCommand fills in what user, workdir and env leave open from the hello.
@@ -32,6 +38,10 @@ func (a *agent) newCommand(user, workdir string, env []string) (*command, error)
 	if err != nil {
 		return nil, err
 	}
+	return d.newCommand(user, workdir, env)
+}
+
+func (d *defaults) newCommand(user, workdir string, env []string) (*command, error) {
 	u, err := lookupAccount(cmp.Or(user, d.user))
 	if err != nil {
 		return nil, err
@@ -96,9 +106,10 @@ func (c *command) fork(children *reaper, stdio [3]int) (*child, error) {
 	attr := &syscall.ProcAttr{
 		Dir:   c.dir,
 		Env:   c.env,
-		Files: []uintptr{uintptr(stdio[0]), uintptr(stdio[1]), uintptr(stdio[2])},
+		Files: append([]uintptr{uintptr(stdio[0]), uintptr(stdio[1]), uintptr(stdio[2])}, c.extra...),
 		Sys: &syscall.SysProcAttr{
 			Setsid:     true,
+			Cloneflags: c.clone,
 			Setctty:    c.terminal != nil,
 			Credential: &syscall.Credential{Uid: c.user.uid, Gid: c.user.gid, Groups: c.user.groups},
 		},

@@ -36,6 +36,9 @@ func Main(args []string) int {
 		signal.Ignore(syscall.SIGHUP)
 		return filecopy.Serve(args[1:], os.Stdin, os.Stdout, os.Stderr)
 	}
+	if len(args) == 2 && args[0] == modeService {
+		return becomeService(args[1])
+	}
 	if err := run(args); err != nil {
 		log.Print(err)
 		return 1
@@ -52,6 +55,7 @@ type agent struct {
 	activity activity
 
 	background background
+	services   atomic.Pointer[services] // nil without a Compose project
 
 	helloMu sync.Mutex     // one writer of the guest's files at a time
 	mounted map[int]string // paths, by the volume's index

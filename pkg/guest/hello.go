@@ -17,6 +17,9 @@ import (
 type defaults struct {
 	user, workdir string
 	env           []string
+	// These are for the services too.
+	networkEnv   []string
+	networkFiles []agentproto.File
 }
 
 func (a *agent) currentDefaults() (*defaults, error) {
@@ -59,27 +62,32 @@ func (a *agent) hello(from *connection, g agentproto.Greeting) agentproto.Acknow
 	for _, file := range g.Files {
 		warn(updateFile(file.Path, file.Data, cmp.Or(file.Mode.Perm(), 0o644)))
 	}
+	var otherHosts []string
+	if len(g.Services) > 0 {
+		a.services.CompareAndSwap(nil, newServices(a, g.Services))
+		otherHosts = a.services.Load().hostsOf(nil)
+	}
 	if g.Hostname != "" {
-		warn(updateHosts(g.Hostname))
+		warn(updateHosts(g.Hostname, otherHosts))
 	}
 	warn(a.mountVolumes(g.Mounts, g.User))
 	ack.WantCerts = g.CertsDigest != installedCertsDigest("/")
-	a.defaults.Store(&defaults{user: g.User, workdir: g.Workdir, env: g.RawEnv.Strings()})
+	a.defaults.Store(&defaults{user: g.User, workdir: g.Workdir, env: g.RawEnv.Strings(), networkEnv: g.NetworkEnv, networkFiles: g.Files})
 	return ack
 }
 
-func updateHosts(hostname string) error {
+func updateHosts(hostname string, others []string) error {
 	const path = "/etc/hosts"
 	old, err := readFile(path)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	return updateFile(path, []byte(withHostname(string(old), hostname)), 0o644)
+	return updateFile(path, []byte(withHostname(string(old), hostname, others...)), 0o644)
 }
 
-// withHostname replaces the agent's own line of a hosts file, and keeps the
+// withHostname replaces the agent's own lines of a hosts file, and keeps the
 // user's.
-func withHostname(hosts, hostname string) string {
+func withHostname(hosts, hostname string, others ...string) string {
 	const mark = " # set by sbx"
 	var out strings.Builder
 	hasLocalhost := false
@@ -93,6 +101,10 @@ func withHostname(hosts, hostname string) string {
 	}
 	if !hasLocalhost {
 		out.WriteString("127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n")
+	}
+	// A service wins over a workspace of the same name.
+	for _, line := range others {
+		out.WriteString(line + mark + "\n")
 	}
 	return out.String() + "127.0.1.1\t" + hostname + mark + "\n"
 }

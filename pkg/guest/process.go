@@ -30,7 +30,15 @@ func (c *command) start(children *reaper) (*process, error) {
 	stdio, err := open(c)
 	if err == nil {
 		defer closeAll(stdio[:])
-		p.child, err = c.fork(children, stdio)
+		fork := func() (err error) {
+			p.child, err = c.fork(children, stdio)
+			return err
+		}
+		if c.within != nil {
+			err = c.within(fork)
+		} else {
+			err = fork()
+		}
 		var errno syscall.Errno
 		if errors.As(err, &errno) && errno != syscall.EAGAIN && errno != syscall.ENOMEM {
 			p.child, err = stillborn(c, errno, stdio[2]), nil

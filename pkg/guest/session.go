@@ -38,6 +38,10 @@ func (c *connection) serveExec(request ssh.NewChannel) {
 		c.serveBackground(request, asked)
 		return
 	}
+	if err == nil && len(asked.Argv) > 0 && asked.Argv[0] == agentproto.ProgramServices {
+		c.serveServices(request, asked)
+		return
+	}
 	var cmd *command
 	var p *process
 	if err == nil {
@@ -62,23 +66,32 @@ func (c *connection) serveExec(request ssh.NewChannel) {
 }
 
 func (a *agent) commandFor(asked agentproto.Command) (*command, error) {
-	cmd, err := a.newCommand(asked.User, asked.Workdir, asked.Env)
-	if err != nil {
-		return nil, err
+	// The service that is the workspace itself is reached as the workspace is.
+	if k := a.services.Load(); k != nil {
+		if s := k.find(asked.Service); s != nil && s.Root != "" {
+			return k.commandIn(s, asked)
+		}
 	}
+	cmd, err := a.newCommand(asked.User, asked.Workdir, asked.Env)
+	if err == nil {
+		cmd.runAsked(asked)
+	}
+	return cmd, err
+}
+
+func (c *command) runAsked(asked agentproto.Command) {
 	switch {
 	case len(asked.Argv) == 0:
-		cmd.runLoginShell()
+		c.runLoginShell()
 	case asked.Argv[0] == agentproto.ProgramCopy:
-		cmd.runArgv(append(payload.Reexec(agentproto.ProgramCopy), asked.Argv[1:]...))
-		cmd.env = environment{"HOME=" + cmd.user.home} // the image's LD_PRELOAD is not for our loader
+		c.runArgv(append(payload.Reexec(agentproto.ProgramCopy), asked.Argv[1:]...))
+		c.env = environment{"HOME=" + c.user.home} // the image's LD_PRELOAD is not for our loader
 	default:
-		cmd.runArgv(asked.Argv)
+		c.runArgv(asked.Argv)
 	}
 	if tty := asked.TTY; tty != nil {
-		cmd.terminal = &terminal{name: tty.Term, size: agentproto.WindowChange{Cols: uint32(tty.Cols), Rows: uint32(tty.Rows)}}
+		c.terminal = &terminal{name: tty.Term, size: agentproto.WindowChange{Cols: uint32(tty.Cols), Rows: uint32(tty.Rows)}}
 	}
-	return cmd, nil
 }
 
 // run serves the channel until it closes.

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"context"
 	"log"
 	"maps"
 	"os"
@@ -14,6 +15,9 @@ import (
 
 // shutdownGrace is how long processes get after SIGTERM, and after SIGKILL.
 const shutdownGrace = 3 * time.Second
+
+// servicesShutdownGrace is how long the services get before that, to stop in their order.
+const servicesShutdownGrace = 10 * time.Second
 
 // catchSignals keeps a stray signal from ending PID 1. They are caught rather
 // than ignored, because commands would inherit the ignoring.
@@ -41,6 +45,11 @@ func (a *agent) catchSignals() {
 
 func (a *agent) shutdown() {
 	a.stopping.Store(true)
+	if k := a.services.Load(); k != nil {
+		ctx, cancel := context.WithTimeout(context.Background(), servicesShutdownGrace)
+		k.stop(ctx, k.all)
+		cancel()
+	}
 	// An interactive shell ignores SIGTERM, and would use up the grace.
 	a.children.hangUpTerminals()
 	_ = syscall.Kill(-1, syscall.SIGTERM)

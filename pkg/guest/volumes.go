@@ -3,7 +3,6 @@ package guest
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path"
 
@@ -11,6 +10,7 @@ import (
 
 	"sbx/internal/proto/agentproto"
 	"sbx/internal/sys/payload"
+	"sbx/pkg/guest/internal/container"
 )
 
 // mountVolumes puts each volume at its path, once in a boot. The caller holds helloMu.
@@ -41,11 +41,8 @@ func (a *agent) mountVolume(index int, m agentproto.Mount, user string) error {
 	}
 	// A new volume is the user's. mke2fs leaves a directory that databases take for somebody's data.
 	_ = unix.Rmdir(path.Join(staged, "lost+found"))
-	if top, err := os.Open(staged); err == nil {
-		if _, err := top.Readdirnames(1); errors.Is(err, io.EOF) {
-			_ = top.Chown(int(owner.uid), int(owner.gid)) // root can use it all the same
-		}
-		top.Close()
+	if container.IsEmpty(staged) {
+		_ = os.Chown(staged, int(owner.uid), int(owner.gid)) // root can use it all the same
 	}
 	if err := makeOwnedDirs(m.Path, owner); err != nil {
 		return err

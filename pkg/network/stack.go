@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -183,7 +184,7 @@ func (s *Stack) enter() bool {
 	return true
 }
 
-// admit lets in IPv4 from the guest's own address to a single other, and ARP
+// admit lets in IPv4 from the guest or one of its services to a single other, and ARP
 // for the gateway and the host. The stack would answer ARP for any address, the guest's included.
 func admit(frame []byte) bool {
 	if len(frame) < header.EthernetMinimumSize {
@@ -202,7 +203,8 @@ func admit(frame []byte) bool {
 			return false
 		}
 		to, guest := ip.DestinationAddress(), ethernet.Address(link.GuestIP)
-		return ip.SourceAddress() == guest && to != guest && to != header.IPv4Broadcast && !header.IsV4MulticastAddress(to)
+		fromGuest := ip.SourceAddress() == guest || link.Services.Contains(netip.AddrFrom4(ip.SourceAddress().As4()))
+		return fromGuest && to != guest && to != header.IPv4Broadcast && !header.IsV4MulticastAddress(to)
 	}
 	return false
 }

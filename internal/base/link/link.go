@@ -16,6 +16,10 @@ var (
 	GatewayIP = netip.MustParseAddr("198.19.255.1") // router, DNS server and HTTP proxy
 	GuestIP   = netip.MustParseAddr("198.19.255.2")
 
+	// Services is the network of a guest's Compose services, which the guest routes, being ServicesRouter there.
+	Services       = netip.MustParsePrefix("198.19.255.128/25")
+	ServicesRouter = netip.MustParseAddr("198.19.255.129")
+
 	GatewayMAC = net.HardwareAddr{0x02, 0x73, 0x62, 0x78, 0x00, 0x01}
 	GuestMAC   = net.HardwareAddr{0x02, 0x73, 0x62, 0x78, 0x00, 0x02}
 )

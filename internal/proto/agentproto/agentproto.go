@@ -63,6 +63,9 @@ type Hello struct {
 	Files   []File   `json:"files,omitempty"`
 	CACerts []byte   `json:"-"`                // PEM; see Greeting
 	Mounts  []Mount  `json:"mounts,omitempty"` // one for each volume of the machine
+	// Services wait for a [ServicesStart]. NetworkEnv is the part of Env that they get too.
+	Services   []Service `json:"services,omitempty"`
+	NetworkEnv []string  `json:"network_env,omitempty"`
 }
 
 // A Mount puts a volume, or one directory of it, at a path.

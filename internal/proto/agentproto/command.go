@@ -16,6 +16,7 @@ type Command struct {
 	Workdir string   // relative to that of the Hello
 	Env     []string // NAME=VALUE, over those of the Hello
 	TTY     *TTY
+	Service string // one of the Hello's, to run in
 }
 
 // TTY asks for a terminal, which then carries stderr too.
@@ -31,11 +32,12 @@ type wireCommand struct {
 	Workdir []byte     `json:"workdir,omitempty"`
 	Env     RawStrings `json:"env,omitempty"`
 	TTY     *TTY       `json:"tty,omitempty"`
+	Service string     `json:"service,omitempty"`
 }
 
 // MarshalJSON keeps bytes that are not UTF-8.
 func (c Command) MarshalJSON() ([]byte, error) {
-	return json.Marshal(wireCommand{Raw(c.Argv), c.User, []byte(c.Workdir), Raw(c.Env), c.TTY})
+	return json.Marshal(wireCommand{Raw(c.Argv), c.User, []byte(c.Workdir), Raw(c.Env), c.TTY, c.Service})
 }
 
 func (c *Command) UnmarshalJSON(data []byte) error {
@@ -43,7 +45,7 @@ func (c *Command) UnmarshalJSON(data []byte) error {
 	if err := json.Unmarshal(data, &w); err != nil {
 		return err
 	}
-	*c = Command{w.Argv.Strings(), w.User, string(w.Workdir), w.Env.Strings(), w.TTY}
+	*c = Command{w.Argv.Strings(), w.User, string(w.Workdir), w.Env.Strings(), w.TTY, w.Service}
 	return nil
 }
 

@@ -32,6 +32,8 @@ type Record struct {
 	// OnStart runs after each boot from disk.
 	OnStart      []hook.Sequence `json:"on_start,omitempty"`
 	ForwardPorts []int           `json:"forward_ports,omitempty"`
+	// Services are those of its Compose project, which start before OnStart.
+	Services []agentproto.Service `json:"services,omitempty"`
 
 	Git checkouts.Contents `json:"git,omitzero"`
 	// Volumes are in the disk directory, by their index here.

@@ -49,6 +49,8 @@ type Spec struct {
 	NoCache bool
 	// Quiet keeps what the steps print to their logs.
 	Quiet bool
+	// Service says that the image's own program will be run.
+	Service bool
 
 	// Resolve gives the image that FROM or COPY --from names.
 	Resolve func(ctx context.Context, name string) (stored.Image, error)
@@ -143,7 +145,7 @@ func (b *builder) noticeUnused(ctx context.Context, target int) {
 			idle = append(idle, in.Verb+" at "+in.Where)
 		}
 	}
-	if len(idle) > 0 {
+	if len(idle) > 0 && !b.Service {
 		progress.Notice(ctx, "a workspace makes no use of %.400s; --on-start starts a program", strings.Join(idle, ", "))
 	}
 	unused := maps.Clone(b.Args)

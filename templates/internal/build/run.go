@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"strings"
 	"syscall"
 
@@ -51,10 +50,7 @@ func (s *stage) run(ctx context.Context, in dockerfile.Instruction, c *instructi
 			m := programMount(script)
 			mounts, script = append(mounts, m), m.target
 		}
-		command.Argv = append(slices.Clone(s.meta.Shell), script)
-		if len(s.meta.Shell) == 0 {
-			command.Argv = []string{"/bin/sh", "-c", script}
-		}
+		command.Argv = s.inShell(script)
 	}
 	if err := envvar.Check(command.Env); err != nil {
 		return err

@@ -21,7 +21,6 @@ func (s *stage) carryOut(ctx context.Context, in dockerfile.Instruction) error {
 	if err := in.Expand(s.vars()); err != nil {
 		return err
 	}
-	// The others say how a container is started, and a workspace starts no program of the image's.
 	switch c := in.Command.(type) {
 	case *instructions.RunCommand:
 		return s.run(ctx, in, c)
@@ -47,7 +46,7 @@ func (s *stage) carryOut(ctx context.Context, in dockerfile.Instruction) error {
 	case *instructions.Stage:
 		return in.Fault("FROM cannot be a trigger")
 	}
-	return nil
+	return s.describeProcess(in)
 }
 
 // vars are what an instruction sees. Of an ENV and an ARG with one name, the later wins, as in BuildKit.

@@ -33,6 +33,8 @@ type stage struct {
 	id       string
 	meta     stored.Meta
 	args     map[string]string
+	// hasCmd says that the stage has a CMD of its own.
+	hasCmd bool
 
 	// The tree and the guest are made when a step first misses the cache, and
 	// hold the first inTree and inGuest of the archives.

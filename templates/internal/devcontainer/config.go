@@ -11,14 +11,14 @@ import (
 	"slices"
 	"strings"
 
+	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
 	"sbx/internal/state/hook"
+	"sbx/templates/internal/compose"
 )
 
 // workspaces is where the specification's tools put a checkout.
 const workspaces = "/workspaces"
-
-const useTemplate = "pass --template base or --image REF to do without the file"
 
 // A Config is a devcontainer.json as it was understood.
 type Config struct {
@@ -34,6 +34,8 @@ type Config struct {
 
 	image string
 	build *build
+	// compose has no paths if there is no Compose project.
+	compose compose.Source
 	// checkout is the repository's directory in the guest, and workdir where commands start.
 	checkout, workdir string
 	features          []request
@@ -46,10 +48,42 @@ type build struct {
 	dockerfile, context place
 	target              string
 	args                map[string]string
+	// inline replaces the Dockerfile's text, and images are the names that FROM resolves first.
+	inline  string
+	images  map[string]*image.Image
+	service bool
 }
 
 // Read gives the source's configuration, or nil if it has none.
-func Read(source Source) (*Config, error) {
+func Read(source Source) (c *Config, err error) {
+	if !source.Ignored {
+		c, err = readFile(source)
+	}
+	switch asked := source.Compose; {
+	case err != nil:
+		return c, err
+	case len(asked.Files) > 0 && (c == nil || c.compose.Main != ""):
+		return composeAlone(source, c)
+	case len(asked.Profiles)+len(asked.Services) > 0 && (c == nil || len(c.compose.Paths) == 0):
+		return nil, problem.New(problem.Invalid, "--profile and --service need a Compose project").Next("add --compose FILE")
+	}
+	return c, nil
+}
+
+// composeAlone is the configuration of a plain workspace with the services that the user has asked for.
+func composeAlone(source Source, replaced *Config) (*Config, error) {
+	c := &Config{source: source, checkout: path.Join("/workspace", source.Name)}
+	c.workdir = c.checkout
+	if replaced != nil {
+		c.notes.warn(replaced.path + " is not used, because --compose replaces its dockerComposeFile")
+	}
+	var err error
+	c.doc, err = parse("", "{}", &c.notes, c.expand)
+	c.readCompose()
+	return c, err
+}
+
+func readFile(source Source) (*Config, error) {
 	c := &Config{source: source, path: path.Clean(source.Path), project: path.Clean(source.Within)}
 	if source.Path == "" {
 		found := source.Find()
@@ -89,6 +123,7 @@ func (c *Config) read() {
 		return
 	}
 	c.readFolders()
+	c.readCompose()
 	c.readImage()
 	c.features = c.readRequests(root.get("features"))
 	c.featureOrder = root.get("overrideFeatureInstallOrder")
@@ -111,9 +146,11 @@ func (c *Config) readImage() {
 	// The two at the top are the older spelling.
 	dockerfile := cmp.Or(section.get("dockerfile"), section.get("dockerFile"), root.get("dockerFile"))
 	context := cmp.Or(section.get("context"), root.get("context"))
-	switch compose := root.get("dockerComposeFile"); {
-	case !compose.empty():
-		compose.refuse(useTemplate, "cannot be honoured: a workspace is one machine, and sbx does not run Docker Compose")
+	switch {
+	case !root.get("dockerComposeFile").empty():
+		if unused := cmp.Or(root.get("image"), dockerfile); unused != nil {
+			unused.warn("is not used, as the service has its own")
+		}
 	case dockerfile.text() != "":
 		c.build = &build{
 			dockerfile: c.locate(dockerfile, dockerfile.text()), context: c.locate(cmp.Or(context, dockerfile), context.text()),
@@ -234,7 +271,7 @@ func warnOfRest(root *node, own bool) {
 		// every hook, and no file is shared with a user of the host.
 		"init", "waitFor", "updateRemoteUserUID")
 	for _, n := range root.members() {
-		switch why := unhonoured(n, own); {
+		switch why := unhonoured(root, n, own); {
 		case why != "":
 			n.warn("is not honoured: %s", why)
 		case !own || n.empty() || slices.Contains(known, n.key) || n.key == "overrideCommand" || n.key == "shutdownAction":
@@ -248,9 +285,9 @@ func warnOfRest(root *node, own bool) {
 	}
 }
 
-func unhonoured(n *node, own bool) (why string) {
+func unhonoured(root, n *node, own bool) (why string) {
 	switch key := n.key; {
-	case key == "overrideCommand" && n.value == false:
+	case key == "overrideCommand" && n.value == false && root.get("dockerComposeFile").empty():
 		return "the image's own command is never started; use postStartCommand"
 	case n.empty():
 	case key == "privileged", key == "capAdd", key == "securityOpt":

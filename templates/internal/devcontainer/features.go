@@ -113,6 +113,9 @@ type gatherer struct {
 
 // gatherFeatures gives the features in the order of their installation.
 func (c *Config) gatherFeatures(ctx context.Context, f fetcher, dir string) (_ []*feature, err error) {
+	if len(c.features) == 0 {
+		return order(nil, c.featureOrder)
+	}
 	g := &gatherer{config: c, fetcher: f, context: dir}
 	if g.lock, err = c.readLock(); err != nil {
 		return nil, err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 
 	"sbx/internal/base/image"
@@ -13,6 +14,7 @@ import (
 	"sbx/internal/base/units"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/hostnet"
+	"sbx/templates/internal/compose"
 )
 
 // maxTreeBytes bounds what is written on the host of a repository, as a build's context or for initializeCommand.
@@ -43,11 +45,15 @@ type Build struct {
 	Args   map[string]string
 	// Images are the names that FROM resolves first.
 	Images map[string]*image.Image
+	// Service says that the image's own program will be run.
+	Service bool
 }
 
 // baseImage gives the image before any feature, and what to call it.
-func (c *Config) baseImage(ctx context.Context, tools Tools) (name string, img *image.Image, err error) {
-	switch {
+func (c *Config) baseImage(ctx context.Context, tools Tools, services *compose.Plan) (name string, img *image.Image, err error) {
+	switch main := mainService(services); {
+	case main != nil:
+		return main.Image, services.Main, nil
 	case c.build != nil:
 		img, err = c.build.run(ctx, tools)
 		return c.build.dockerfile.String(), img, err
@@ -61,22 +67,27 @@ func (c *Config) baseImage(ctx context.Context, tools Tools) (name string, img *
 	return tools.Default(hostnet.ForStranger(ctx, false))
 }
 
-func (b *build) run(ctx context.Context, tools Tools) (*image.Image, error) {
-	text, err := readText(b.dockerfile.tree, b.dockerfile.name, b.dockerfile.String())
-	if err != nil {
-		return nil, err
+func (b *build) run(ctx context.Context, tools Tools) (_ *image.Image, err error) {
+	text := b.inline
+	if text == "" {
+		if text, err = readText(b.dockerfile.tree, b.dockerfile.name, b.dockerfile.String()); err != nil {
+			return nil, err
+		}
 	}
 	dir := b.context.host
 	if dir == "" {
 		dir = filepath.Join(tools.Scratch, "context")
-		err := b.writeContext(ctx, dir, text)
+		// Another service's may be there.
+		if err = os.RemoveAll(dir); err == nil {
+			err = b.writeContext(ctx, dir, text)
+		}
 		if errors.Is(err, fs.ErrNotExist) {
 			return nil, problem.New(problem.NotFound, "there is no build context %s", b.context).Next("check the path, and that it is committed")
 		} else if err != nil {
 			return nil, fmt.Errorf("the build context %s: %w", b.context, err)
 		}
 	}
-	return tools.Build(ctx, Build{Context: dir, Text: []byte(text), Name: b.dockerfile.String(), Target: b.target, Args: b.args})
+	return tools.Build(ctx, Build{Context: dir, Text: []byte(text), Name: b.dockerfile.String(), Target: b.target, Args: b.args, Images: b.images, Service: b.service})
 }
 
 // readLabel adds what the image's devcontainer.metadata says: one entry for each

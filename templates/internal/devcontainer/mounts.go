@@ -110,6 +110,8 @@ type Copy struct {
 	Digest []byte
 	// archive is a file of the host. Empty means no entries.
 	archive string
+	// target is what it puts in the guest: Dir, or a file in that.
+	target string
 }
 
 // WriteTar writes the archive.
@@ -133,25 +135,38 @@ func (s *settings) copies(ctx context.Context, scratch string) (copies []Copy, e
 			copies = append(copies, Copy{Dir: m.target})
 			continue
 		}
-		source, err := filepath.EvalSymlinks(m.source)
-		var info fs.FileInfo
-		if err == nil {
-			info, err = os.Stat(source)
-		}
-		if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+		switch c, err := copyOf(ctx, m.source, m.target, scratch); {
+		case errors.Is(err, errNothingToCopy):
 			m.at.warn("is left out: the host has no file or directory at %.200s", m.source)
-			continue
+		case err != nil:
+			return nil, fmt.Errorf("%s: %w", m.at.describe("cannot be copied"), err)
+		default:
+			copies = append(copies, c)
 		}
-		c, name := Copy{Dir: m.target}, "."
-		if !info.IsDir() {
-			c.Dir, name = path.Dir(m.target), path.Base(m.target)
-		}
-		if err := c.fill(ctx, source, name, scratch); err != nil {
-			return nil, problem.New(problem.From(err).Code, "%s: %w", m.at.describe("cannot be copied"), err).Next("mount something smaller and readable, or leave out --trust")
-		}
-		copies = append(copies, c)
 	}
 	return copies, nil
+}
+
+var errNothingToCopy = errors.New("it is neither a file nor a directory")
+
+// copyOf archives what the host has at source, to be put at target.
+func copyOf(ctx context.Context, source, target, scratch string) (Copy, error) {
+	source, err := filepath.EvalSymlinks(source)
+	var info fs.FileInfo
+	if err == nil {
+		info, err = os.Stat(source)
+	}
+	if err != nil || !info.IsDir() && !info.Mode().IsRegular() {
+		return Copy{}, errNothingToCopy
+	}
+	c, name := Copy{Dir: target, target: target}, "."
+	if !info.IsDir() {
+		c.Dir, name = path.Dir(target), path.Base(target)
+	}
+	if err := c.fill(ctx, source, name, scratch); err != nil {
+		return c, problem.New(problem.From(err).Code, "%w", err).Next("mount something smaller and readable, or leave out --trust")
+	}
+	return c, nil
 }
 
 // fill archives the host's source under name.

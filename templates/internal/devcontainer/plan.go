@@ -6,15 +6,18 @@ import (
 	"fmt"
 	"maps"
 	"path/filepath"
+	"slices"
 
 	"sbx/internal/base/envvar"
 	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/base/units"
+	"sbx/internal/proto/agentproto"
 	"sbx/internal/state/hook"
 	"sbx/internal/sys/hostnet"
 	"sbx/pkg/driver"
+	"sbx/templates/internal/compose"
 )
 
 // A Plan is how to make a workspace of a configuration. With the image's ID,
@@ -34,7 +37,14 @@ type Plan struct {
 	Copies []Copy
 	// Entrypoints run before SetUp, and before OnStart after each later boot.
 	Entrypoints, SetUp, OnStart hook.Sequence
+
+	// Services start before all of those. Image lacks their roots, which are added last.
+	Services []agentproto.Service
+	roots    compose.Roots
 }
+
+// RootsOf gives the images of a plan's services.
+func RootsOf(p Plan) compose.Roots { return p.roots }
 
 // report passes on the warnings that are new.
 func (c *Config) report(ctx context.Context) {
@@ -56,13 +66,25 @@ func (c *Config) Prepare(ctx context.Context, tools Tools, env map[string]string
 	if err != nil {
 		return nil, err
 	}
-	name, base, err := c.baseImage(ctx, tools)
+	services := &compose.Plan{}
+	project, files, err := c.loadCompose(ctx, env)
+	if project != nil {
+		c.report(ctx)
+		services, err = c.planServices(ctx, project, files, tools)
+	}
+	if err != nil {
+		return nil, err
+	}
+	name, base, err := c.baseImage(ctx, tools, services)
 	if err != nil {
 		return nil, err
 	}
 	s := c.newSettings()
 	if err := s.readLabel(base, name); err != nil {
 		return nil, err
+	}
+	if main := mainService(services); main != nil {
+		s.serviceEnv, s.containerUser = services.MainEnv, cmp.Or(s.containerUser, main.User)
 	}
 	p := &Plan{ImageName: name, Checkout: c.checkout}
 	if p.Image, err = s.installFeatures(ctx, tools, base, features); err != nil {
@@ -74,7 +96,15 @@ func (c *Config) Prepare(ctx context.Context, tools Tools, env map[string]string
 	if c.workdir != c.checkout && !holds(c.workdir, c.checkout) {
 		p.Copies = append(p.Copies, Copy{Dir: c.workdir})
 	}
-	return p, s.complete(p, cmp.Or(s.containerUser, base.Config.User, "root"), env)
+	if c.source.FS == nil {
+		p.Copies = append(p.Copies, Copy{Dir: c.workdir})
+	}
+	if err := s.complete(p, cmp.Or(s.containerUser, base.Config.User, "root"), env); err != nil || project == nil {
+		return p, err
+	}
+	p.Copies = append(p.Copies, files.copies...)
+	s.addServices(p, services)
+	return p, nil
 }
 
 // complete adds to a plan what needs its image's environment.
@@ -113,7 +143,7 @@ func (s *settings) complete(p *Plan, containerUser string, given map[string]stri
 
 // environment lays the env files and then containerEnv over the image's.
 func (s *settings) environment(ofImage []string) (map[string]string, error) {
-	env := envvar.Map(ofImage)
+	env := envvar.Map(slices.Concat(ofImage, s.serviceEnv))
 	fromFiles, err := s.envFromFiles()
 	maps.Copy(env, fromFiles)
 	// The specification has ${containerEnv:PATH} for remoteEnv alone, but people write it here too.

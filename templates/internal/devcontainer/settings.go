@@ -35,12 +35,22 @@ type settings struct {
 	// A nil value unsets the variable.
 	remoteEnv map[string]*string
 	envFiles  []envFile
+	// serviceEnv is what a Compose file gives the service that is the workspace.
+	serviceEnv []string
 
-	ports       []int
-	needs       driver.Shape
-	mounts      []mount
-	hooks       map[string][]hook.Hook
-	entrypoints []hook.Hook
+	ports        []int
+	servicePorts []servicePort
+	needs        driver.Shape
+	mounts       []mount
+	hooks        map[string][]hook.Hook
+	entrypoints  []hook.Hook
+}
+
+// A servicePort is a "SERVICE:PORT" of forwardPorts.
+type servicePort struct {
+	at      *node
+	service string
+	number  uint16
 }
 
 func (c *Config) newSettings() *settings {
@@ -109,6 +119,8 @@ func (s *settings) readEnvironment(root *node) {
 			s.addPort(n, host)
 		} else if host == "localhost" || host == "127.0.0.1" {
 			s.addPort(n, port)
+		} else if number, err := strconv.ParseUint(port, 10, 16); err == nil && number > 0 && len(s.config.compose.Paths) > 0 && len(s.servicePorts) < maxPorts {
+			s.servicePorts = append(s.servicePorts, servicePort{n, host, uint16(number)})
 		} else {
 			n.warn("is not honoured: %.80q is another container", host)
 		}

@@ -14,6 +14,7 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/base/textfile"
 	"sbx/internal/sys/host"
+	"sbx/pkg/api"
 )
 
 const (
@@ -35,6 +36,10 @@ type Source struct {
 	Within string
 	// Path chooses the file within FS. Empty means the first in the usual places.
 	Path string
+	// Ignored says that no devcontainer.json applies, so that there is only the Compose project.
+	Ignored bool
+	// Compose is what the user has asked for. With absolute paths in it, there may be no FS.
+	Compose api.Compose
 
 	// Trust opens the host's files and Env to it, and lets it run initializeCommand.
 	Trust bool

@@ -69,7 +69,7 @@ func (src source) flatten(ctx context.Context, s store.Store) (stored.Image, err
 	case len(config.RootFS.DiffIDs) != len(src.layers):
 		return stored.Image{}, malformed(src.title, "it has %d layers, and its configuration lists %d", len(src.layers), len(config.RootFS.DiffIDs))
 	}
-	key := fmt.Sprintf("sha256:%x", sha256.Sum256(src.config))
+	key := fmt.Sprintf("sha256:%x with its process", sha256.Sum256(src.config))
 	return stored.Ensure(ctx, s, key, src.title, metaOf(config.Config), func(ctx context.Context, job *store.Job, tree *rootfs.Tree) error {
 		if err := src.fetchLayers(ctx, job, config.RootFS.DiffIDs); err != nil {
 			return err
@@ -89,7 +89,14 @@ func metaOf(c v1.Config) stored.Meta {
 		config.Workdir = path.Join("/", c.WorkingDir)
 	}
 	config.Env = slices.DeleteFunc(c.Env, func(entry string) bool { return strings.Index(entry, "=") < 1 })
-	return stored.Meta{Config: config, Labels: c.Labels, Shell: c.Shell, OnBuild: c.OnBuild}
+	process := &stored.Process{Entrypoint: c.Entrypoint, Cmd: c.Cmd, StopSignal: c.StopSignal}
+	for port := range c.ExposedPorts {
+		process.Expose(port)
+	}
+	if h := c.Healthcheck; h != nil {
+		process.HealthCheck = &stored.HealthCheck{Test: h.Test, Interval: h.Interval, Timeout: h.Timeout, StartPeriod: h.StartPeriod, Retries: h.Retries}
+	}
+	return stored.Meta{Config: config, Labels: c.Labels, Shell: c.Shell, OnBuild: c.OnBuild, Process: process}
 }
 
 func (src source) fetchLayers(ctx context.Context, job *store.Job, digests []v1.Hash) error {

@@ -32,6 +32,8 @@ type Meta struct {
 	// Shell and OnBuild matter to Dockerfiles that start from the image.
 	Shell   []string `json:"shell,omitempty"`
 	OnBuild []string `json:"on_build,omitempty"`
+	// Process is nil for a template, and for an image that was pulled before sbx kept this.
+	Process *Process `json:"process,omitempty"`
 }
 
 // An Image is a root archive and what goes with it.

@@ -41,9 +41,13 @@ func (s *supervisor) newAgent() (*agent, error) {
 		return nil, err
 	}
 	config := s.record.Config
+	setup.Env = exemptServices(setup.Env, s.record.Services)
 	hello := agentproto.Hello{
 		Hostname: s.Name, MachineID: s.MachineID, User: config.User, Workdir: config.Workdir,
 		Env: slices.Concat(config.Env, setup.Env, s.Env), CACerts: setup.CACerts,
+	}
+	if len(s.record.Services) > 0 {
+		hello.Services, hello.NetworkEnv = s.record.Services, setup.Env
 	}
 	for _, v := range s.record.Volumes {
 		hello.Mounts = append(hello.Mounts, v.Mount)

@@ -101,7 +101,7 @@ func (s *supervisor) run(frames *sessionproto.Frames, req api.ExecRequest) (api.
 }
 
 func (s *supervisor) startCommand(req api.ExecRequest) (*agentclient.Process, error) {
-	command := agentproto.Command{Argv: req.Argv, User: req.User, Workdir: req.Workdir, Env: envvar.List(req.Env)}
+	command := agentproto.Command{Argv: req.Argv, User: req.User, Workdir: req.Workdir, Env: envvar.List(req.Env), Service: req.Service}
 	if req.TTY != nil {
 		command.TTY = &agentproto.TTY{Term: req.TTY.Term, Cols: req.TTY.Cols, Rows: req.TTY.Rows}
 	}

@@ -62,7 +62,10 @@ func (s *supervisor) serveHooks(c *supervisorapi.Channel, req *supervisorapi.Hoo
 
 // afterBoot brings the guest's services back. A failure does not fail the
 // start, because one must get into a workspace to mend it.
-func (s *supervisor) afterBoot(ctx context.Context) { s.startAll(ctx, s.record.OnStart) }
+func (s *supervisor) afterBoot(ctx context.Context) {
+	s.startServicesAfterBoot(ctx)
+	s.startAll(ctx, s.record.OnStart)
+}
 
 func (s *supervisor) startAll(ctx context.Context, sequences []hook.Sequence) {
 	for _, sequence := range sequences {

@@ -88,6 +88,8 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 		}, c.Finish)
 	case supervisorapi.OpHooks:
 		c.Finish(s.serveHooks(c, req.Hooks))
+	case supervisorapi.OpServices:
+		c.Finish(s.serveServices(c, *req.Services))
 	case supervisorapi.OpStop:
 		s.operate(c.WhileOpen(ctx), s.stop, c.Finish)
 	case supervisorapi.OpUnpack:

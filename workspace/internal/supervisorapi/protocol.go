@@ -13,6 +13,7 @@ import (
 	"sbx/gitsync"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/proto/agentproto"
 	"sbx/internal/state/audit"
 	"sbx/internal/state/hook"
 	"sbx/internal/state/layout"
@@ -84,6 +85,7 @@ const (
 	OpSet      = "set"      // change the variables and the start commands
 	OpGit      = "git"      // fetch, branch, or refresh the last known git state
 	OpHooks    = "hooks"    // run set-up or start commands
+	OpServices = "services" // start, stop or restart Compose services
 	OpTimers   = "timers"   // read the timers again
 	OpWatch    = "watch"    // measure the guest often, for a while
 	OpPorts    = "ports"    // list the guest's listening sockets
@@ -112,11 +114,12 @@ type Request struct {
 	// RenamedTo is for the sessions that the pause of a rename ends.
 	RenamedTo string `json:"renamed_to,omitempty"`
 
-	Hooks   *HookRequest `json:"hooks,omitempty"`
-	Access  Access       `json:"access,omitzero"`
-	Contain *Containment `json:"contain,omitempty"`
-	Set     *Settings    `json:"set,omitempty"`
-	Git     GitRequest   `json:"git,omitzero"`
+	Hooks    *HookRequest            `json:"hooks,omitempty"`
+	Services *agentproto.ServiceCall `json:"services,omitempty"`
+	Access   Access                  `json:"access,omitzero"`
+	Contain  *Containment            `json:"contain,omitempty"`
+	Set      *Settings               `json:"set,omitempty"`
+	Git      GitRequest              `json:"git,omitzero"`
 	// Caller is the environment of the command that caused the request.
 	Caller []string `json:"caller,omitempty"`
 	// Archive writes the raw bytes that follow the request.

@@ -15,7 +15,7 @@ import (
 
 // routes is the whole API. The server and the OpenAPI document are both made from it.
 func (d *daemon) routes() []handler {
-	return slices.Concat(d.lifecycleRoutes(), d.commandRoutes(), d.fileRoutes(), d.storageRoutes(), d.containmentRoutes(), d.gatewayRoutes(), d.hostRoutes())
+	return slices.Concat(d.lifecycleRoutes(), d.commandRoutes(), d.serviceRoutes(), d.fileRoutes(), d.storageRoutes(), d.containmentRoutes(), d.gatewayRoutes(), d.hostRoutes())
 }
 
 const workspacePath = " /v1/workspaces/{name}"

@@ -113,7 +113,8 @@ func (d *daemon) create(ctx context.Context, _ string, req api.CreateRequest) (a
 	if principalOf(ctx).token != "" {
 		onHost := func(r api.Repository) bool { return gitsync.IsOnHost(r.Repo) }
 		switch {
-		case onHost(api.Repository{Repo: req.Repo}) || slices.ContainsFunc(req.Git.More, onHost) || filepath.IsAbs(req.Image):
+		case onHost(api.Repository{Repo: req.Repo}) || slices.ContainsFunc(req.Git.More, onHost) || filepath.IsAbs(req.Image) ||
+			slices.ContainsFunc(req.Compose.Files, filepath.IsAbs):
 			return api.Workspace{}, forbidden("name a path on the host")
 		case req.Trust || len(req.Egress.HostPorts) > 0:
 			return api.Workspace{}, forbidden("trust a repository or open a port of the host")

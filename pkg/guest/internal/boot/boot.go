@@ -66,16 +66,10 @@ func startCPUs() {
 func loadModules() error {
 	files, _ := filepath.Glob("/modules/*.ko")
 	for _, file := range files {
-		f, err := os.Open(file)
-		if err != nil {
-			return err
-		}
-		err = unix.FinitModule(int(f.Fd()), "", 0)
-		f.Close()
 		// A module may be for a processor that this is not. If one that
 		// matters failed, a later step says what is missing.
-		if err != nil && !errors.Is(err, unix.EEXIST) {
-			log.Printf("load %s: %v", file, err)
+		if err := loadModule(file); err != nil {
+			log.Print(err)
 		}
 	}
 	return os.RemoveAll("/modules")

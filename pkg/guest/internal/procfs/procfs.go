@@ -153,8 +153,11 @@ func withOwners(unowned map[string]agentproto.Port, processes []process) (ports 
 		for _, descriptor := range descriptors {
 			target, _ := os.Readlink(dir + descriptor.Name())
 			if port, ok := unowned[target]; ok {
-				port.PID, port.Process = p.pid, p.name
-				ports = append(ports, port)
+				// gVisor lists the sockets of every namespace, and only the agent's can be reached.
+				if namespace := networkOf(strconv.Itoa(p.pid)); namespace == "" || namespace == networkOf("self") {
+					port.PID, port.Process = p.pid, p.name
+					ports = append(ports, port)
+				}
 				delete(unowned, target)
 			}
 		}
@@ -166,4 +169,9 @@ func withOwners(unowned map[string]agentproto.Port, processes []process) (ports 
 		return cmp.Or(cmp.Compare(a.Port, b.Port), a.Address.Compare(b.Address))
 	})
 	return ports
+}
+
+func networkOf(process string) string {
+	namespace, _ := os.Readlink("/proc/" + process + "/ns/net")
+	return namespace
 }

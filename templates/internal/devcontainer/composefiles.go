@@ -1,0 +1,122 @@
+package devcontainer
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/agentproto"
+)
+
+// composeFiles decides what a Compose project may read and bind: the repository, the directory
+// of a file on the host that the user named, and with trust the rest of the host.
+type composeFiles struct {
+	config *Config
+	// named are the directories of the user's own files, by their real paths.
+	named  []string
+	copies []Copy
+}
+
+// inRepository gives a path's name in the repository, if it is there.
+func (f *composeFiles) inRepository(name string) (string, bool) {
+	inside, err := filepath.Rel(f.config.localFolder(), name)
+	return inside, f.config.source.FS != nil && err == nil && filepath.IsLocal(inside)
+}
+
+// onHost reports whether the project may have the host's file of that name.
+func (f *composeFiles) onHost(name string) bool {
+	source := f.config.source
+	if _, inside := f.inRepository(name); inside || source.Trust {
+		return source.Trust && (source.Folder != "" || !inside)
+	}
+	if real, err := filepath.EvalSymlinks(name); err == nil {
+		name = real
+	}
+	return slices.ContainsFunc(f.named, func(dir string) bool { return holds(dir, name) })
+}
+
+func (f *composeFiles) place(name string) (place, error) {
+	inside, committed := f.inRepository(name)
+	if committed {
+		// What is kept out of git, as .env often is, can only come from the host.
+		if _, err := fs.Lstat(f.config.source.FS, inside); !errors.Is(err, fs.ErrNotExist) || !f.onHost(name) {
+			return place{tree: f.config.source.FS, name: inside}, nil
+		}
+	}
+	if !f.onHost(name) {
+		return place{}, problem.New(problem.Invalid, "%.200q is outside the project", name).Next("pass --trust if the project may read the host's files")
+	}
+	return place{tree: os.DirFS(filepath.Dir(name)), name: filepath.Base(name), host: name}, nil
+}
+
+func (f *composeFiles) Read(name string) (string, error) {
+	p, err := f.place(name)
+	if err != nil {
+		return "", err
+	}
+	text, err := readText(p.tree, p.name, f.Title(name))
+	if !problem.Is(err, problem.NotFound) {
+		return text, err
+	}
+	if _, missing := os.Lstat(name); missing == nil && f.config.source.Folder != "" {
+		const next = "pass --trust to read the host's, or commit it"
+		if path.Base(name) == ".env" {
+			f.config.notes.warn(f.Title(name) + " is not in the commit, so it is not read; " + next)
+		}
+		return "", problem.New(problem.NotFound, "%s is not in the commit", f.Title(name)).Next(next)
+	}
+	return "", err
+}
+
+func (f *composeFiles) IsDir(name string) bool {
+	p, err := f.place(name)
+	if err != nil {
+		return false
+	}
+	info, err := fs.Stat(p.tree, p.name)
+	return err == nil && info.IsDir()
+}
+
+func (f *composeFiles) Title(name string) string {
+	if inside, ok := f.inRepository(name); ok {
+		return inside
+	}
+	return name
+}
+
+// bind gives the guest's path for what a service binds. What is not in the checkout is copied in, once.
+func (f *composeFiles) bind(ctx context.Context, name, scratch string) (inGuest, whyNot string, _ error) {
+	if inside, ok := f.inRepository(name); ok {
+		return path.Join(f.config.checkout, inside), "", nil
+	}
+	if path.Base(name) == "docker.sock" {
+		return "", "a workspace cannot reach the host's Docker", nil
+	}
+	if !f.onHost(name) {
+		return "", "the host's " + name + " needs --trust", nil
+	}
+	inGuest = path.Join(agentproto.ComposeDir, "host", name)
+	source, err := filepath.EvalSymlinks(name)
+	if errors.Is(err, fs.ErrNotExist) {
+		source = name
+	}
+	// With no repository, the project's directory takes the place of a checkout.
+	if f.config.source.FS == nil && holds(f.named[0], source) {
+		inGuest = path.Join(f.config.checkout, strings.TrimPrefix(source, f.named[0]))
+	}
+	if errors.Is(err, fs.ErrNotExist) || slices.ContainsFunc(f.copies, func(c Copy) bool { return holds(c.target, inGuest) }) {
+		return inGuest, "", nil
+	}
+	c, err := copyOf(ctx, name, inGuest, scratch)
+	if errors.Is(err, errNothingToCopy) {
+		return "", "the host has no file or directory at " + name, nil
+	}
+	f.copies = append(f.copies, c)
+	return inGuest, "", err
+}
