@@ -29,6 +29,7 @@ func builtIns() []builtIn {
 		{"python", "Python 3 with pip, and a C compiler"},
 		{"browser", "headless Chromium for Playwright"},
 		{"docker", "Docker"},
+		{"e2b-base", "Python 3 and Node.js, for the user that E2B has"},
 	}
 }
 
