@@ -39,6 +39,8 @@ type Builder struct {
 	Network string
 	// Template gives a template that FROM names. Nil means this builder's Get.
 	Template func(ctx context.Context, name string) (*image.Image, error)
+	// Try runs the start of a template that has one, before the template gets its name. It may be nil.
+	Try func(ctx context.Context, img *image.Image, start image.Start) error
 }
 
 // A Dockerfile is one with all that its build needs.
@@ -57,6 +59,8 @@ type Dockerfile struct {
 	NoCache bool
 	// Service says that the image is for a Compose service, which runs its CMD and ENTRYPOINT.
 	Service bool
+	// Labels are laid over those of the result.
+	Labels map[string]string
 }
 
 func (b Builder) store() store.Store { return store.Store(b.Cache.Templates()) }
@@ -81,6 +85,13 @@ func (b Builder) BuildTemplate(ctx context.Context, name string, d Dockerfile) (
 	if err != nil {
 		return api.Template{}, err
 	}
+	start, err := image.StartOf(img.Labels)
+	if err == nil && !start.IsZero() && b.Try != nil {
+		err = b.Try(ctx, b.newImage(img), start)
+	}
+	if err != nil {
+		return api.Template{}, err
+	}
 	c := catalog{b.store()}
 	if err := c.put(kindBuilt, name, "", img); err != nil {
 		return api.Template{}, err
@@ -102,7 +113,7 @@ func checkName(name string) error {
 
 func (b Builder) spec(d Dockerfile, title string, trusted bool) build.Spec {
 	return build.Spec{
-		Store: b.store(), Title: title, Network: b.Network,
+		Store: b.store(), Title: title, Network: b.Network, Labels: d.Labels,
 		Name: d.Name, Dockerfile: d.Text, Context: d.Context, Ignore: d.Ignore, Target: d.Target, Args: d.Args, NoCache: d.NoCache, Service: d.Service,
 		Resolve: func(ctx context.Context, name string) (stored.Image, error) {
 			if img := d.Images[name]; img != nil {

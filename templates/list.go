@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
 	"sbx/internal/state/layout"
 	"sbx/pkg/api"
@@ -47,6 +48,9 @@ func List(cache layout.Cache) []api.Template {
 
 func describe(e entry, img stored.Image) api.Template {
 	t := api.Template{Name: e.Name, Kind: e.Kind, ID: img.ID, Description: img.Labels["org.opencontainers.image.description"]}
+	if start, err := image.StartOf(img.Labels); err == nil && !start.IsZero() && e.Kind != kindImage {
+		t.Start = new(api.TemplateStart(start))
+	}
 	if info, err := os.Stat(img.Tar); err == nil {
 		t.SizeBytes, t.CreatedAt = info.Size(), new(info.ModTime().UTC().Truncate(time.Second))
 	}

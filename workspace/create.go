@@ -112,6 +112,9 @@ func (c *creation) buildFromImage(ctx context.Context, w *workspace, req api.Cre
 	} else {
 		base, plan, err = c.prepareDevContainer(ctx, w, req, config, base, scratch)
 	}
+	if err == nil && req.Template != "" {
+		base.Start, err = image.StartOf(base.Image.Labels)
+	}
 	if err != nil {
 		return err
 	}
@@ -181,5 +184,5 @@ func (c *creation) startNew(ctx context.Context, w *workspace) (err error) {
 	if err := c.power.startSupervisor(ctx, w, true); err != nil {
 		return warm.KeepLog(ctx, c.home, w.dir, fmt.Errorf("start %s: %w", w.name, err))
 	}
-	return nil
+	return c.tellStart(ctx, w)
 }

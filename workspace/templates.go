@@ -7,10 +7,14 @@ import (
 	"path/filepath"
 
 	"sbx/internal/base/envvar"
+	"sbx/internal/base/image"
 	"sbx/internal/base/isolation"
 	"sbx/internal/base/problem"
+	"sbx/internal/base/progress"
+	"sbx/internal/state/hook"
 	"sbx/pkg/api"
 	"sbx/templates"
+	"sbx/workspace/internal/warm"
 )
 
 // Templates describes the templates, and the images in the cache.
@@ -27,20 +31,41 @@ func (i *images) BuildTemplate(ctx context.Context, req api.BuildRequest) (api.T
 	}
 	guest := api.CreateRequest{Driver: req.Driver, Isolation: req.Isolation, CPUs: req.CPUs, MemoryBytes: req.MemoryBytes, DiskBytes: req.DiskBytes}
 	// A mistake is refused whether or not a step turns out to need a guest.
-	_, shapeErr := shapeOf(guest)
+	shape, shapeErr := shapeOf(guest)
+	labels := image.Start{Command: req.Start, Ready: req.Ready, Ports: req.Ports}.Labels()
+	_, startErr := image.StartOf(labels)
 	choice, driverErr := i.drivers.ChooseWithin(ctx, req.Driver, req.Isolation)
-	if err := cmp.Or(envvar.Check(req.Args), isolation.CheckDemand(req.Isolation), shapeErr, driverErr); err != nil {
+	if err := cmp.Or(envvar.Check(req.Args), isolation.CheckDemand(req.Isolation), shapeErr, driverErr, startErr); err != nil {
 		return api.Template{}, err
 	}
 	choice.TellOnce(ctx, i.home)
 	d := templates.Dockerfile{
 		Name: cmp.Or(req.DockerfileName, "Dockerfile"), Text: []byte(req.Dockerfile),
-		Context: req.Context, Target: req.Target, Args: req.Args, NoCache: req.NoCache,
+		Context: req.Context, Target: req.Target, Args: req.Args, NoCache: req.NoCache, Labels: labels,
 	}
 	if req.Ignore != nil {
 		d.Ignore = append([]byte{}, *req.Ignore...)
 	}
 	builder := i.builder(guest, nil)
 	builder.Template = i.template
+	builder.Try = func(ctx context.Context, img *image.Image, start image.Start) error {
+		if err := i.checkDiskFree(ctx); err != nil {
+			return err
+		}
+		return i.warm.Prepare(ctx, warm.Base{Driver: choice, Template: req.Name, Image: img, Shape: shape, Start: start})
+	}
 	return builder.BuildTemplate(ctx, req.Name, d)
+}
+
+// tellStart lets what the template started know the variables of the new workspace that it finds itself in.
+func (c *creation) tellStart(ctx context.Context, w *workspace) error {
+	if !warm.HasStart(w.machine) {
+		return nil
+	}
+	quiet := progress.With(ctx, func(e progress.Event) {
+		if e.Step == "" {
+			progress.Report(ctx, e)
+		}
+	})
+	return c.supervisors.SetUp(quiet, w.dir, hook.Sequence{Hooks: []hook.Hook{warm.EnvHook()}})
 }

@@ -61,9 +61,13 @@ func (a *app) templateBuild() *cobra.Command {
 		Short: "Make a template from a Dockerfile",
 		Long: `Make a template from the Dockerfile in DIR, or in this directory, and print its name.
 The steps run in a workspace, so Docker is not needed, and each is cached. FROM takes
-an image, or a template as sbx/NAME.`,
+an image, or a template as sbx/NAME.
+
+With --start, the template is captured once its ports listen and its --ready command succeeds,
+so each workspace has the program running from its first moment.`,
 		Example: `  sbx template build tools
-  sbx template build ci . --file ci/Dockerfile --target test --build-arg VERSION=3`,
+  sbx template build ci . --file ci/Dockerfile --target test --build-arg VERSION=3
+  sbx template build web --start 'npm start' --port 3000`,
 		Args: needs(1, "NAME"),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
 			req, err := options.request(args[0], append(args, ".")[1])
@@ -95,6 +99,8 @@ type buildOptions struct {
 	file, target string
 	args         []string
 	noCache      bool
+	start, ready string
+	ports        []string
 }
 
 func (o *buildOptions) register(flags *pflag.FlagSet) {
@@ -104,6 +110,9 @@ func (o *buildOptions) register(flags *pflag.FlagSet) {
 	flags.StringVar(&o.target, "target", "", "stop at this `stage`")
 	flags.StringArrayVar(&o.args, "build-arg", nil, "give an ARG its value, as `NAME=VALUE`; a bare NAME takes the value here")
 	flags.BoolVar(&o.noCache, "no-cache", false, "run every step again")
+	flags.StringVar(&o.start, "start", "", "capture the template with this shell `command` running")
+	flags.StringArrayVar(&o.ports, "port", nil, "capture it only once something listens on this `port`")
+	flags.StringVar(&o.ready, "ready", "", "capture it only once this shell `command` succeeds")
 	flags.String("driver", "", "run the steps on this `driver` (default auto)")
 	flags.String("cpus", "", "the `number` of CPUs for the steps (default 2)")
 	flags.String("memory", "", "the `size` of their memory (default 2G)")
@@ -111,7 +120,14 @@ func (o *buildOptions) register(flags *pflag.FlagSet) {
 }
 
 func (o *buildOptions) request(name, dir string) (req api.BuildRequest, err error) {
-	req = api.BuildRequest{Name: name, Target: o.target, NoCache: o.noCache, Args: map[string]string{}}
+	req = api.BuildRequest{Name: name, Target: o.target, NoCache: o.noCache, Args: map[string]string{}, Start: o.start, Ready: o.ready}
+	for _, text := range o.ports {
+		port, err := parsePort(text)
+		if err != nil {
+			return req, fmt.Errorf("--port: %w", err)
+		}
+		req.Ports = append(req.Ports, port)
+	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
 		return req, problem.New(problem.Invalid, "%q is not a directory", dir).Next("name the directory that COPY reads, and a Dockerfile elsewhere with --file")
 	}

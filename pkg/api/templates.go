@@ -12,6 +12,15 @@ type Template struct {
 	ID        string     `json:"id"`
 	SizeBytes int64      `json:"size_bytes"`
 	CreatedAt *time.Time `json:"created_at"`
+	// Start is nil for a template that starts nothing.
+	Start *TemplateStart `json:"start,omitempty"`
+}
+
+// A TemplateStart is what runs in a template's workspaces from their first moment, as in a [BuildRequest].
+type TemplateStart struct {
+	Command string `json:"command,omitempty"`
+	Ready   string `json:"ready,omitempty"`
+	Ports   []int  `json:"ports,omitempty"`
 }
 
 // BuildRequest describes a template to build from a Dockerfile.
@@ -27,6 +36,13 @@ type BuildRequest struct {
 	Target  string            `json:"target,omitempty"`
 	Args    map[string]string `json:"args,omitempty"`
 	NoCache bool              `json:"no_cache,omitempty"`
+
+	// Start is a shell command that runs as the template's user. The template is captured once something listens on
+	// each of Ports and the shell command Ready succeeds, and workspaces are restored from that capture. They take the
+	// place of the labels sbx.start, sbx.ready and sbx.ports, and a Start takes that of all three.
+	Start string `json:"start,omitempty"`
+	Ready string `json:"ready,omitempty"`
+	Ports []int  `json:"ports,omitempty"`
 
 	// These describe the workspace that runs the steps, as in a [CreateRequest].
 	Driver      string `json:"driver,omitempty"`

@@ -45,6 +45,8 @@ type Spec struct {
 	Ignore []byte
 	Target string
 	Args   map[string]string
+	// Labels are laid over those of the result.
+	Labels map[string]string
 	// NoCache makes every step again.
 	NoCache bool
 	// Quiet keeps what the steps print to their logs.
@@ -98,6 +100,12 @@ func Run(ctx context.Context, spec Spec) (stored.Image, error) {
 	s, err := b.stage(ctx, target)
 	if err != nil {
 		return stored.Image{}, err
+	}
+	if len(b.Labels) > 0 {
+		labels := map[string]string{}
+		maps.Copy(labels, s.meta.Labels)
+		maps.Copy(labels, b.Labels)
+		s.meta.Labels = labels
 	}
 	meta, err := json.Marshal(s.meta)
 	if err != nil {

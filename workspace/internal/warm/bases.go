@@ -28,6 +28,8 @@ type Base struct {
 	Template string
 	Image    *image.Image
 	Shape    driver.Shape
+	// Start runs before the pause, with no egress policy. So it is only ever that of a template that the user named.
+	Start image.Start
 }
 
 // The identity of a guest that is nobody's yet.
@@ -40,7 +42,7 @@ const (
 // and the runtime's version, so that new workspaces get an upgraded one.
 func (b Base) Key() (string, error) {
 	build, err := payload.ID()
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %v", build, b.Driver.Runtime, b.Template, b.Image.ID, b.Shape))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %v %#v", build, b.Driver.Runtime, b.Template, b.Image.ID, b.Shape, b.Start))
 	return fmt.Sprintf("%s-%x", b.Driver.Name, sum[:8]), err
 }
 

@@ -17,7 +17,7 @@ import (
 	"sbx/workspace/internal/supervisorapi"
 )
 
-// boot leaves a paused machine in dir. No user's command, environment or file has been in it.
+// boot leaves a paused machine in dir. No workspace's command, environment or file has been in it.
 func (c *Cache) boot(ctx context.Context, base Base, dir layout.Workspace) error {
 	m := dir.Machine()
 	if err := os.Mkdir(string(m), 0o700); err != nil {
@@ -42,12 +42,15 @@ func (c *Cache) boot(ctx context.Context, base Base, dir layout.Workspace) error
 		err = fault.At("base-booted")
 	}
 	if err == nil {
+		err = c.getReady(ctx, base, dir)
+	}
+	if err == nil {
 		err = c.supervisors.Pause(ctx, dir)
 	}
 	if err != nil {
 		return KeepLog(ctx, c.home, dir, fmt.Errorf("boot the %s template: %w", base.Template, err))
 	}
-	return nil
+	return keepStart(base, m)
 }
 
 // KeepLog saves the log of a guest that is about to be deleted for failing to

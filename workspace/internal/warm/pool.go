@@ -31,7 +31,7 @@ const (
 
 // A Pool keeps a few guests ready for the creates that are to come.
 //
-// No user's code runs in one: it is either restored from a base, or stays frozen.
+// No user's code runs in one: it is either restored from a base that starts nothing, or stays frozen.
 // The pool follows demand: it keeps spares of each source that has been asked for
 // twice, until that has not been asked for in a while.
 type Pool struct {
@@ -171,7 +171,7 @@ func (p *Pool) addOne(ctx context.Context, size int, passedOver map[string]bool)
 		return false
 	}
 	// A clone that copies a user's disk could also cost a removed workspace its place.
-	if next.capture != "" && (p.room.ToStart(next.capture).Memory > available/memoryShare || p.room.ToClone(next.capture).Disk > 0) {
+	if next.lived != "" && (p.room.ToStart(next.lived).Memory > available/memoryShare || p.room.ToClone(next.lived).Disk > 0) {
 		passedOver[next.key] = true
 		return true
 	}
@@ -202,7 +202,7 @@ func (p *Pool) launch(ctx context.Context, s *spare) error {
 	}
 	defer claim.Release()
 	s.Spare, err = supervisorapi.LaunchSpare(ctx, supervisorapi.Config{
-		Home: p.cache.home, Cache: p.cache.shared, Dir: s.dir, Runtime: s.source.runtime, Name: Hostname, MachineID: MachineID, Frozen: s.source.capture != "",
+		Home: p.cache.home, Cache: p.cache.shared, Dir: s.dir, Runtime: s.source.runtime, Name: Hostname, MachineID: MachineID, Frozen: s.source.lived != "",
 	})
 	return err
 }

@@ -16,14 +16,20 @@ type Source struct {
 	key     string
 	runtime driver.Runtime
 	clone   func(ctx context.Context, dst layout.Machine) error
-	// capture is set for a snapshot or a set-up. Those have a user's processes, so their spares wait frozen.
+	// capture is set for a snapshot or a set-up.
 	capture layout.Machine
+	// lived is the machine, if it has a user's processes: a capture, or a base with a start. Its spares wait frozen.
+	lived layout.Machine
 }
 
 // BaseSource is for workspaces that are a base and nothing more.
 func (c *Cache) BaseSource(base Base) (Source, error) {
 	key, err := base.Key()
-	return Source{key: key, runtime: base.Driver.Runtime, clone: func(ctx context.Context, dst layout.Machine) error { return c.CloneBase(ctx, base, dst) }}, err
+	s := Source{key: key, runtime: base.Driver.Runtime, clone: func(ctx context.Context, dst layout.Machine) error { return c.CloneBase(ctx, base, dst) }}
+	if !base.Start.IsZero() {
+		s.lived = c.home.Base(key)
+	}
+	return s, err
 }
 
 // SetupSource is for those that are restored from a set-up, if there is one.
@@ -39,7 +45,7 @@ func CaptureSource(dir layout.Machine, runtime driver.Runtime, clone func(ctx co
 	if saved, err := machine.ReadMemory(dir.Memory()); err != nil || saved.Runtime.Fingerprint != runtime.Fingerprint {
 		return Source{}
 	}
-	return Source{identify(dir), runtime, clone, dir}
+	return Source{identify(dir), runtime, clone, dir, dir}
 }
 
 // identify tells a capture from any that later takes its place.
