@@ -49,6 +49,7 @@ type Request struct {
 	Cache, Scratch string
 
 	patience time.Duration
+	detached bool
 }
 
 // A Checkout is a repository that is ready to be unpacked in a guest.
@@ -79,10 +80,8 @@ type Checkout struct {
 	tree, staged plumbing.Hash
 	changes      []string
 	submodules   []submodule
-	identity     identity
+	identity     Identity
 }
-
-type identity struct{ name, email string }
 
 // A job is what a checkout shares with its submodules.
 type job struct {
@@ -93,6 +92,10 @@ type job struct {
 	dirty   bool
 	trust   bool
 	skipLFS bool
+	// hasLFS says that WriteTar has met a file in Git LFS.
+	hasLFS bool
+	// detached leaves the broker out of the checkout's configuration.
+	detached bool
 	// modules counts the submodules so far.
 	modules int
 }
@@ -124,7 +127,7 @@ func Clone(ctx context.Context, req Request) (*Checkout, error) {
 	if err != nil {
 		return nil, err
 	}
-	j := &job{ctx: ctx, scratch: req.Scratch, depth: req.Depth, dirty: req.Dirty, trust: req.Trust}
+	j := &job{ctx: ctx, scratch: req.Scratch, depth: req.Depth, dirty: req.Dirty, trust: req.Trust, detached: req.detached}
 	j.options = remote.Options{Git: git, Cache: req.Cache, Credentials: map[string]remote.Credential{}, Patience: req.patience}
 	j.skipLFS, _ = strconv.ParseBool(git.Getenv("GIT_LFS_SKIP_SMUDGE"))
 
@@ -181,17 +184,6 @@ func (j *job) newCheckout(r *remote.Remote) *Checkout {
 		c.source.Place = broker.PlaceOf(c.origin)
 	}
 	return c
-}
-
-func (c *Checkout) findIdentity() identity {
-	git := c.options.Git
-	ask := func(key string) string {
-		if c.from.Local != nil {
-			return c.from.Local.Config(c.ctx, key)
-		}
-		return git.Ask(c.ctx, "config", key)
-	}
-	return identity{cmp.Or(git.Getenv("GIT_AUTHOR_NAME"), ask("user.name")), cmp.Or(git.Getenv("GIT_AUTHOR_EMAIL"), ask("user.email"), git.Getenv("EMAIL"))}
 }
 
 // fill fetches the objects and works out the refs. nesting counts the repositories above this one.

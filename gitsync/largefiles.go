@@ -25,6 +25,9 @@ func (c *Checkout) findLFS() {
 	}
 }
 
+// HasLargeFiles reports whether WriteTar has written the content of a file in Git LFS.
+func (c *Checkout) HasLargeFiles() bool { return c.hasLFS }
+
 // fetchLFS brings the content of the pointers among files to the host, and gives its paths by the pointer's hash.
 func (c *Checkout) fetchLFS(files []file) (map[plumbing.Hash]string, error) {
 	paths, wanted := map[plumbing.Hash]string{}, map[plumbing.Hash]lfs.Pointer{}
@@ -49,9 +52,7 @@ func (c *Checkout) fetchLFS(files []file) (map[plumbing.Hash]string, error) {
 			event.Total += pointer.Size
 		}
 	}
-	if len(paths)+len(wanted) > 0 {
-		progress.Notice(c.ctx, "%s has files in Git LFS; to commit changes to them, the workspace needs git-lfs", c.Name)
-	}
+	c.hasLFS = c.hasLFS || len(paths)+len(wanted) > 0
 	if len(wanted) == 0 {
 		return paths, nil
 	}

@@ -118,8 +118,11 @@ func (c *Checkout) config() (text []byte) {
 		section("branch", branch, "remote", "origin", "merge", heads+branch)
 	}
 	section("push", "", "autosetupremote", "true")
-	if c.identity != (identity{}) {
-		section("user", "", "name", c.identity.name, "email", c.identity.email)
+	if c.identity != (Identity{}) {
+		section("user", "", "name", c.identity.Name, "email", c.identity.Email)
+	}
+	if c.detached {
+		return text
 	}
 	if c.source.Address != "" {
 		section("url", c.source.URL(), "insteadof", c.Origin)

@@ -125,7 +125,7 @@ func (b Builder) resolve(ctx context.Context, ref string, trusted bool) (stored.
 	switch {
 	case !isTemplate && name != Default:
 		return pull(ctx, b.store(), ref)
-	case !trusted && !isBuiltIn(name):
+	case !trusted && !isEveryones(b.store(), name):
 		return stored.Image{}, problem.New(problem.NotFound, "there is no built-in template %q, and a repository cannot start from yours", name).
 			Next("name the template with --template instead")
 	case b.Template == nil:

@@ -24,6 +24,7 @@ type builtIn struct{ name, holds string }
 func builtIns() []builtIn {
 	return []builtIn{
 		{Default, "Debian 12 with git, curl and sudo"},
+		{"debian13", "the same on Debian 13"},
 		{"go", "Go, gcc and make"},
 		{"node", "Node.js, npm and a C++ compiler"},
 		{"python", "Python 3 with pip, and a C compiler"},
@@ -34,6 +35,12 @@ func builtIns() []builtIn {
 
 func isBuiltIn(name string) bool {
 	return slices.ContainsFunc(builtIns(), func(t builtIn) bool { return t.name == name })
+}
+
+// isEveryones is false for a template that the user built before a built-in one took its name. Theirs keeps it.
+func isEveryones(s store.Store, name string) bool {
+	_, _, own := catalog{s}.find(kindBuilt, name)
+	return isBuiltIn(name) && !own
 }
 
 func baseImage(root store.Build) stored.Image {

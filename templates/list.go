@@ -22,6 +22,9 @@ func List(cache layout.Cache) []api.Template {
 	base, hasBase := findBase(s)
 	var list []api.Template
 	for _, t := range builtIns() {
+		if !isEveryones(s, t.name) {
+			continue
+		}
 		e, img, ok := catalog{s}.find(kindBuiltIn, t.name)
 		if t.name == Default {
 			img, ok = base, hasBase

@@ -41,11 +41,11 @@ func (b Builder) get(ctx context.Context, name string) (stored.Image, error) {
 	if name == Default {
 		return b.base(ctx)
 	}
-	if isBuiltIn(name) {
-		return b.builtIn(ctx, name)
-	}
 	if _, img, ok := (catalog{b.store()}).find(kindBuilt, name); ok {
 		return img, nil
+	}
+	if isBuiltIn(name) {
+		return b.builtIn(ctx, name)
 	}
 	return stored.Image{}, noTemplate(b.Cache, name)
 }

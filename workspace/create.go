@@ -116,7 +116,14 @@ func (c *creation) buildFromImage(ctx context.Context, w *workspace, req api.Cre
 		return err
 	}
 
-	if err := c.startAndSetUp(ctx, w, recipe{req, repos, base, plan}); err != nil {
+	in := recipe{req, repos, base, plan}
+	if err := c.addLayers(ctx, w, &in); err != nil {
+		return err
+	}
+	if err := c.startAndSetUp(ctx, w, in); err != nil {
+		return err
+	}
+	if err := c.personalize(ctx, w, in); err != nil {
 		return err
 	}
 
@@ -133,11 +140,11 @@ func (c *creation) buildFromImage(ctx context.Context, w *workspace, req api.Cre
 // newRecord checks a request, and gives what the workspace will keep of it.
 func (c *creation) newRecord(ctx context.Context, req api.CreateRequest) (record, error) {
 	mounts, mountsErr := cleanMounts(req.Volumes)
-	r := record{Env: req.Env, Labels: req.Labels, Lease: req.Lease, Volumes: mounts}
+	r := record{Env: withTimeZone(req.Env, req.Personal), Labels: req.Labels, Lease: req.Lease, Volumes: mounts}
 	r.Git.Push = req.Git.Push
 	// These only look, so it does no harm that all of them run.
 	err := cmp.Or(envvar.Check(req.Env), checkLabels(req.Labels), checkOnStart(req.OnStart), checkCompose(req), isolation.CheckDemand(req.Isolation),
-		c.removal.checkLease(req.Lease), timers.Check(req.Timers), mountsErr, checkRepos(req))
+		c.removal.checkLease(req.Lease), timers.Check(req.Timers), mountsErr, checkRepos(req), checkTools(req), checkPersonal(req.Personal))
 	if err != nil {
 		return r, err
 	}

@@ -91,6 +91,8 @@ func refuseSettledOptions(req api.CreateRequest, contents machine.Record) error 
 		{"ref", req.Ref != ""},
 		{"devcontainer", req.Devcontainer != ""},
 		{"fresh", req.Fresh},
+		{"tool", len(req.Tools) > 0},
+		{"personal", req.Personal != nil},
 		{"template", req.Template != ""},
 		{"image", req.Image != ""},
 		{"driver", req.Driver != "" && req.Driver != drivers.Auto && req.Driver != contents.Driver},

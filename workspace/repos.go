@@ -130,6 +130,9 @@ func (c *creation) copyRepos(ctx context.Context, w *workspace, list []*gitsync.
 		if err := c.supervisors.Unpack(ctx, w.dir, repo.Dir, checkout.WriteTar); err != nil {
 			return fmt.Errorf("copy the repository into %s: %w", w.name, err)
 		}
+		if checkout.HasLargeFiles() {
+			c.checkLFS(ctx, w, checkout.Name)
+		}
 	}
 	if !whole {
 		return nil // the supervisor asks the guest

@@ -60,6 +60,9 @@ func (c *creation) setUpFromBase(ctx context.Context, w *workspace, in recipe) e
 	if err := c.startWithRepos(ctx, w, in); err != nil {
 		return err
 	}
+	if first := in.repos.first(); first != nil {
+		c.setGitIdentity(ctx, w, first.Identity())
+	}
 	for _, copy := range in.plan.Copies {
 		if err := c.supervisors.Unpack(ctx, w.dir, copy.Dir, copy.WriteTar); err != nil {
 			return fmt.Errorf("make the mount at %s: %w", copy.Dir, err)
@@ -154,7 +157,7 @@ func (c *creation) setupKey(w *workspace, in recipe) (string, error) {
 	req.Name, req.Lease, req.Labels, req.Timers = "", "", nil, api.Timers{}
 	r.ID, r.Batch, r.Lease, r.CreatedAt, r.Labels = "", "", "", time.Time{}, nil
 	// These come after the capture, or reach the guest only through what is covered.
-	req.OnStart, req.Fresh, req.LocalEnv = nil, false, nil
+	req.OnStart, req.Fresh, req.LocalEnv, req.Tools, req.Personal = nil, false, nil, nil, nil
 
 	var err error
 	if r.Containment.Secrets, err = c.containment.secretsByValue(r.Containment.Secrets); err != nil {

@@ -34,9 +34,11 @@ The first create builds the template and boots it, which is slow. Later ones res
 		Example: `  sbx create api --repo . --ref main
   sbx create big --cpus 4 --memory 8G --env-file .env
   sbx create shop --compose compose.yaml
+  sbx create web --repo . --tool python@3.14 --tool node@22
   sbx create --from ready`,
 		Args: needs(1),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
+			options.personal.ctx = a.reporting(ctx)
 			req, err := options.request()
 			if err != nil {
 				return err
@@ -112,6 +114,7 @@ type createOptions struct {
 	compose                        composeFlags
 	env, envFiles, labels, volumes []string
 	setup                          setupOptions
+	personal                       personalOptions
 }
 
 func (o *createOptions) register(flags *pflag.FlagSet) {
@@ -121,6 +124,7 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	o.compose.register(flags)
 	flags.String("template", "", "start from this `template` (default base)")
 	flags.String("image", "", "start from this OCI `image`: a registry's, a layout, or an archive from docker save")
+	flags.StringArray(config.Tool, nil, "add a `tool` from conda-forge, such as python@3.14 or uv; auto reads the repository's version files")
 	flags.StringVar(&o.from, "from", "", "start from this `snapshot`, with its processes")
 	flags.String("driver", "", "run it on this `driver`; sbx doctor lists them (default auto)")
 	flags.String("isolation", "", "refuse any driver but this `kind`: vm (or microvm) for a virtual machine, or gvisor (default any)")
@@ -131,6 +135,7 @@ func (o *createOptions) register(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&o.env, "env", "e", nil, "set `NAME=VALUE` for every command; a bare NAME takes the value here")
 	flags.StringArrayVar(&o.envFiles, "env-file", nil, "read such variables from a `file`")
 	o.setup.register(flags)
+	o.personal.register(flags)
 	flags.StringArrayVarP(&o.labels, "label", "l", nil, "attach `KEY=VALUE` to the workspace")
 	flags.StringArrayVarP(&o.volumes, "volume", "v", nil, "mount a volume, given as `NAME:PATH`")
 	registerContainment(flags)
@@ -169,12 +174,18 @@ func (o *createOptions) request() (api.CreateRequest, error) {
 	if req.Containment, err = containmentFrom(o.flags, settings, o.from != ""); err != nil {
 		return req, err
 	}
+	req.Setup = o.setup.request()
+	if err := applyTools(&req, o.flags, settings); err != nil {
+		return req, err
+	}
+	if err := o.personal.apply(&req, settings.Personal); err != nil {
+		return req, err
+	}
 	for _, path := range o.envFiles {
 		if err := envvar.ReadFile(req.Env, path); err != nil {
 			return req, fmt.Errorf("--env-file: %w", err)
 		}
 	}
-	req.Setup = o.setup.request()
 	for _, entry := range o.env {
 		envvar.Set(req.Env, entry)
 	}

@@ -23,7 +23,7 @@ const cloneLimit = 20 * 60 * 1000
 
 type creation struct {
 	Name     string `json:"name,omitempty" jsonschema:"lower-case letters, digits and hyphens"`
-	Template string `json:"template,omitempty" jsonschema:"base, go, node, python or browser"`
+	Template string `json:"template,omitempty" jsonschema:"base, debian13, go, node, python or browser"`
 	Snapshot string `json:"snapshot,omitempty" jsonschema:"start from this snapshot, with its processes"`
 	Repo     string `json:"repo,omitempty" jsonschema:"the https URL of a public repository to clone; without it, the workspace has the user's repository if there is one"`
 	Ref      string `json:"ref,omitempty" jsonschema:"the branch, tag or commit to check out"`
@@ -76,7 +76,9 @@ func (s *server) request(ctx context.Context, in creation) (api.CreateRequest, e
 	case in.Repo != "" && (err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Host == ""):
 		return invalid("repo is not an https URL", "the host's own repositories come only from the user, with `sbx mcp --repo`")
 	case in.Repo != "":
-		req.Repo, req.Ref, req.Git, req.Setup = "", "", api.GitOptions{}, api.Setup{OnStart: req.OnStart}
+		// The guest clones it, so there is nothing for "auto" to read.
+		named := slices.DeleteFunc(slices.Clone(req.Tools), func(tool string) bool { return tool == "auto" })
+		req.Repo, req.Ref, req.Git, req.Setup = "", "", api.GitOptions{}, api.Setup{OnStart: req.OnStart, Tools: named, Personal: req.Personal}
 		req.Labels[workdirLabel] = "/workspace/" + cmp.Or(names.Slug(strings.TrimSuffix(path.Base(u.Path), ".git")), "repo")
 	case in.Ref != "" && req.Trust:
 		// Its devcontainer.json could be one that the agent has pushed.
@@ -90,7 +92,7 @@ func (s *server) request(ctx context.Context, in creation) (api.CreateRequest, e
 	// One that the user has built may hold their files.
 	all, err := s.client.Templates(ctx)
 	if err == nil && !slices.ContainsFunc(all, func(t api.Template) bool { return t.Name == in.Template && t.Kind == "built-in" }) {
-		return invalid("that is not a built-in template", "leave it out, or choose base, go, node, python or browser")
+		return invalid("that is not a built-in template", "leave it out, or choose base, debian13, go, node, python or browser")
 	}
 	req.Template, req.Image, req.Devcontainer = in.Template, "", ""
 	return req, err

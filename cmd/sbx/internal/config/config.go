@@ -26,6 +26,7 @@ func Keys() []string {
 type Config struct {
 	path, text string
 	values     map[string]string
+	Personal   Personal
 }
 
 // Load reads the config file. There need not be one, unless $SBX_CONFIG names it.
@@ -48,8 +49,22 @@ func Load() (Config, error) {
 		return c, problem.New(problem.Invalid, "%s: %s", path, strings.TrimPrefix(err.Error(), "toml: ")).Next(`write each setting like memory = "4G"`)
 	}
 	for key, value := range values {
+		if key == personalTable {
+			continue
+		}
+		if key == Tool {
+			tools, ok := textList(value)
+			if !ok {
+				return c, problem.New(problem.Invalid, "%s: %s must be a list of strings", path, key).Next(`write it like tool = ["python@3.14", "uv"]`)
+			}
+			// A range may have spaces in it, which in the variable part one tool from the next.
+			for _, tool := range tools {
+				c.values[key] += strings.Join(strings.Fields(tool), "") + " "
+			}
+			continue
+		}
 		if !slices.Contains(AllKeys(), key) {
-			return c, problem.New(problem.Invalid, "%s: there is no setting named %q", path, key).Next("the settings are: %s", strings.Join(AllKeys(), ", "))
+			return c, problem.New(problem.Invalid, "%s: there is no setting named %q", path, key).Next("the settings are: %s, and the table [%s]", strings.Join(AllKeys(), ", "), personalTable)
 		}
 		switch value.(type) {
 		case string, int64, bool:
@@ -58,7 +73,8 @@ func Load() (Config, error) {
 			return c, problem.New(problem.Invalid, "%s: %s must be a string or a whole number", path, key).Next(`write each setting like memory = "4G"`)
 		}
 	}
-	return c, nil
+	c.Personal, err = readPersonal(path, values[personalTable])
+	return c, err
 }
 
 // Mentions reports whether a file that could not be understood seems to set key.

@@ -24,11 +24,14 @@ const (
 	pool = "pool"
 )
 
+// Tool is the one setting that is a list, and a flag that may be repeated.
+const Tool = "tool"
+
 // AllKeys lists every setting that the config file takes.
 func AllKeys() []string {
 	// The command line reads these apart from Keys, because they depend on other flags.
 	containment := []string{"egress", "bandwidth", "max-connections", "audit-keep"}
-	return slices.Concat(Keys(), containment, []string{SSHListen, APIListen, APICert, APIKey, Editor, Host, pool})
+	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, Editor, Host, pool})
 }
 
 // PoolSize is how many guests the daemon keeps ready. After an error it is 0.
