@@ -116,3 +116,19 @@ func TestRunCopiesGlobsOut(t *testing.T) {
 	rig.Equal(t, "the copies", h.Output(h.Tool("sh", "-c", "grep -r . literal reports x* | sort")),
 		"literal:x[1]\nreports/a/b/r.xml:p/a/b/r.xml\nreports/r.xml:p/r.xml\nx2:home")
 }
+
+func TestAComposeStackIsChangedAndFollowed(t *testing.T) {
+	t.Parallel()
+	rig.Long(t)
+	h := rig.New(t, "DOCKER_CONFIG=")
+	img := serverImage(h)
+	repo := h.Repo("shop", map[string]string{"compose.yaml": fmt.Sprintf("services:\n  db: {image: %q}\n  web: {image: %[1]q, ports: ['27080:80']}\n", img)})
+	h.Sbx("create", "old", "--compose", repo, "--image", img, "--trust")
+	forwards := rig.JSON[[]api.Forward](h, "forward", "old", "--auto", "--background")
+	h.Sbx("set", "old", "--env", "MARK=set")
+	h.Sbx("rename", "old", "new")
+	rig.Equal(t, "only the published port", forwardsOf(h), "new:27080")
+	rig.Equal(t, "the page", fetch(t, new(http.Client), "http://"+forwards[0].Address), "200 image\n")
+	h.Expect("new", "echo $MARK; uname -n; wget -qO- db", "set\nnew\nimage")
+	rig.Equal(t, "in a service", inService(h, "new", "web", "wget -qO- db"), "image")
+}
