@@ -136,7 +136,7 @@ func TestComposeNamesAServiceThatFails(t *testing.T) {
 	// This project is in no repository.
 	h.WriteFiles(h.Dir, map[string]string{"loose/site/index.html": "copied\n", "loose/compose.yaml": strings.ReplaceAll(`services:
   crash: {image: IMG, command: ["echo no password; exit 3"]}
-  after: {image: IMG, depends_on: {crash: {condition: service_healthy}}}
+  after: {image: IMG, depends_on: {crash: {condition: service_completed_successfully}}}
   sick: {image: IMG, healthcheck: {test: "echo no tables; exit 1", interval: 100ms, retries: 2}}
   typo: {image: IMG, entrypoint: nosuch}
   site: {image: IMG, volumes: ["./site:/www"]}

@@ -129,11 +129,11 @@ func (p *Project) syncs(s types.ServiceConfig, tools Tools) (mounts []agentproto
 	for _, trigger := range s.Develop.Watch {
 		source := p.mirror.original(trigger.Path)
 		if !strings.HasPrefix(string(trigger.Action), string(types.WatchActionSync)) {
-			p.warn(s, key, string(trigger.Action), "does not %.20s at a change of %.200s", trigger.Action, p.source.Files.Title(source))
+			p.warn(s, key, path.Base(source), "does not %.20s at a change of %.200s", trigger.Action, p.source.Files.Title(source))
 			continue
 		}
 		if trigger.Action != types.WatchActionSync {
-			p.warn(s, key, string(trigger.Action), "only syncs %.200s; `sbx service restart` restarts the service", p.source.Files.Title(source))
+			p.warn(s, key, path.Base(source), "only syncs %.200s; `sbx service restart` restarts the service", p.source.Files.Title(source))
 		}
 		m := agentproto.ServiceMount{Target: path.Join("/", trigger.Target)}
 		if bound, err := p.bind(s, key, &m, source, tools); err != nil {

@@ -19,7 +19,7 @@ import (
 // readCompose settles which Compose project runs, if any. It is loaded later, since initializeCommand may write its .env.
 func (c *Config) readCompose() {
 	root, asked := c.doc.root, c.source.Compose
-	c.compose = compose.Source{Profiles: asked.Profiles, Services: asked.Services, Warn: c.notes.warn}
+	c.compose = compose.Source{Profiles: asked.Profiles, Services: asked.Services}
 	for _, name := range asked.Files {
 		if !path.IsAbs(name) {
 			name = path.Join(c.localFolder(), name)
@@ -63,6 +63,10 @@ func (c *Config) loadCompose(ctx context.Context, env map[string]string) (*compo
 		files.named, source.Paths[i] = append(files.named, dir), path.Join(dir, strings.TrimPrefix(source.Paths[i], name))
 	}
 	source.Files, source.Env = files, map[string]string{}
+	source.Warn = func(text string) {
+		c.notes.warn(text)
+		c.report(ctx) // the builds may take minutes
+	}
 	if c.source.Trust {
 		maps.Copy(source.Env, c.source.Env)
 	}
