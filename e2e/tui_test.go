@@ -83,6 +83,17 @@ func TestTUI(t *testing.T) {
 	s.do(`dev@api.*\n(.*\n)*.*dev@api`, `setsid -f perl -MIO::Socket::INET -e '$s = IO::Socket::INET->new(LocalPort => 8080, Listen => 1); sleep' >/dev/null 2>&1`, "Enter")
 	s.do(`^>api +running .* 8080 `, "exit", "Enter")
 
+	job := h.Sbx("exec", "api", "-d", "--", "sh", "-c", `printf '\033[32mserving\033[m\n'; exec sleep 1000`)
+	h.Sbx("forward", "api", "0:8080", "--background")
+	s.do(`session main of api(.*\n)+dev@api`, "a")
+	s.do(`^kept-42`, "echo kept-$((6*7))", "Enter")
+	s.do(`^ sessions +main \(bash\)\n jobs +`+job+` sh -c .*\n forwards +\S+ → 8080`, `C-\`, "d")
+	s.do(`^>session +main +detached +bash *\n job +1 +running .*\n forward +\d+ +listening`, "w")
+	s.do(`job 1 of api.*\n serving$`, "j", "Enter")
+	s.do(`^>job +1 +running`, "q")
+	s.do(`^>job +1 +exited\(143\)`, "d", "y")
+	s.do(`^>api +running`, "q")
+
 	s.do(`^>api .* 2h5\dm$`, "e")
 	s.do(`Kept api as ready`, "s", "ready", "Enter")
 	s.do(`^>├ try +running`, "f", "try", "Enter")
@@ -117,7 +128,9 @@ func TestTUI(t *testing.T) {
 	h.Sbx("rm", "web")
 	s.do(`sbx  1 running`)
 	s.do(`has no unit`, "g", "t", "Tab", "Tab", "2", "Enter")
-	s.do(`^>api +paused`, "s", "Enter")
+	s.do(`^>api +paused(.*\n)+ sessions +main`, "s", "Enter")
+	s.do(`^>session +main +paused`, "w")
+	s.do(`^>api +paused`, "q")
 	rig.Equal(t, "state", h.Info("api").State, api.Paused)
 	s.do(`ended with 0`, "q")
 
@@ -140,4 +153,23 @@ func TestTUI(t *testing.T) {
 		s.do(`^ many-999 .*\n>many-1000 `, "G")
 		s.do(`/many-77 +\d+/11$`, "/", "many-77")
 	})
+}
+
+func TestTUIShowsServicesAndLetsThemSleep(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t, "DOCKER_CONFIG=")
+	img := serverImage(h)
+	repo := h.Repo("shop", map[string]string{
+		"compose.yaml": fmt.Sprintf("services:\n  db: {image: %q, healthcheck: {test: 'wget -qO- localhost', interval: 1m}}\n", img),
+	})
+	h.Sbx("create", "api", "--compose", repo, "--image", img, "--trust")
+	s := openTUI(h)
+	s.do(`^ services +db healthy`)
+	s.do(`^>service +db +healthy +\S+/server:1`, "w")
+	s.do(`^ serving as \d+`, "Enter")
+	h.Sbx("ttl", "api", "--idle", "2s")
+	s.do(`sbx  1 paused`)
+	s.do(`^>service +db +paused`, "q")
+	s.do(`^>api +paused(.*\n)+ services +db paused`, "q")
+	rig.Equal(t, "states", h.States(), "api=paused")
 }

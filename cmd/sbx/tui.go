@@ -39,6 +39,7 @@ func (a *app) tui(cmd *cobra.Command, args []string) error {
 		return tui.Run(ctx, tui.Options{
 			Client: c,
 			Shell:  func(name string) *exec.Cmd { return exec.Command(options.Program, "ssh", name) },
+			Attach: func(name, session string) *exec.Cmd { return exec.Command(options.Program, "attach", name, session) },
 			Request: func(repo, ref, snapshot string) (api.CreateRequest, error) {
 				req, err := standingRequest(repo, ref, snapshot)
 				if err == nil && options.Host != "" {

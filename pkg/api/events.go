@@ -31,6 +31,7 @@ type Event struct {
 type Workload struct {
 	// Processes are its jobs and named sessions.
 	Processes []Process `json:"processes"`
+	Services  []Service `json:"services,omitempty"`
 }
 
 // EventsRequest says what an event stream is for.

@@ -39,8 +39,6 @@ func (c *connection) serveCall(request ssh.NewChannel) {
 		syscall.Sync()
 	case agentproto.CallStats:
 		answer, err = procfs.Stats()
-	case agentproto.CallProcesses:
-		answer = a.background.list()
 	case agentproto.CallWarn:
 		answer, err = c.warn(request)
 	case agentproto.CallShutdown:

@@ -34,7 +34,11 @@ func (m *model) act(key string, r row) tea.Cmd {
 	}
 	switch key {
 	case "enter":
-		return m.shell(r.name)
+		return m.giveTerminal(m.options.Shell(r.name))
+	case "a":
+		return m.attachTo(r.name)
+	case "w":
+		m.openInside(r.name)
 	case "f":
 		m.askFork(r.name)
 	case "s":
@@ -60,15 +64,16 @@ func (m *model) act(key string, r row) tea.Cmd {
 
 type shellDoneMsg struct{ failure string }
 
-func (m *model) shell(name string) tea.Cmd {
+func (m *model) giveTerminal(cmd *exec.Cmd) tea.Cmd {
 	m.unfollow() // nobody is watching meanwhile
 	// What the guest prints is all on stdout. sbx's last words would be hidden by the table.
 	var said strings.Builder
-	cmd := m.options.Shell(name)
 	cmd.Stderr = io.MultiWriter(os.Stderr, &said)
 	return tea.ExecProcess(cmd, func(err error) tea.Msg {
 		if exit, ran := errors.AsType[*exec.ExitError](err); ran && exit.ExitCode() == ownFailure {
-			return shellDoneMsg{strings.TrimSpace(said.String())}
+			// The failure is the last thing that sbx said.
+			text := said.String()
+			return shellDoneMsg{strings.TrimSpace(text[strings.LastIndex(text, "\nsbx: ")+1:])}
 		} else if !ran && err != nil {
 			return shellDoneMsg{err.Error()}
 		}

@@ -24,7 +24,13 @@ func (m *model) press(key tea.KeyPressMsg) tea.Cmd {
 	case m.screen == helpScreen:
 		m.screen = tableScreen
 	case m.screen == logScreen:
-		m.pressInLog(name)
+		m.pressInLog(name, m.log, tableScreen)
+	case m.screen == printoutScreen && name == "enter":
+		return m.fetchOutput(m.inside.workspace, m.printout.of)
+	case m.screen == printoutScreen:
+		m.pressInLog(name, &m.printout.tail, insideScreen)
+	case m.screen == insideScreen:
+		return m.pressInside(name)
 	default:
 		return m.pressInTable(name)
 	}
@@ -107,12 +113,12 @@ func (m *model) pressInFilter(key tea.KeyPressMsg) {
 	m.rearrange()
 }
 
-func (m *model) pressInLog(key string) {
+func (m *model) pressInLog(key string, log *tail, back screen) {
 	if key == "esc" || key == "q" || key == "l" {
-		m.screen = tableScreen
+		m.screen = back
 		return
 	}
 	page := max(m.height-3, 1)
-	_, total := m.log.last(0, 0)
+	_, total := log.last(0, 0)
 	m.logBack = max(min(m.logBack-motion(key, page), total-page), 0)
 }

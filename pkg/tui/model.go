@@ -23,6 +23,8 @@ const (
 	tableScreen screen = iota
 	logScreen
 	helpScreen
+	insideScreen
+	printoutScreen
 )
 
 type (
@@ -56,6 +58,8 @@ type model struct {
 	width, height int
 	screen        screen
 	logBack       int // how far the log is scrolled from its end
+	inside        inside
+	printout      *printout
 	flat, noPane  bool
 	filter        input
 	filtering     bool
@@ -73,7 +77,7 @@ func newModel(ctx context.Context, options Options, c *client.Client) *model {
 func tick() tea.Cmd { return tea.Every(time.Second, func(time.Time) tea.Msg { return tickMsg{} }) }
 
 func (m *model) Init() tea.Cmd {
-	m.feed = follow(m.ctx, m.client, m.news)
+	m.feed = follow(m.ctx, m.client, m.world, m.news)
 	return tick()
 }
 
@@ -90,7 +94,7 @@ func (m *model) Update(msg tea.Msg) (_ tea.Model, cmd tea.Cmd) {
 		m.finish(msg)
 	case shellDoneMsg:
 		m.say(red, msg.failure)
-		m.feed = follow(m.ctx, m.client, m.news)
+		m.feed = follow(m.ctx, m.client, m.world, m.news)
 	case tea.PasteMsg:
 		m.paste(msg.Content)
 	case tea.KeyPressMsg:

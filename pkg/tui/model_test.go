@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -35,6 +36,10 @@ func showing(things ...any) *model {
 		switch thing := thing.(type) {
 		case api.Workspace:
 			m.world.apply(api.Event{Type: api.EventWorkspace, Name: thing.Name, Workspace: &thing})
+		case api.Event:
+			m.world.apply(thing)
+		case api.Forward:
+			m.world.forwards = append(m.world.forwards, thing)
 		case api.Snapshot:
 			m.world.apply(api.Event{Type: api.EventSnapshot, Name: thing.Name, Snapshot: &thing})
 		}
@@ -110,6 +115,54 @@ func TestEveryColumnFitsIn80(t *testing.T) {
 	}
 }
 
+func TestWhatRunsInAWorkspace(t *testing.T) {
+	workspace := api.Workspace{Name: "api", State: api.Running, Services: []string{"db", "migrate"}}
+	m := showing(workspace, api.Forward{Workspace: "api", Address: "localhost:3001", LocalPort: 3001, Port: 3000}, api.Forward{Workspace: "other", Port: 9},
+		api.Event{Type: api.EventWorkload, Name: "api", Workload: &api.Workload{
+			Processes: []api.Process{
+				{ID: 1, Argv: []string{"make"}, Exit: &api.Exit{Code: 2}},
+				{ID: 2, Session: "main", Argv: []string{"-bash"}, Foreground: []string{"vi", "a b"}, Clients: 1},
+				{ID: 3, Argv: []string{"npm", "run", "dev"}},
+				{ID: 4, Session: "psql", Argv: []string{"-bash"}},
+			},
+			Services: []api.Service{{Name: "db", State: api.ServiceRunning, Health: api.Healthy}, {Name: "migrate", State: api.ServiceExited, Exit: &api.Exit{}}},
+		}})
+	var attached string
+	m.options.Attach = func(name, session string) *exec.Cmd {
+		attached = name + " " + session
+		return exec.Command("true")
+	}
+	expect := func(pattern string) {
+		t.Helper()
+		if screen := ansi.Strip(m.View().Content); !regexp.MustCompile("(?m)" + pattern).MatchString(screen) {
+			t.Fatalf("want %s on:\n%s", pattern, screen)
+		}
+	}
+	expect(`^ sessions +main \(vi 'a b'\) · psql \(bash\)\n jobs +3 npm run dev · 1 make exited\(2\)\n services +db healthy · migrate exited\(0\)\n forwards +localhost:3001 → 3000$`)
+	m.typed("aj")
+	expect(`^ session +main +attached +vi 'a b'\n>session +psql +detached +bash *\n job +3 +running`)
+	if m.typed("a"); attached != "api psql" {
+		t.Errorf("it attached to %q", attached)
+	}
+	m.typed("jd")
+	expect(`End job 3 of api`)
+	m.typed("n")
+
+	workspace.State = api.Paused
+	next := showing(workspace).world
+	next.remember(m.world)
+	m.world = next
+	expect(`^>job +3 +paused .*\n job +1 +exited\(2\)`)
+	m.world.apply(api.Event{Type: api.EventWorkspace, Name: "api", Workspace: &api.Workspace{Name: "api", State: api.Stopped}})
+	expect(`It has no sessions`)
+}
+
+func TestOutputAsLines(t *testing.T) {
+	if got := string(asLines([]byte("\x1b[32mok\x1b[m\r\n10%\r100%\nlast"))); got != "ok\n100%\nlast\n" {
+		t.Errorf("got %q", got)
+	}
+}
+
 func TestTimersForm(t *testing.T) {
 	if req, err := parseTimers("+30m", "Stop", "off"); err != nil || req.ExtendMS != 1_800_000 || req.TTLMS != nil || *req.IdleMS != 0 || req.OnExpire != "stop" {
 		t.Errorf("got %+v, %v", req, err)
@@ -132,19 +185,30 @@ func TestScreenProperties(t *testing.T) {
 		for i := range rapid.IntRange(0, 12).Draw(t, "rows") {
 			name, parent, at := fmt.Sprint("w", i), fmt.Sprint("w", rapid.IntRange(0, 12).Draw(t, "parent")), minute(rapid.IntRange(0, 20).Draw(t, "made"))
 			things = append(things, api.Snapshot{Name: name, Workspace: parent, CreatedAt: at, Repo: text.Draw(t, "repo")}, api.Workspace{
-				Name: name, Parent: parent, CreatedAt: at, State: api.Running, Repo: "r", Ref: text.Draw(t, "ref"), Problem: text.Draw(t, "problem"),
+				Name: name, Parent: parent, CreatedAt: at, State: api.Running, Services: []string{"db"}, Repo: "r", Ref: text.Draw(t, "ref"), Problem: text.Draw(t, "problem"),
 				Labels: map[string]string{"k": text.Draw(t, "label")}, Git: []api.GitState{{Branch: text.Draw(t, "branch"), Dirty: i, Problem: text.Draw(t, "git")}},
 			})
 		}
+		rows := len(things)
+		for i := range rows / 2 {
+			name := fmt.Sprint("w", i)
+			things = append(things, api.Forward{Workspace: name, Port: i, Problem: text.Draw(t, "forward")}, api.Event{Type: api.EventWorkload, Name: name, Workload: &api.Workload{
+				Processes: []api.Process{{ID: 1, Session: text.Draw(t, "session"), Argv: []string{text.Draw(t, "command")}}},
+				Services:  []api.Service{{Name: "db", State: api.ServiceState(text.Draw(t, "state")), Problem: text.Draw(t, "trouble")}},
+			}})
+		}
 		m := showing(things...)
-		if len(m.rows) != len(things) {
-			t.Fatalf("%d rows for %d things", len(m.rows), len(things))
+		if len(m.rows) != rows {
+			t.Fatalf("%d rows for %d things", len(m.rows), rows)
 		}
 		m.style.color = rapid.Bool().Draw(t, "color")
 		m.Update(tea.WindowSizeMsg{Width: rapid.IntRange(0, 160).Draw(t, "width"), Height: rapid.IntRange(0, 50).Draw(t, "height")})
 		log := &tail{stop: func() {}}
 		log.read(strings.NewReader(text.Draw(t, "log")+"\n"), nil)
-		for _, key := range rapid.SliceOfN(rapid.SampledFrom([]rune("jkgGvcfstdl/?n")), 1, 8).Draw(t, "keys") {
+		for _, key := range rapid.SliceOfN(rapid.SampledFrom([]rune("jkgGvcfstdl/?nwa")), 1, 8).Draw(t, "keys") {
+			if key == 'l' && m.screen == insideScreen {
+				continue // it would ask the daemon
+			}
 			m.log = log
 			m.typed(string(key))
 			m.Update(tea.PasteMsg{Content: text.Draw(t, "paste")})

@@ -28,8 +28,9 @@ type operation struct {
 type outcome struct {
 	text string
 	// show is the row to move to, once it is there.
-	show id
-	ask  *dialog
+	show     id
+	ask      *dialog
+	printout *printout
 }
 
 type operationDoneMsg struct {
@@ -84,6 +85,10 @@ func (m *model) finish(done operationDoneMsg) {
 		m.say(red, done.operation.title+": "+explain(done.err))
 	case done.ask != nil:
 		m.dialogs = append(m.dialogs, done.ask)
+	case done.printout != nil:
+		if m.screen == insideScreen || m.screen == printoutScreen {
+			m.screen, m.printout, m.logBack = printoutScreen, done.printout, 0
+		}
 	default:
 		m.say(green, done.text)
 		// The selection stays put for a user who has gone on to something else.

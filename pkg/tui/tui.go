@@ -21,12 +21,14 @@ import (
 // frameTime is the least time between redraws that news asks for.
 const frameTime = 50 * time.Millisecond
 
-// Options are what the view needs of the program around it. Both functions must be set.
+// Options are what the view needs of the program around it. Shell and Request must be set.
 type Options struct {
 	// Client should report no progress of its own.
 	Client *client.Client
 	// Shell gives the command that opens a shell in a workspace.
 	Shell func(name string) *exec.Cmd
+	// Attach gives the command that opens or rejoins a named session.
+	Attach func(name, session string) *exec.Cmd
 	// Request describes a new workspace with the user's standing settings. Any argument may be empty.
 	Request func(repo, ref, snapshot string) (api.CreateRequest, error)
 }

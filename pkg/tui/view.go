@@ -13,6 +13,7 @@ import (
 )
 
 const (
+	paneLogLines  = 2
 	labelWidth    = 10
 	maxOperations = 3
 )
@@ -26,7 +27,11 @@ func (m *model) View() tea.View {
 	case helpScreen:
 		body = m.help()
 	case logScreen:
-		body = append([]string{m.rule("log of " + m.selected.name)}, m.logLines(room-1, m.logBack)...)
+		body = append([]string{m.rule("log of " + m.selected.name)}, m.logLines(m.log, room-1, m.logBack)...)
+	case printoutScreen:
+		body = append([]string{m.rule(m.printout.title)}, m.logLines(&m.printout.tail, room-1, m.logBack)...)
+	case insideScreen:
+		body = m.insideLines(room)
 	default:
 		pane := m.paneHeight(room)
 		body = append(exactly(room-pane, m.table(room-pane, now)), m.pane(pane, now)...)
@@ -92,13 +97,27 @@ func (m *model) table(height int, now time.Time) []string {
 	return lines
 }
 
-// paneHeight leaves the table at least six lines of room.
+// paneHeight leaves the table at least six lines of room. The facts may have those that it does not need.
 func (m *model) paneHeight(room int) int {
 	height := min(m.height*2/5, room-6)
 	if m.noPane || len(m.rows) == 0 || height < 3 {
 		return 0
 	}
-	return height
+	return max(height, min(1+len(m.facts(time.Now()))+paneLogLines, room-max(1+len(m.rows), 6)))
+}
+
+// facts puts what changes ahead of what does not, as the last may have no room.
+func (m *model) facts(now time.Time) []fact {
+	r := m.rows[m.cursor]
+	facts := r.facts(now)
+	if r.isSnapshot {
+		return facts
+	}
+	at := 0
+	if r.workspace.Problem != "" {
+		at = 1
+	}
+	return slices.Insert(facts, at, itemFacts(m.world.items(r.name))...)
 }
 
 func (m *model) pane(height int, now time.Time) []string {
@@ -106,14 +125,14 @@ func (m *model) pane(height int, now time.Time) []string {
 		return nil
 	}
 	lines := []string{m.rule(m.selected.name)}
-	for _, f := range m.rows[m.cursor].facts(now) {
+	for _, f := range m.facts(now) {
 		i := plain
 		if f.label == "problem" {
 			i = red
 		}
 		lines = append(lines, m.labelled(f.label)+m.style.paint(i, f.value))
 	}
-	for i, line := range m.logLines(height-len(lines), 0) {
+	for i, line := range m.logLines(m.log, height-len(lines), 0) {
 		label := ""
 		if i == 0 {
 			label = "log"
@@ -131,8 +150,8 @@ func (m *model) rule(title string) string {
 	return m.style.paint(faint, "─ ") + m.style.paint(bold, title) + m.style.paint(faint, " "+strings.Repeat("─", max(m.width-3-widthOf(title), 0)))
 }
 
-func (m *model) logLines(n, back int) []string {
-	lines, _ := m.log.last(max(n, 0), back)
+func (m *model) logLines(log *tail, n, back int) []string {
+	lines, _ := log.last(max(n, 0), back)
 	for i, line := range lines {
 		lines[i] = " " + m.style.logLine(line)
 	}
@@ -167,6 +186,10 @@ func (m *model) foot() (lines []string, cursor *tea.Position) {
 		return append(lines, m.hints("any key", "back")), nil
 	case m.screen == logScreen:
 		return append(lines, m.hints("↑↓", "scroll", "G", "follow", "esc", "back")), nil
+	case m.screen == printoutScreen:
+		return append(lines, m.hints("↑↓", "scroll", "enter", "read again", "esc", "back")), nil
+	case m.screen == insideScreen:
+		return append(lines, m.insideHints()), nil
 	case m.selected.isSnapshot:
 		return append(lines, m.hints("enter", "create from it", "d", "remove", "/", "filter", "?", "help", "q", "quit")), nil
 	case len(m.rows) == 0:
@@ -176,7 +199,7 @@ func (m *model) foot() (lines []string, cursor *tea.Position) {
 	if m.rows[m.cursor].workspace.State == api.Running {
 		power = []string{"p", "pause"}
 	}
-	return append(lines, m.hints("enter", "ssh", "c", "new", "f", "fork", "s", "snap", power[0], power[1], "e", "+1h", "d", "rm", "/", "find", "?", "help", "q", "quit")), nil
+	return append(lines, m.hints("enter", "ssh", "a", "attach", "w", "jobs", "c", "new", "f", "fork", power[0], power[1], "/", "find", "d", "rm", "s", "snap", "e", "+1h", "?", "help", "q", "quit")), nil
 }
 
 // hints takes keys, each followed by what it does. If there is no room for
@@ -222,6 +245,8 @@ func (m *model) help() []string {
 	lines := []string{m.rule("keys")}
 	for _, f := range []fact{
 		{"enter", "open a shell, waking the workspace; on a snapshot, create from it"},
+		{"a", "attach to its session, a shell that lasts; Ctrl-\\ d detaches"},
+		{"w", "list its sessions, jobs, services and forwards"},
 		{"c", "create a workspace"},
 		{"f", "fork it"},
 		{"s", "take a snapshot"},

@@ -145,7 +145,13 @@ func (c *Client) Stats(ctx context.Context) (agentproto.Stats, error) {
 
 // Processes lists the guest's jobs and named sessions. Their text is as the guest gave it.
 func (c *Client) Processes(ctx context.Context) (list []api.Process, err error) {
-	err = c.call(ctx, agentproto.CallProcesses, nil, &list)
+	err = c.call(ctx, agentproto.ChannelExec, agentproto.Command{Argv: agentproto.ProcessCall{Op: agentproto.ProcessList}.Argv()}, &list)
+	return list, err
+}
+
+// Services is Processes for its Compose services.
+func (c *Client) Services(ctx context.Context) (list []api.Service, err error) {
+	err = c.call(ctx, agentproto.ChannelExec, agentproto.Command{Argv: agentproto.ServiceCall{Op: agentproto.ServicesList}.Argv()}, &list)
 	return list, err
 }
 

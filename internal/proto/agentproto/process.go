@@ -29,9 +29,6 @@ const (
 	SessionJoin = "join" // as SessionOpen, but then its terminal, until it or the input ends
 )
 
-// CallProcesses takes nothing, and answers as ProcessList does.
-const CallProcesses = "processes@sbx"
-
 // A ProcessCall is a request to [ProgramProcess].
 type ProcessCall struct {
 	Op        string `json:"op"`

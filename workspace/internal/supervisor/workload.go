@@ -7,14 +7,20 @@ import (
 	"sbx/pkg/api"
 )
 
-// publishWorkload leaves the last list standing if it fails, and none for an agent that is too old to give one.
+// publishWorkload leaves the last list standing if it fails.
 func (s *supervisor) publishWorkload(ctx context.Context) {
 	agent, err := s.agent.connect(ctx, answerLimit)
 	if err != nil {
 		return
 	}
 	var w api.Workload
-	if w.Processes, err = agent.Processes(ctx); err == nil && s.ending.Err() == nil {
+	if w.Processes, err = agent.Processes(ctx); err != nil {
+		return
+	}
+	if len(s.record.Services) > 0 {
+		w.Services, _ = agent.Services(ctx) // Without them, the view still has their names.
+	}
+	if s.ending.Err() == nil {
 		_ = workload.Write(s.Dir, w)
 	}
 }
