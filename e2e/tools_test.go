@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -51,6 +52,16 @@ func agentsOutput(h *rig.Host, command string, flags ...string) string {
 	return strings.TrimSpace(fmt.Sprint(call("exec", map[string]string{"workspace": name, "command": command})["stdout"]))
 }
 
+// glibcLayer is the host's C library, and nothing else that a tool could lean on.
+func glibcLayer(h *rig.Host) []byte {
+	const dir = "lib/x86_64-linux-gnu/"
+	entries := []ti.Entry{ti.Symlink("lib64/ld-linux-x86-64.so.2", "/"+dir+"ld-linux-x86-64.so.2")}
+	for _, name := range strings.Fields("ld-linux-x86-64.so.2 libc.so.6 libm.so.6 libdl.so.2 libpthread.so.0 librt.so.1 libutil.so.1") {
+		entries = append(entries, ti.File(dir+name, 0o755, readText(h.T, "/"+dir+name)))
+	}
+	return ti.Tar(entries...)
+}
+
 func TestTools(t *testing.T) {
 	t.Parallel()
 	h := rig.New(t, "DOCKER_CONFIG=")
@@ -82,8 +93,13 @@ func TestTools(t *testing.T) {
 	rig.Equal(t, "a run with --tool none", h.Sbx("run", "--tool", "none", "--", "sh", "-c", "command -v python || echo none"), "none")
 	rig.Equal(t, "an agent", agentsOutput(h, version), "3.14")
 
-	alpine := ti.NewRegistry(t).Push(t, "musl:1", ti.New(t, v1.Config{}, busyboxLayer(h)))
-	forgetLater(h, alpine)
+	registry := ti.NewRegistry(t)
+	alpine := registry.Push(t, "musl:1", ti.New(t, v1.Config{}, busyboxLayer(h)))
+	small := registry.Push(t, "glibc:1", ti.New(t, v1.Config{User: "app"}, busyboxLayer(h), glibcLayer(h)))
+	forgetLater(h, alpine, small)
+	h.Sbx("create", "small", "--image", small)
+	h.Expect("small", `stat -c %u:%g "$(command -v pip)"; echo `+strconv.Quote(version)+" | sh -l", "1234:2345\n3.14")
+
 	h.Sbx("snapshot", "b", "ready", "--disk-only")
 	before := h.States()
 	h.Refused(2, "needs an image with glibc", "create", "--image", alpine)
@@ -99,7 +115,7 @@ func TestEachToolchainBuildsAProgram(t *testing.T) {
 	for tools, script := range map[string]string{
 		"python@3.14 uv": `pip install --quiet cowsay && cowsay -t x >/dev/null && uv init -q . && uv add -q six && uv run python -c 'import six; print(six.u("works"))'`,
 		"node@22":        `echo '{"name":"tool","version":"1.0.0","bin":"a.js"}' >package.json && printf '#!/usr/bin/env node\nconsole.log("works")' >a.js && npm install -g . >/dev/null && tool`,
-		"go":             `printf 'package main\nimport _ "net"\nfunc main() { println("works") }' >main.go && go mod init tool 2>/dev/null && go install && tool 2>&1`,
+		"go":             `printf 'package main\nimport _ "net"\nfunc main() { println("works") }' >main.go && go mod init mine 2>/dev/null && go install && mine 2>&1`,
 		"rust":           `cargo init -q --name tool && echo 'fn main() { println!("works") }' >src/main.rs && cargo install -q --path . && tool`,
 		"java@21":        `echo 'class A { public static void main(String[] a) { System.out.println("works"); } }' >A.java && javac A.java && "$JAVA_HOME/bin/java" A`,
 	} {

@@ -137,7 +137,8 @@ func TestDevCanWorkOnTheRootDisk(t *testing.T) {
 		mount -t overlay root -o lowerdir=lower,upperdir=upper,workdir=work,redirect_dir=on,index=on root
 		exec env -i HOME=/home/dev PATH="/own/bin:$3" https_proxy=kept chroot --userspec=dev root bash -lec "$4"`
 	const session = `echo "${PATH%%:*}"; id -u; stat -c %U /workspace
-		type git curl ssh rsync ps less ip modprobe mount nano service >/dev/null
+		type git curl ssh rsync ps less ip modprobe mount nano service vi tmux jq rg unzip wget patch git-lfs >/dev/null
+		test -f /usr/share/bash-completion/bash_completion; grep -qx "set nocompatible" /etc/vim/vimrc.tiny
 		sudo -nv; sudo -n printenv https_proxy
 		sudo -n apt-get -oDebug::pkgCacheGen=1 --simulate install tree 2>&1 | grep -oE 'srcpkgcache.bin is valid|^Inst tree'`
 	cmd := exec.Command("sh", "-ec", mount, "sh", t.TempDir(), disk, strings.TrimPrefix(img.Config.Env[0], "PATH="), session)

@@ -22,6 +22,9 @@ cat >"$root/etc/gitconfig" <<'END'
 END
 chmod 644 "$root/etc/gitconfig"
 
+# As Debian sets vi up, the arrow keys type letters.
+sed -i 's/^set compatible$/set nocompatible/' "$root/etc/vim/vimrc.tiny"
+
 # Debian's profile replaces PATH, so a login shell would lose the workspace's.
 sed -i '/^if .*id -u.* -eq 0 /,/^export PATH$/c\export PATH' "$root/etc/profile"
 if grep -q 'PATH=' "$root/etc/profile"; then
