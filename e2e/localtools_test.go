@@ -63,7 +63,7 @@ func TestATwoWaySyncWithUnison(t *testing.T) {
 	rig.Need(t, "unison")
 	h, locally := withCheckout(t)
 	h.Sbx("exec", "api", "--", "sudo", "sh", "-c", fromTheGuide(t, `sudo sh -c '(.*)'`))
-	h.WriteFiles(h.Dir, map[string]string{"user/.unison/sbx.prf": fromTheGuide(t, "(?s)```ini\n(.*?)```") + "sshargs = -F " + h.config + "\n"})
+	h.WriteFiles(h.Dir, map[string]string{"user/.unison/workspace.prf": fromTheGuide(t, "(?s)```ini\n(.*?)```") + "sshargs = -F " + h.config + "\n"})
 	once := fromTheGuide(t, `\n(unison .*) -repeat`)
 	h.Sh("api", "mkdir node_modules")
 	rig.Equal(t, "the first sync", locally(once+" >/dev/null; ls -A api"), "main.py\nold.txt")
