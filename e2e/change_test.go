@@ -13,6 +13,7 @@ import (
 func TestSet(t *testing.T) {
 	t.Parallel()
 	h := withSSH(rig.New(t))
+	h.WriteFiles(h.Dir, map[string]string{"user/.config/sbx/config.toml": "[personal]\non-start = ['true']\n"})
 	h.Sbx("create", "api", "-e", "KEPT=1", "-e", "GONE=1", "-l", "old=1", "--on-start", "echo first >>~/boots")
 	before := h.cat("sbx-api")
 	h.WriteFiles(h.Dir, map[string]string{"env": "\ufeff# a comment\r\nFILE='a b'\r\n"})
@@ -34,7 +35,7 @@ func TestSet(t *testing.T) {
 	}
 
 	// A fork of the running guest has it all, and a change wakes nothing.
-	h.Sbx("set", "api", "--unset-on-start", "exit 3", "--unset-on-start", "echo first >>~/boots")
+	h.Sbx("set", "api", "--unset-on-start", "exit 3", "--unset-on-start", "true", "--unset-on-start", "echo first >>~/boots")
 	h.Sbx("fork", "api", "copy")
 	rig.Equal(t, "the fork's", fmt.Sprint(rig.JSON[api.WorkspaceSettings](h.Host, "set", "copy")), "{[FILE KEPT NEW] map[team:web] ["+second+"]}")
 	h.Sbx("pause", "api")

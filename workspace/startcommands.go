@@ -13,8 +13,11 @@ import (
 // Start commands are in the machine's record, so that captures have them. A change of them commits in the
 // workspace's record, together with the other settings, and then moves on to the machine's.
 
-// onStartName starts the name of the hook of each command of --on-start, in stored machines too.
-const onStartName = "--on-start "
+// One of these starts the name of each start command's hook, in stored machines too.
+const (
+	onStartName         = "--on-start "
+	personalOnStartName = "your on-start "
+)
 
 func sequencesOf(commands []string) (all []hook.Sequence) {
 	for _, command := range commands {
@@ -25,15 +28,16 @@ func sequencesOf(commands []string) (all []hook.Sequence) {
 	return all
 }
 
-// commandOf is empty for a sequence that did not come from --on-start.
+// commandOf is empty for a sequence that is the project's, and not the user's.
 func commandOf(sequence hook.Sequence) string {
-	if len(sequence.Hooks) != 1 || !strings.HasPrefix(sequence.Hooks[0].Name, onStartName) || len(sequence.Hooks[0].Commands) != 1 {
+	if len(sequence.Hooks) != 1 || len(sequence.Hooks[0].Commands) != 1 {
 		return ""
 	}
-	if argv := sequence.Hooks[0].Commands[0].Argv; len(argv) > 0 {
-		return argv[len(argv)-1]
+	name, argv := sequence.Hooks[0].Name, sequence.Hooks[0].Commands[0].Argv
+	if len(argv) == 0 || !strings.HasPrefix(name, onStartName) && !strings.HasPrefix(name, personalOnStartName) {
+		return ""
 	}
-	return ""
+	return argv[len(argv)-1]
 }
 
 // startSequences are all that follow a boot.
