@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -114,5 +115,16 @@ func TestTheGitIdentityHoldsInTheWholeGuest(t *testing.T) {
 		h.Expect(name, commit, want)
 		rig.Equal(t, "root's commit", h.Sbx("exec", name, "--user", "root", "--", "sh", "-c", commit), want)
 	}
+	// As in the images of dev containers, whose git is built for /usr/local.
+	h.Sbx("create", "own", "--env", "PATH=/workspace/own/bin:/usr/bin:/bin", "--repo", ownGit(h))
+	h.Expect("own", "cd /; git config user.email; grep -c zoe /tmp/gitconfig", "zoe@example.com\n1")
 	h.Expect("app", "git config --global user.email other@example.com; cd /tmp; git config user.email", "other@example.com")
+}
+
+// ownGit is a repository whose bin/git has its system configuration in another place.
+func ownGit(h *rig.Host) string {
+	dir := filepath.Join(h.Dir, "own")
+	h.WriteFiles(dir, map[string]string{"bin/git": "#!/bin/sh\nGIT_CONFIG_SYSTEM=/tmp/gitconfig exec /usr/bin/git \"$@\"\n"})
+	rig.Must(h.T, os.Chmod(dir+"/bin/git", 0o755))
+	return h.Repo("own", nil)
 }

@@ -11,8 +11,11 @@ import (
 )
 
 // identityScript writes the system's configuration, so that it holds for every user and
-// gives way to a ~/.gitconfig. $3 is the same as text, for a git that is installed later.
-const identityScript = `command -v git >/dev/null || { printf %s "$3" >>/etc/gitconfig; exit; }
+// gives way to a ~/.gitconfig. $3 is the same as text, which is quicker than running git and
+// serves one that is installed later. A git that is not the distribution's has its file elsewhere.
+const identityScript = `printf %s "$3" >>/etc/gitconfig || exit
+IFS=:; for dir in $PATH; do [ -x "$dir/git" ] && break; dir=/usr/bin; done
+case $dir in /usr/bin | /bin) exit 0 ;; esac
 [ -z "$1" ] || git config --system user.name "$1" || exit
 [ -z "$2" ] || git config --system user.email "$2"`
 

@@ -28,9 +28,10 @@ func Environment(env []string, imagePath, home string, tools []Tool) []string {
 		}
 	}
 	for _, t := range slices.Backward(tools) {
-		if t.Name == "java" {
+		switch t.Name {
+		case "java":
 			vars["JAVA_HOME"] = t.dir() + "/lib/jvm"
-		} else if t.Name == "go" {
+		case "go":
 			delete(vars, "GOROOT") // it names the image's Go
 		}
 	}
