@@ -117,6 +117,14 @@ func TestARenameTakesNothingFromANamesake(t *testing.T) {
 	expect(t, "the log of the name", h.audited("api", api.AuditSnapshot), "[first second]")
 	report, err := h.manager.Egress("api")
 	h.must(err)
+	h.must(h.manager.Audit(t.Context(), "api", time.Time{}, false, func(events []api.AuditEvent) error {
+		for _, e := range events {
+			if e.Kind == api.AuditAllowed {
+				expect(t, "who reached "+e.Target, e.FormerName, map[string]string{"new.example.com": "try-1"}[e.Target])
+			}
+		}
+		return nil
+	}))
 	expect(t, "the proposal", report.Proposal, "[new.example.com]")
 
 	h.do("rename api web")

@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"context"
-	"fmt"
 	"strings"
 
 	"sbx/internal/base/problem"
@@ -35,13 +34,7 @@ func (c *creation) startServices(ctx context.Context, w *workspace, first hook.S
 	if len(first.Hooks) > 0 {
 		all = append(all, first)
 	}
-	// Each is a sequence of its own, so that one that never ends holds no other back.
-	for _, command := range onStart {
-		all = append(all, hook.Sequence{Hooks: []hook.Hook{{
-			Name: fmt.Sprintf("--on-start %.60q", command), Commands: []hook.Command{{Argv: hook.Shell(command)}},
-		}}})
-	}
-	return c.keepLog(ctx, w, c.supervisors.OnStart(ctx, w.dir, all))
+	return c.keepLog(ctx, w, c.supervisors.OnStart(ctx, w.dir, append(all, sequencesOf(onStart)...)))
 }
 
 // keepLog saves the output of hooks that failed, as their workspace is about to be deleted.

@@ -19,6 +19,7 @@ const (
 	personalOnStartName = "your on-start "
 )
 
+// sequencesOf gives each command a sequence of its own, so that one that never ends holds no other back.
 func sequencesOf(commands []string) (all []hook.Sequence) {
 	for _, command := range commands {
 		all = append(all, hook.Sequence{Hooks: []hook.Hook{{

@@ -89,6 +89,7 @@ func describeEvent(e api.AuditEvent) string {
 	add(e.Address != "", "[%s]", e.Address)
 	add(e.Bytes > 0, "[%s]", units.FormatSize(e.Bytes))
 	add(e.Count > 1, "[%d times]", e.Count)
+	add(e.FormerName != "", "[when named %s]", e.FormerName)
 	add(e.Detail != "", "(%s)", e.Detail)
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), " ")
 }

@@ -87,6 +87,8 @@ func namesSomethingNew(cmd *cobra.Command, word string) bool {
 	switch cmd.CommandPath() {
 	case "sbx snapshot", "sbx snapshot create", "sbx snapshot import":
 		return word == "SNAPSHOT"
+	case "sbx set":
+		return false
 	}
 	return slices.Contains([]string{"create", "build", "set"}, cmd.Name())
 }

@@ -59,4 +59,6 @@ type AuditEvent struct {
 	Detail string `json:"detail,omitempty"`
 	// Count is how many like events the line stands for, if more than one.
 	Count int `json:"count,omitempty"`
+	// FormerName is what the workspace was called then, if the event came along at a rename.
+	FormerName string `json:"former_name,omitempty"`
 }

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"io/fs"
@@ -44,6 +45,10 @@ func (l Log) Carry(t Tenant, renamed api.AuditEvent, to Log) error {
 	var lines [][]byte
 	used := map[string]int{}
 	for _, e := range slices.Backward(events) {
+		// The new name may have been another's at the time.
+		if e.Time.Before(renamed.Time) {
+			e.FormerName = cmp.Or(e.FormerName, filepath.Base(string(l)))
+		}
 		data, err := json.Marshal(line{format, e})
 		if err != nil {
 			return err
@@ -92,5 +97,8 @@ func readFiles(paths ...string) (events []api.AuditEvent, _ error) {
 // inOrder also drops the copies that a workspace brings back to a name that it has had.
 func inOrder(events []api.AuditEvent) []api.AuditEvent {
 	slices.SortStableFunc(events, func(a, b api.AuditEvent) int { return a.Time.Compare(b.Time) })
-	return slices.CompactFunc(events, func(a, b api.AuditEvent) bool { return a.Time.Equal(b.Time) && reflect.DeepEqual(a, b) })
+	return slices.CompactFunc(events, func(a, b api.AuditEvent) bool {
+		a.FormerName = b.FormerName
+		return a.Time.Equal(b.Time) && reflect.DeepEqual(a, b)
+	})
 }
