@@ -39,9 +39,9 @@ api:
 	go run ./internal/testkit/apicheck internal/testkit/apicheck/released.txt
 
 lint: api
-	go vet ./...
+	go vet ./... github.com/santhosh-tekuri/jsonschema/v6/...
 	golangci-lint run --timeout 15m
-	shellcheck -x scripts/* .ci/run packaging/postinst packaging/prerm
+	shellcheck -x scripts/* workspace/personal/*.sh templates/packages.sh .ci/run packaging/postinst packaging/prerm
 	bin/python/bin/ruff check --no-cache e2e/python
 	bin/python/bin/mypy --strict --cache-dir /dev/null e2e/python
 
@@ -68,7 +68,7 @@ test-long:
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -o /dev/null ./cmd/sbx || exit; \
 	done
 	SBX_TEST_LONG=1 go test -timeout 3h ./...
-	$(MAKE) test-qemu ON_QEMU=TestALivedInWorkspace
+	$(MAKE) test-qemu ON_QEMU='TestALivedInWorkspace|TestComposeServices'
 	$(MAKE) test-all-raced
 
 # With the race detector in sbx itself, whose commands would otherwise each wait a second as they exit.

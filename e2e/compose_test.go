@@ -139,14 +139,17 @@ func TestComposeNamesAServiceThatFails(t *testing.T) {
   after: {image: IMG, depends_on: {crash: {condition: service_completed_successfully}}}
   sick: {image: IMG, healthcheck: {test: "echo no tables; exit 1", interval: 100ms, retries: 2}}
   typo: {image: IMG, entrypoint: nosuch}
-  site: {image: IMG, volumes: ["./site:/www"]}
+  late: {image: IMG, command: ["sleep 2; exit 4"]}
+  site: {image: IMG, volumes: ["./site:/www"], environment: {KEY: "${TOKEN}"}}
 `, "IMG", img)})
 	create := []string{"create", "--compose", filepath.Join("loose", "compose.yaml"), "--image", img, "--trust", "--service"}
 	h.Refused(1, "the service crash exited with code 3:\n    crash | no password", append(create, "after")...)
 	h.Refused(1, "the service sick is unhealthy: its health check exited with code 1: no tables", append(create, "sick")...)
 	h.Refused(1, `the service typo cannot start: run "nosuch"`, append(create, "typo")...)
+	h.Refused(1, "the service late exited with code 4", append(create, "late")...)
 	h.Refused(1, `has no service "other"`, append(create, "other")...)
 	rig.Equal(t, "workspaces", h.States(), "")
-	rig.Equal(t, "name", h.Sbx(append(create, "site")...), "loose")
+	rig.Equal(t, "name", h.With("TOKEN=hunter2").Sbx(append(create, "site", "--secret", "TOKEN@api.example.com", "--volume", h.Sbx("volume", "create", "v")+":/workspace/loose/site/kept")...), "loose")
+	h.Expect("loose", "echo volume >site/kept/f; wget -qO- site/kept/f; echo $TOKEN", "volume\n"+inService(h, "loose", "site", "echo $KEY"))
 	h.Expect("loose", "wget -qO- site; echo edited >site/index.html; wget -qO- site", "copied\nedited")
 }

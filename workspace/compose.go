@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/agentproto"
+	"sbx/internal/state/secrets"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/supervisorapi"
 )
@@ -75,17 +77,27 @@ func (w *workspace) serviceNames() (names []string) {
 	return names
 }
 
-// startNewServices comes before the set-up, which counts on them, and whose capture has them running.
-func (c *creation) startNewServices(ctx context.Context, w *workspace) error {
+// askNewServices starts or checks the services of a workspace that is being set up.
+func (c *creation) askNewServices(ctx context.Context, w *workspace, op string) error {
 	if len(w.machine.Services) == 0 {
 		return nil
 	}
-	err := c.supervisors.ControlServices(ctx, w.dir, agentproto.ServiceCall{Op: agentproto.ServicesStart})
+	err := c.supervisors.ControlServices(ctx, w.dir, agentproto.ServiceCall{Op: op})
 	if problem.Is(err, problem.Unavailable) {
 		// Its own advice is about a workspace that stays.
-		return problem.From(err).Next("mend the service, or name the ones that you need with --service")
+		err = problem.From(err).Next("mend the service, or name the ones that you need with --service")
 	}
-	return err
+	return c.keepLog(ctx, w, err)
+}
+
+// composeEnv is what a project's ${NAME} sees of a workspace. A secret is its placeholder, whatever else has that name.
+func (w *workspace) composeEnv() map[string]string {
+	env := map[string]string{}
+	for _, secret := range w.record.Containment.Secrets {
+		env[secret.Name] = secrets.Placeholder(secret.Name)
+	}
+	maps.Copy(env, w.record.Env)
+	return env
 }
 
 const maxComposeNames = 64

@@ -77,7 +77,7 @@ func (c *creation) prepareDevContainer(ctx context.Context, w *workspace, req ap
 		Build: func(ctx context.Context, b templates.DevContainerBuild) (*image.Image, error) {
 			return c.images.buildImage(ctx, b, base.Driver.Name, w)
 		},
-	}, w.record.Env)
+	}, w.composeEnv())
 	if err != nil {
 		return base, templates.DevContainerPlan{}, err
 	}

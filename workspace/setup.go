@@ -10,6 +10,7 @@ import (
 	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/proto/agentproto"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/internal/sys/payload"
@@ -68,14 +69,18 @@ func (c *creation) setUpFromBase(ctx context.Context, w *workspace, in recipe) e
 			return fmt.Errorf("make the mount at %s: %w", copy.Dir, err)
 		}
 	}
-	if err := c.startNewServices(ctx, w); err != nil {
-		return c.keepLog(ctx, w, err)
+	if err := c.askNewServices(ctx, w, agentproto.ServicesStart); err != nil {
+		return err
 	}
 	// Set-up may need the services of features, such as Docker's.
 	if err := c.startServices(ctx, w, in.plan.Entrypoints, nil); err != nil {
 		return err
 	}
-	return c.keepLog(ctx, w, c.supervisors.SetUp(ctx, w.dir, in.plan.SetUp))
+	if err := c.supervisors.SetUp(ctx, w.dir, in.plan.SetUp); err != nil || len(in.plan.SetUp.Hooks) == 0 {
+		return c.keepLog(ctx, w, err)
+	}
+	// A service that has failed meanwhile would otherwise be in every later create.
+	return c.askNewServices(ctx, w, agentproto.ServicesCheck)
 }
 
 // startWithRepos starts the machine that is in place, and gives it its repositories.

@@ -25,6 +25,7 @@ func (o *composeFlags) register(flags *pflag.FlagSet) {
 // absolute one. Without --repo, the repository is the one that holds the first file.
 func (o *composeFlags) apply(req *api.CreateRequest) error {
 	req.Compose = api.Compose{Profiles: o.Profiles, Services: o.Services}
+	repoGiven := req.Repo != ""
 	for i, file := range o.Files {
 		if file == "" {
 			return problem.New(problem.Invalid, "--compose is empty").Next("name a Compose file, or its directory")
@@ -37,10 +38,11 @@ func (o *composeFlags) apply(req *api.CreateRequest) error {
 		if req.Repo != "" && gitsync.IsLocal(req.Repo) {
 			repoTop, _ = host.WorkingTree(req.Repo)
 		}
+		_, notInRepo := os.Stat(filepath.Join(repoTop, file))
 		switch {
 		case top != "" && top == repoTop:
 			name = within
-		case req.Repo != "" && filepath.IsLocal(file):
+		case req.Repo != "" && filepath.IsLocal(file) && (name == "" || repoGiven && notInRepo == nil):
 			name = file
 		case name == "":
 			return problem.New(problem.NotFound, "there is no Compose file %q", file).Next("check the path; with --repo it may also start at the top of the repository")

@@ -54,6 +54,8 @@ func (c *connection) serveServices(request ssh.NewChannel, asked agentproto.Comm
 		fallthrough
 	case agentproto.ServicesStart:
 		k.bringUp(ctx, call.Names, tell)
+	case agentproto.ServicesCheck:
+		k.tellTrouble(k.all, tell)
 	}
 	(&session{channel: channel}).sendStatus(0)
 }
@@ -77,14 +79,12 @@ func (k *services) bringUp(ctx context.Context, names []string, tell func(agentp
 		tell(agentproto.ServiceNews{Fatal: true, Trouble: "the workspace's own service cannot start: " + mountErr.Error()})
 		return
 	}
-	var last map[*service]serviceStatus
 	k.await(ctx, func(now map[*service]serviceStatus) bool {
-		last = now
 		var awaited []string
 		for _, s := range chosen {
 			if st := now[s]; s.isFatal(st) {
 				return true
-			} else if !st.over() && st.trouble() == "" && (!st.ready || st.health == api.HealthStarting) {
+			} else if s.isStarting(st) {
 				awaited = append(awaited, s.Name)
 			}
 		}
@@ -93,7 +93,20 @@ func (k *services) bringUp(ctx context.Context, names []string, tell func(agentp
 		}
 		return len(awaited) == 0
 	})
-	// The first in their order is the cause, and those that depend on it only follow.
+	k.tellTrouble(chosen, tell)
+}
+
+// isStarting passes over the health of the workspace itself, whose check often asks a server that a person has yet to start.
+func (s *service) isStarting(st serviceStatus) bool {
+	if s.Root == "" {
+		return st.state == api.ServiceWaiting
+	}
+	return !st.over() && st.trouble() == "" && (!st.ready || st.health == api.HealthStarting)
+}
+
+// tellTrouble ends with the first failure in the services' order. That is the cause, and those that depend on it only follow.
+func (k *services) tellTrouble(chosen []*service, tell func(agentproto.ServiceNews)) {
+	last, _ := k.statuses()
 	fatal := slices.ContainsFunc(chosen, func(s *service) bool { return s.isFatal(last[s]) })
 	for _, s := range chosen {
 		st := last[s]

@@ -19,8 +19,10 @@ const (
 	// A service with no health check is taken to be ready once it listens, or else after these times.
 	listenGrace = 15 * time.Second
 	settleTime  = time.Second
-	portPoll    = 100 * time.Millisecond
-	earlyPoll   = time.Second
+	// jobGrace is for one that has neither a port nor a restart policy, and is likely to be a job that ends.
+	jobGrace  = 5 * time.Second
+	portPoll  = 100 * time.Millisecond
+	earlyPoll = time.Second
 	// healthyInterval is the least time between checks of a healthy service. Frequent
 	// ones would take enough CPU to keep an idle workspace from ever pausing.
 	healthyInterval = time.Minute
@@ -39,6 +41,8 @@ func (k *services) watch(ctx context.Context, s *service) {
 		brief, cancel := context.WithTimeout(ctx, listenGrace)
 		defer cancel()
 		s.awaitListening(brief)
+	case s.Restart == "":
+		sleep(ctx, jobGrace)
 	default:
 		sleep(ctx, settleTime)
 	}

@@ -97,8 +97,8 @@ func (k *services) writeLaunch(s *service) (file string, err error) {
 }
 
 // serviceCommand is how commands run in a service. It looks at the files of the root that it is called in.
-func serviceCommand(s agentproto.Service, networkEnv []string, asked agentproto.Command) (*command, error) {
-	d := &defaults{user: s.User, workdir: cmp.Or(s.Workdir, "/"), env: slices.Concat([]string{"HOSTNAME=" + s.Hostname}, networkEnv, s.Env)}
+func serviceCommand(s agentproto.Service, inherited []string, asked agentproto.Command) (*command, error) {
+	d := &defaults{user: s.User, workdir: cmp.Or(s.Workdir, "/"), env: slices.Concat([]string{"HOSTNAME=" + s.Hostname}, inherited, s.Env)}
 	cmd, err := d.newCommand(asked.User, asked.Workdir, asked.Env)
 	if err == nil {
 		cmd.runAsked(asked)
@@ -113,7 +113,7 @@ func (k *services) commandIn(s *service, asked agentproto.Command) (cmd *command
 		return nil, err
 	}
 	if s.Root == "" {
-		return serviceCommand(s.Service, d.networkEnv, asked)
+		return serviceCommand(s.Service, d.env, asked)
 	}
 	// A service that is restarted meanwhile has another process, and its old ID may be a stranger's.
 	within := func(work func() error) error {

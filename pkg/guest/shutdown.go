@@ -16,8 +16,8 @@ import (
 // shutdownGrace is how long processes get after SIGTERM, and after SIGKILL.
 const shutdownGrace = 3 * time.Second
 
-// servicesShutdownGrace is how long the services get before that, to stop in their order.
-const servicesShutdownGrace = 10 * time.Second
+// servicesShutdownGrace is how long the services get before that, to stop in their order and each with its own grace.
+const servicesShutdownGrace = time.Minute
 
 // catchSignals keeps a stray signal from ending PID 1. They are caught rather
 // than ignored, because commands would inherit the ignoring.

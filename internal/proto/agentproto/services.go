@@ -20,6 +20,7 @@ const (
 	ServicesStart   = "start"   // a line of ServiceNews for each thing that happens
 	ServicesStop    = "stop"    // likewise
 	ServicesRestart = "restart" // likewise
+	ServicesCheck   = "check"   // likewise, of the trouble that there is now
 )
 
 // A ServiceCall is a request to [ProgramServices].

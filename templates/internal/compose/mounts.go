@@ -35,7 +35,7 @@ func (p *Project) mounts(s types.ServiceConfig, tools Tools) (mounts []agentprot
 		m := agentproto.ServiceMount{Target: path.Join("/", v.Target), ReadOnly: v.ReadOnly}
 		switch v.Type {
 		case types.VolumeTypeVolume:
-			m.Kind, m.Source = agentproto.MountVolume, volumeDir(s, v)
+			m.Kind, m.Source = agentproto.MountVolume, cmp.Or(p.aroundCheckout(v.Source, tools), volumeDir(s, v))
 		case types.VolumeTypeTmpfs:
 			if m.Kind = agentproto.MountTmpfs; v.Tmpfs != nil {
 				m.Mode = fs.FileMode(v.Tmpfs.Mode)
@@ -53,7 +53,10 @@ func (p *Project) mounts(s types.ServiceConfig, tools Tools) (mounts []agentprot
 		mounts = append(mounts, m)
 	}
 	for _, entry := range s.Tmpfs {
-		target, _, _ := strings.Cut(entry, ":")
+		target, options, _ := strings.Cut(entry, ":")
+		if options != "" {
+			p.warn(s, "tmpfs", target, "mounts %.200s without its options, open to every user", target)
+		}
 		mounts = append(mounts, agentproto.ServiceMount{Kind: agentproto.MountTmpfs, Target: path.Join("/", target)})
 	}
 	synced, err := p.syncs(s, tools)
@@ -71,8 +74,29 @@ func (p *Project) mounts(s types.ServiceConfig, tools Tools) (mounts []agentprot
 	if len(mounts) > 0 && mounts[0].Target == "/" {
 		return nil, p.fault(s, "volumes", "", "cannot mount anything at /")
 	}
-	// The checkout is already where the main service wants it.
-	return slices.DeleteFunc(mounts, func(m agentproto.ServiceMount) bool { return s.Name == p.source.Main && m.Source == m.Target }), nil
+	if s.Name != p.source.Main {
+		return mounts, nil
+	}
+	// The checkout is already where the main service wants it, and nothing may hide it from the search for unsaved work.
+	return slices.DeleteFunc(mounts, func(m agentproto.ServiceMount) bool {
+		hides := m.Source != m.Target && holds(m.Target, tools.Checkout)
+		if hides {
+			p.warn(s, "volumes", m.Target, "does not mount %.200s, which would hide the checkout", m.Target)
+		}
+		return hides || m.Source == m.Target
+	}), nil
+}
+
+func holds(dir, name string) bool { return strings.HasPrefix(name+"/", dir+"/") }
+
+// aroundCheckout gives the directory at which the main service has a named volume, if the checkout is in there. That directory is then the volume.
+func (p *Project) aroundCheckout(volume string, tools Tools) string {
+	for _, v := range p.model.Services[p.source.Main].Volumes {
+		if target := path.Join("/", v.Target); volume != "" && v.Type == types.VolumeTypeVolume && v.Source == volume && holds(target, tools.Checkout) {
+			return target
+		}
+	}
+	return ""
 }
 
 // bind fills in m for a path of the project's.
@@ -110,11 +134,17 @@ func volumeDir(s types.ServiceConfig, v types.ServiceVolumeConfig) string {
 }
 
 // seeds are the volumes that start with what the service's image has at their targets, the innermost first.
-func (p *Project) seeds(s types.ServiceConfig) (seeds []seed) {
+func (p *Project) seeds(s types.ServiceConfig, mounts []agentproto.ServiceMount, tools Tools) (seeds []seed) {
 	for _, v := range s.Volumes {
-		if v.Type == types.VolumeTypeVolume && (v.Volume == nil || !v.Volume.NoCopy) {
-			seeds = append(seeds, seed{volume: volumeDir(s, v), target: path.Join("/", v.Target)})
+		made := seed{volume: volumeDir(s, v), target: path.Join("/", v.Target)}
+		mounted := slices.ContainsFunc(mounts, func(m agentproto.ServiceMount) bool { return m.Source == made.volume && m.Target == made.target })
+		if mounted && (v.Volume == nil || !v.Volume.NoCopy) {
+			seeds = append(seeds, made)
 		}
+	}
+	// A bind would hide what the image has in the checkout's place, such as an older copy of the source.
+	if s.Name == p.source.Main && p.MainBind(tools.CheckoutSource) != "" {
+		seeds = append(seeds, seed{volume: path.Join(agentproto.ComposeDir, "covered"), target: tools.Checkout})
 	}
 	slices.SortStableFunc(seeds, func(a, b seed) int { return cmp.Compare(len(b.target), len(a.target)) })
 	return seeds

@@ -86,7 +86,7 @@ func (p *Project) Plan(ctx context.Context, tools Tools) (*Plan, error) {
 		if err := p.complete(out, s, stored.Of(img).Meta); err != nil {
 			return nil, err
 		}
-		plan.Roots = append(plan.Roots, root{dir: out.Root, image: img, seeds: p.seeds(s)})
+		plan.Roots = append(plan.Roots, root{dir: out.Root, image: img, seeds: p.seeds(s, out.Mounts, tools)})
 	}
 	if text, _ := json.Marshal(plan.Services); int64(len(text)) > maxPlanBytes {
 		return nil, problem.New(problem.Invalid, "the services' commands, variables, configs and secrets come to more than %s", units.FormatSize(maxPlanBytes)).

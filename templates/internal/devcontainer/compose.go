@@ -60,7 +60,11 @@ func (c *Config) loadCompose(ctx context.Context, env map[string]string) (*compo
 		if err != nil {
 			return nil, nil, problem.New(problem.NotFound, "there is no Compose file %q", c.source.Compose.Files[i]).Next("check the path")
 		}
-		files.named, source.Paths[i] = append(files.named, dir), path.Join(dir, strings.TrimPrefix(source.Paths[i], name))
+		source.Paths[i] = path.Join(dir, strings.TrimPrefix(source.Paths[i], filepath.Clean(name)))
+		files.named, files.opened = append(files.named, source.Paths[i]), append(files.opened, dir)
+	}
+	if len(files.named) < len(source.Paths) {
+		files.opened = nil
 	}
 	source.Files, source.Env = files, map[string]string{}
 	source.Warn = func(text string) {
@@ -134,8 +138,8 @@ func (s *settings) addServices(p *Plan, services *compose.Plan) {
 		}
 	}
 	if main := mainService(services); main != nil {
-		// Its command sees what the features and containerEnv have added.
-		main.Env, main.User = p.Config.Env, cmp.Or(s.containerUser, main.User)
+		// Its command has the workspace's variables, which hold its own.
+		main.Env, main.User = nil, cmp.Or(s.containerUser, main.User)
 		if n := s.config.doc.root.get("overrideCommand"); !n.empty() {
 			main.Argv = nil
 		}

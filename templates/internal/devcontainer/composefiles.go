@@ -14,12 +14,14 @@ import (
 	"sbx/internal/proto/agentproto"
 )
 
-// composeFiles decides what a Compose project may read and bind: the repository, the directory
-// of a file on the host that the user named, and with trust the rest of the host.
+// composeFiles decides what a Compose project may read and bind: the repository, the files
+// on the host that the user named, and with trust the rest of the host.
 type composeFiles struct {
 	config *Config
-	// named are the directories of the user's own files, by their real paths.
-	named  []string
+	// named are the user's own files and directories, by their real paths.
+	named []string
+	// opened are the directories of those, unless the repository has a say in the project.
+	opened []string
 	copies []Copy
 }
 
@@ -38,7 +40,23 @@ func (f *composeFiles) onHost(name string) bool {
 	if real, err := filepath.EvalSymlinks(name); err == nil {
 		name = real
 	}
-	return slices.ContainsFunc(f.named, func(dir string) bool { return holds(dir, name) })
+	return slices.ContainsFunc(f.opened, func(dir string) bool { return holds(dir, name) })
+}
+
+func (f *composeFiles) isNamed(name string) bool {
+	usual, _ := path.Match("*compose*.y*ml", path.Base(name))
+	return usual && slices.Contains(f.named, path.Dir(name)) || slices.Contains(f.named, name)
+}
+
+// uncommitted reports whether the host's working tree has a plain file that the commit lacks.
+func (f *composeFiles) uncommitted(name string) bool {
+	inside, ok := f.inRepository(name)
+	if !ok || f.config.source.Folder == "" {
+		return false
+	}
+	_, inCommit := fs.Lstat(f.config.source.FS, inside)
+	info, err := os.Stat(name)
+	return errors.Is(inCommit, fs.ErrNotExist) && err == nil && info.Mode().IsRegular()
 }
 
 func (f *composeFiles) place(name string) (place, error) {
@@ -52,30 +70,36 @@ func (f *composeFiles) place(name string) (place, error) {
 	if !f.onHost(name) {
 		return place{}, problem.New(problem.Invalid, "%.200q is outside the project", name).Next("pass --trust if the project may read the host's files")
 	}
-	return place{tree: os.DirFS(filepath.Dir(name)), name: filepath.Base(name), host: name}, nil
+	return hostPlace(name), nil
 }
 
+// composePlace is place for what may be one of the Compose files, which are read but give no right to their directory.
+func (f *composeFiles) composePlace(name string) (place, error) {
+	if f.isNamed(name) {
+		return hostPlace(name), nil
+	}
+	return f.place(name)
+}
+
+const readFromHost = "pass --trust to read the host's, or commit it"
+
 func (f *composeFiles) Read(name string) (string, error) {
-	p, err := f.place(name)
+	p, err := f.composePlace(name)
 	if err != nil {
 		return "", err
 	}
-	text, err := readText(p.tree, p.name, f.Title(name))
-	if !problem.Is(err, problem.NotFound) {
-		return text, err
+	if p.host != "" || !f.uncommitted(name) {
+		return readText(p.tree, p.name, f.Title(name))
 	}
-	if _, missing := os.Lstat(name); missing == nil && f.config.source.Folder != "" {
-		const next = "pass --trust to read the host's, or commit it"
-		if path.Base(name) == ".env" {
-			f.config.notes.warn(f.Title(name) + " is not in the commit, so it is not read; " + next)
-		}
-		return "", problem.New(problem.NotFound, "%s is not in the commit", f.Title(name)).Next(next)
+	// These are looked for and not asked for, so nothing else would tell of them.
+	if base := path.Base(name); base == ".env" || strings.Contains(base, ".override.") {
+		f.config.notes.warn(f.Title(name) + " is not in the commit, so it is not read; " + readFromHost)
 	}
-	return "", err
+	return "", problem.New(problem.NotFound, "%s is not in the commit", f.Title(name)).Next(readFromHost)
 }
 
 func (f *composeFiles) IsDir(name string) bool {
-	p, err := f.place(name)
+	p, err := f.composePlace(name)
 	if err != nil {
 		return false
 	}
@@ -92,23 +116,22 @@ func (f *composeFiles) Title(name string) string {
 
 // bind gives the guest's path for what a service binds. What is not in the checkout is copied in, once.
 func (f *composeFiles) bind(ctx context.Context, name, scratch string) (inGuest, whyNot string, _ error) {
-	if inside, ok := f.inRepository(name); ok {
+	inGuest = path.Join(agentproto.ComposeDir, "host", name)
+	switch inside, committed := f.inRepository(name); {
+	case committed && !f.uncommitted(name):
 		return path.Join(f.config.checkout, inside), "", nil
-	}
-	if path.Base(name) == "docker.sock" {
+	case path.Base(name) == "docker.sock":
 		return "", "a workspace cannot reach the host's Docker", nil
-	}
-	if !f.onHost(name) {
+	case !f.onHost(name):
 		return "", "the host's " + name + " needs --trust", nil
 	}
-	inGuest = path.Join(agentproto.ComposeDir, "host", name)
 	source, err := filepath.EvalSymlinks(name)
 	if errors.Is(err, fs.ErrNotExist) {
 		source = name
 	}
 	// With no repository, the project's directory takes the place of a checkout.
-	if f.config.source.FS == nil && holds(f.named[0], source) {
-		inGuest = path.Join(f.config.checkout, strings.TrimPrefix(source, f.named[0]))
+	if f.config.source.FS == nil && holds(f.opened[0], source) {
+		inGuest = path.Join(f.config.checkout, strings.TrimPrefix(source, f.opened[0]))
 	}
 	if errors.Is(err, fs.ErrNotExist) || slices.ContainsFunc(f.copies, func(c Copy) bool { return holds(c.target, inGuest) }) {
 		return inGuest, "", nil

@@ -2,7 +2,6 @@ package devcontainer
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 
@@ -78,7 +77,7 @@ func (s *settings) addEnvFile(n *node, name string) {
 	switch local := filepath.IsLocal(inside); {
 	// Such a file is often kept out of git, so the folder has it and the commit does not.
 	case source.Trust && (source.Folder != "" || !local):
-		s.envFiles = append(s.envFiles, envFile{n, place{tree: os.DirFS(filepath.Dir(name)), name: filepath.Base(name), host: name}})
+		s.envFiles = append(s.envFiles, envFile{n, hostPlace(name)})
 	case local:
 		s.envFiles = append(s.envFiles, envFile{n, place{tree: source.FS, name: inside}})
 	default:

@@ -164,8 +164,11 @@ func (c *Config) locate(n *node, name string) place {
 	case c.source.Folder == "" && !path.IsAbs(name):
 		n.refuse("clone it on the host, and pass that path as --repo", "leads out of a repository that has no folder on this host")
 	}
-	host := filepath.Join(c.localFolder(), inside)
-	return place{tree: os.DirFS(filepath.Dir(host)), name: filepath.Base(host), host: host}
+	return hostPlace(filepath.Join(c.localFolder(), inside))
+}
+
+func hostPlace(name string) place {
+	return place{tree: os.DirFS(filepath.Dir(name)), name: filepath.Base(name), host: name}
 }
 
 // localFolder is the top of the repository. A remote repository has no folder on

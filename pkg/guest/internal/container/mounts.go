@@ -43,7 +43,8 @@ func bind(source, target string, readOnly bool) error {
 		err = MakeMissing(target, info.IsDir())
 	}
 	if err == nil {
-		err = unix.Mount(source, target, "", unix.MS_BIND, "")
+		// A volume of the workspace may be mounted within the source.
+		err = unix.Mount(source, target, "", unix.MS_BIND|unix.MS_REC, "")
 	}
 	if err == nil && readOnly {
 		err = unix.Mount("", target, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")
@@ -78,7 +79,7 @@ func MakeMissing(name string, isDir bool) error {
 
 // bindKeeping stands in for Compose's copying of changed files, which leaves what the build made in place.
 func bindKeeping(m agentproto.ServiceMount) error {
-	kept := builtDirs(m, ".")
+	kept := built(m, ".")
 	if len(kept) == 0 {
 		return bind(m.Source, m.Target, false)
 	}
@@ -93,8 +94,9 @@ func bindKeeping(m agentproto.ServiceMount) error {
 	return errors.Join(err, unix.Unmount(covered, unix.MNT_DETACH), os.Remove(covered))
 }
 
-// builtDirs lists the image's directories under dir that the source has nothing in, or that are to be kept anyway.
-func builtDirs(m agentproto.ServiceMount, dir string) (kept []string) {
+// built lists the image's directories and programs under dir that the source has nothing in, or that are to be
+// kept anyway. Other files are left out, since each leaves an empty one in the checkout to be mounted on.
+func built(m agentproto.ServiceMount, dir string) (kept []string) {
 	entries, _ := os.ReadDir(path.Join(m.Target, dir)) // the image need not have it
 	for _, e := range entries {
 		name := path.Join(dir, e.Name())
@@ -105,10 +107,14 @@ func builtDirs(m agentproto.ServiceMount, dir string) (kept []string) {
 		}
 		switch {
 		case !e.IsDir():
+			info, err := e.Info()
+			if ours, missing := os.Lstat(path.Join(m.Source, name)); err == nil && info.Mode().IsRegular() && info.Mode()&0o111 != 0 && (missing != nil || ours.Size() == 0) {
+				kept = append(kept, name)
+			}
 		case slices.ContainsFunc(m.Keep, matches), IsEmpty(path.Join(m.Source, name)):
 			kept = append(kept, name)
 		default:
-			kept = append(kept, builtDirs(m, name)...)
+			kept = append(kept, built(m, name)...)
 		}
 	}
 	return kept
