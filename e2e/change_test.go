@@ -13,6 +13,7 @@ import (
 func TestSet(t *testing.T) {
 	t.Parallel()
 	h := withSSH(rig.New(t))
+	h.WriteFiles(h.Dir, map[string]string{"user/.config/sbx/config.toml": "[personal]\non-start = ['true']\n"})
 	h.Sbx("create", "api", "-e", "KEPT=1", "-e", "GONE=1", "-l", "old=1", "--on-start", "echo first >>~/boots")
 	before := h.cat("sbx-api")
 	h.WriteFiles(h.Dir, map[string]string{"env": "\ufeff# a comment\r\nFILE='a b'\r\n"})
@@ -34,7 +35,7 @@ func TestSet(t *testing.T) {
 	}
 
 	// A fork of the running guest has it all, and a change wakes nothing.
-	h.Sbx("set", "api", "--unset-on-start", "exit 3", "--unset-on-start", "echo first >>~/boots")
+	h.Sbx("set", "api", "--unset-on-start", "exit 3", "--unset-on-start", "true", "--unset-on-start", "echo first >>~/boots")
 	h.Sbx("fork", "api", "copy")
 	rig.Equal(t, "the fork's", fmt.Sprint(rig.JSON[api.WorkspaceSettings](h.Host, "set", "copy")), "{[FILE KEPT NEW] map[team:web] ["+second+"]}")
 	h.Sbx("pause", "api")
@@ -115,4 +116,20 @@ func TestRunCopiesGlobsOut(t *testing.T) {
 	}
 	rig.Equal(t, "the copies", h.Output(h.Tool("sh", "-c", "grep -r . literal reports x* | sort")),
 		"literal:x[1]\nreports/a/b/r.xml:p/a/b/r.xml\nreports/r.xml:p/r.xml\nx2:home")
+}
+
+func TestAComposeStackIsChangedAndFollowed(t *testing.T) {
+	t.Parallel()
+	rig.Long(t)
+	h := rig.New(t, "DOCKER_CONFIG=")
+	img := serverImage(h)
+	repo := h.Repo("shop", map[string]string{"compose.yaml": fmt.Sprintf("services:\n  db: {image: %q}\n  web: {image: %[1]q, ports: ['27080:80']}\n", img)})
+	h.Sbx("create", "old", "--compose", repo, "--image", img, "--trust")
+	forwards := rig.JSON[[]api.Forward](h, "forward", "old", "--auto", "--background")
+	h.Sbx("set", "old", "--env", "MARK=set")
+	h.Sbx("rename", "old", "new")
+	rig.Equal(t, "only the published port", forwardsOf(h), "new:27080")
+	rig.Equal(t, "the page", fetch(t, new(http.Client), "http://"+forwards[0].Address), "200 image\n")
+	h.Expect("new", "echo $MARK; uname -n; wget -qO- db", "set\nnew\nimage")
+	rig.Equal(t, "in a service", inService(h, "new", "web", "wget -qO- db"), "image")
 }

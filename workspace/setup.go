@@ -10,6 +10,7 @@ import (
 	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/proto/agentproto"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/internal/sys/payload"
@@ -60,19 +61,26 @@ func (c *creation) setUpFromBase(ctx context.Context, w *workspace, in recipe) e
 	if err := c.startWithRepos(ctx, w, in); err != nil {
 		return err
 	}
+	if first := in.repos.first(); first != nil {
+		c.setGitIdentity(ctx, w, first.Identity())
+	}
 	for _, copy := range in.plan.Copies {
 		if err := c.supervisors.Unpack(ctx, w.dir, copy.Dir, copy.WriteTar); err != nil {
 			return fmt.Errorf("make the mount at %s: %w", copy.Dir, err)
 		}
 	}
-	if err := c.startNewServices(ctx, w); err != nil {
-		return c.keepLog(ctx, w, err)
+	if err := c.askNewServices(ctx, w, agentproto.ServicesStart); err != nil {
+		return err
 	}
 	// Set-up may need the services of features, such as Docker's.
 	if err := c.startServices(ctx, w, in.plan.Entrypoints, nil); err != nil {
 		return err
 	}
-	return c.keepLog(ctx, w, c.supervisors.SetUp(ctx, w.dir, in.plan.SetUp))
+	if err := c.supervisors.SetUp(ctx, w.dir, in.plan.SetUp); err != nil || len(in.plan.SetUp.Hooks) == 0 {
+		return c.keepLog(ctx, w, err)
+	}
+	// A service that has failed meanwhile would otherwise be in every later create.
+	return c.askNewServices(ctx, w, agentproto.ServicesCheck)
 }
 
 // startWithRepos starts the machine that is in place, and gives it its repositories.
@@ -154,7 +162,7 @@ func (c *creation) setupKey(w *workspace, in recipe) (string, error) {
 	req.Name, req.Lease, req.Labels, req.Timers = "", "", nil, api.Timers{}
 	r.ID, r.Batch, r.Lease, r.CreatedAt, r.Labels = "", "", "", time.Time{}, nil
 	// These come after the capture, or reach the guest only through what is covered.
-	req.OnStart, req.Fresh, req.LocalEnv = nil, false, nil
+	req.OnStart, req.Fresh, req.LocalEnv, req.Tools, req.Personal = nil, false, nil, nil, nil
 
 	var err error
 	if r.Containment.Secrets, err = c.containment.secretsByValue(r.Containment.Secrets); err != nil {
