@@ -3,10 +3,14 @@ package main
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"fmt"
+	"time"
 
 	"github.com/spf13/cobra"
 
+	"sbx/internal/base/problem"
+	"sbx/internal/proto/filesearch"
 	"sbx/pkg/client"
 	"sbx/pkg/mcp"
 )
@@ -35,6 +39,7 @@ sees only those, and cannot name the host's paths, ports or secrets, or loosen t
 			if err := a.carry(ctx, c, &options.Workspace); err != nil {
 				return err
 			}
+			options.Log = a.progress.show
 			return mcp.Serve(ctx, c, options, a.stdin, a.stdout)
 		}),
 	}
@@ -42,5 +47,29 @@ sees only those, and cannot name the host's paths, ports or secrets, or loosen t
 	cmd.Flags().BoolVar(&options.All, "all", false, "let it use every workspace and snapshot, with whatever they can reach")
 	cmd.Flags().StringVar(&most, "max-workspaces", "20", "let it have this `number` of workspaces")
 	create.register(cmd.Flags())
+	cmd.AddCommand(a.mcpFind())
 	return cmd
+}
+
+// findLimit is how long a search goes on before it answers with what it has.
+const findLimit = time.Minute
+
+// mcpFind is the guest's end of the tools glob and search.
+func (a *app) mcpFind() *cobra.Command {
+	return &cobra.Command{
+		Use:     "find REQUEST",
+		Short:   "Search files from inside a workspace, for the tools glob and search",
+		Example: `  sbx mcp find '{"glob": "*.go", "limit": 10}'`,
+		Hidden:  true,
+		Args:    needs(0, "REQUEST"),
+		RunE: action(func(ctx context.Context, args []string) error {
+			var req filesearch.Request
+			if err := json.Unmarshal([]byte(args[0]), &req); err != nil {
+				return problem.New(problem.Invalid, "the request cannot be read: %w", err).Next("this command is for `sbx mcp` to run")
+			}
+			ctx, cancel := context.WithTimeout(ctx, findLimit)
+			defer cancel()
+			return json.NewEncoder(a.stdout).Encode(filesearch.Search(ctx, req))
+		}),
+	}
 }

@@ -1,31 +1,9 @@
 """Takes `sbx mcp` through a task, with the official client. Its arguments are the server's command."""
 
-import asyncio
-import os
-import sys
 import urllib.parse
 import urllib.request
-from typing import Any
 
-from mcp import ClientSession, StdioServerParameters, stdio_client
-
-
-class Agent:
-    def __init__(self, session: ClientSession) -> None:
-        self.session = session
-
-    async def call(self, tool: str, **arguments: Any) -> Any:
-        result = await self.session.call_tool(tool, arguments)
-        assert not result.is_error, (tool, arguments, result.content)
-        return result.structured_content
-
-    async def refused(self, saying: str, tool: str, **arguments: Any) -> None:
-        result = await self.session.call_tool(tool, arguments)
-        assert result.is_error and saying in str(result.content), (tool, arguments, result)
-
-    async def sh(self, workspace: str, command: str) -> tuple[int, str]:
-        result = await self.call("exec", workspace=workspace, command=command)
-        return result["exit_code"], result["stdout"]
+from agent_client import Agent, drive
 
 
 async def mend_a_bug(a: Agent) -> None:
@@ -92,14 +70,4 @@ async def meet_the_limits(a: Agent) -> None:
     await a.refused("the limit is 6", "fork", workspace="work", count=3)
 
 
-async def main() -> None:
-    server = StdioServerParameters(command=sys.argv[1], args=sys.argv[2:], env=dict(os.environ))
-    async with stdio_client(server) as (reader, writer), ClientSession(reader, writer) as session:
-        await session.initialize()
-        assert len((await session.list_tools()).tools) == 12
-        for part in (mend_a_bug, show_a_server, meet_the_limits):
-            await part(Agent(session))
-    print("done")
-
-
-asyncio.run(main())
+drive(mend_a_bug, show_a_server, meet_the_limits)

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/url"
 	"path"
@@ -37,7 +38,7 @@ func (s *server) create(ctx context.Context, in creation) (workspace, error) {
 	}
 	var w api.Workspace
 	if err := s.grow(ctx, 1, 0, func() (err error) {
-		w, err = s.client.Create(ctx, req)
+		w, err = s.reporting(ctx).Create(ctx, req)
 		return err
 	}); err != nil {
 		return workspace{}, err
@@ -74,7 +75,7 @@ func (s *server) request(ctx context.Context, in creation) (api.CreateRequest, e
 		}
 		return api.CreateRequest{Name: req.Name, From: in.Snapshot, Labels: req.Labels, Timers: req.Timers, Isolation: req.Isolation}, err
 	case in.Repo != "" && (err != nil || u.Scheme != "https" && u.Scheme != "http" || u.Host == ""):
-		return invalid("repo is not an https URL", "the host's own repositories come only from the user, with `sbx mcp --repo`")
+		return invalid("repo is not an https URL", "give the URL of a public repository, or leave repo out; only the user can give this server one of the host's")
 	case in.Repo != "":
 		// The guest clones it, so there is nothing for "auto" to read.
 		named := slices.DeleteFunc(slices.Clone(req.Tools), func(tool string) bool { return tool == "auto" })
@@ -102,6 +103,7 @@ func (s *server) request(ctx context.Context, in creation) (api.CreateRequest, e
 func (s *server) clone(ctx context.Context, w api.Workspace, in creation) error {
 	const script = `mkdir -p "$1" 2>/dev/null || { sudo mkdir -p "$1" && sudo chown "$(id -u):$(id -g)" "$1"; }
 git clone --quiet -- "$2" "$1" && cd "$1" && { [ -z "$3" ] || git checkout --quiet "$3" --; }`
+	fmt.Fprintln(newsOf(ctx), "Cloning the repository")
 	said := &termtext.Clip{Tail: 2 << 10}
 	exit, err := s.client.Run(ctx, w.Name, api.ExecRequest{
 		Argv: []string{"sh", "-c", script, "sh", w.Labels[workdirLabel], in.Repo, in.Ref}, Env: map[string]string{"GIT_TERMINAL_PROMPT": "0"}, TimeoutMS: cloneLimit,

@@ -32,6 +32,8 @@ type stubState struct {
 	created    api.CreateRequest
 	// asked has the requests that do more than describe.
 	asked []string
+	// before, if set, is given each request before it is served.
+	before func(*http.Request)
 }
 
 type stub struct {
@@ -51,6 +53,10 @@ func (s *stub) handler() http.Handler {
 	route := func(pattern string, describes bool, do func(*stubState, *http.Request, []byte) any) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			body, _ := io.ReadAll(r.Body)
+			var before func(*http.Request)
+			if s.with(func(state *stubState) { before = state.before }); before != nil {
+				before(r)
+			}
 			var result any
 			s.with(func(state *stubState) {
 				if !describes {

@@ -3,6 +3,7 @@ package mcp
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -21,6 +22,14 @@ type workspace struct {
 	Parent  string `json:"parent,omitempty"`
 }
 
+func (w workspace) text() string {
+	text := fmt.Sprintf("workspace %s: %s, workdir %s, egress %s", w.Name, w.State, cmp.Or(w.Workdir, "~"), w.Egress)
+	if w.Parent != "" {
+		text += ", forked from " + w.Parent
+	}
+	return text
+}
+
 func describe(w api.Workspace) workspace {
 	return workspace{w.Name, string(w.State), cmp.Or(w.Labels[workdirLabel], w.Workdir), string(w.Egress), w.Parent}
 }
@@ -31,12 +40,30 @@ type snapshot struct {
 	CreatedAt time.Time `json:"created_at"`
 }
 
+func (s snapshot) text() string {
+	return fmt.Sprintf("snapshot %s: of %s, taken at %s", s.Name, s.Workspace, s.CreatedAt.UTC().Format(time.RFC3339))
+}
+
 func describeSnapshot(s api.Snapshot) snapshot { return snapshot{s.Name, s.Workspace, s.CreatedAt} }
 
 type listed struct {
 	Workspaces []workspace `json:"workspaces"`
 	Snapshots  []snapshot  `json:"snapshots"`
 	Truncated  bool        `json:"truncated"`
+}
+
+func (l listed) text() string {
+	var out page
+	if out.block(forked{l.Workspaces}.text()); len(l.Workspaces) == 0 {
+		out.note("no workspaces; create makes one")
+	}
+	for _, s := range l.Snapshots {
+		out.block(s.text())
+	}
+	if l.Truncated {
+		out.note("only %d of each kind are listed", maxListed)
+	}
+	return out.String()
 }
 
 type target struct {
@@ -47,14 +74,16 @@ type removed struct {
 	Removed string `json:"removed"`
 }
 
+func (r removed) text() string { return "removed " + r.Removed }
+
 func (s *server) addLifecycle(protocol *sdk.Server) {
-	add(protocol, "create", adds, "Make a running workspace, from a template or from a snapshot.", s.create)
-	add(protocol, "list", reads, "List the workspaces and the snapshots.", s.list)
-	add(protocol, "snapshot", adds, "Keep a workspace's files and running processes as they are now.", s.snapshot)
-	add(protocol, "restore", adds, "Take a workspace back to a snapshot. Its present state is first kept as a new snapshot.", s.restore)
-	add(protocol, "fork", adds, "Make independent copies of a workspace, with its running processes.", s.fork)
-	add(protocol, "remove", destroys, "Delete a workspace. Its snapshots and forks stay.", s.remove)
-	add(protocol, "remove_snapshot", destroys, "Delete a snapshot. What was made from it stays.", s.removeSnapshot)
+	add(s, protocol, "create", adds, "Make a running workspace, from a template or from a snapshot.", s.create)
+	add(s, protocol, "list", reads, "List the workspaces and the snapshots.", s.list)
+	add(s, protocol, "snapshot", adds, "Keep a workspace's files and running processes as they are now.", s.snapshot)
+	add(s, protocol, "restore", adds, "Take a workspace back to a snapshot. Its present state is first kept as a new snapshot.", s.restore)
+	add(s, protocol, "fork", adds, "Make independent copies of a workspace, with its running processes.", s.fork)
+	add(s, protocol, "remove", destroys, "Delete a workspace. Its snapshots and forks stay.", s.remove)
+	add(s, protocol, "remove_snapshot", destroys, "Delete a snapshot. What was made from it stays.", s.removeSnapshot)
 }
 
 func (s *server) list(ctx context.Context, _ struct{}) (listed, error) {
@@ -78,7 +107,7 @@ func (s *server) snapshot(ctx context.Context, in struct {
 	_, err := s.usable(ctx, in.Workspace)
 	if err == nil {
 		err = s.grow(ctx, 0, 1, func() (err error) {
-			taken, err = s.client.Snapshot(ctx, in.Workspace, api.SnapshotRequest{Name: in.Name})
+			taken, err = s.reporting(ctx).Snapshot(ctx, in.Workspace, api.SnapshotRequest{Name: in.Name})
 			return err
 		})
 	}
@@ -88,6 +117,10 @@ func (s *server) snapshot(ctx context.Context, in struct {
 type restored struct {
 	Workspace workspace `json:"workspace"`
 	Kept      snapshot  `json:"kept" jsonschema:"the state that was replaced"`
+}
+
+func (r restored) text() string {
+	return r.Workspace.text() + "\nthe state that was replaced is in " + r.Kept.text()
 }
 
 func (s *server) restore(ctx context.Context, in struct {
@@ -101,7 +134,7 @@ func (s *server) restore(ctx context.Context, in struct {
 	}
 	if err == nil {
 		err = s.grow(ctx, 0, 1, func() (err error) {
-			result, err = s.client.Restore(ctx, in.Workspace, api.RestoreRequest{Snapshot: in.Snapshot})
+			result, err = s.reporting(ctx).Restore(ctx, in.Workspace, api.RestoreRequest{Snapshot: in.Snapshot})
 			return err
 		})
 	}
@@ -110,6 +143,14 @@ func (s *server) restore(ctx context.Context, in struct {
 
 type forked struct {
 	Workspaces []workspace `json:"workspaces"`
+}
+
+func (f forked) text() string {
+	var out page
+	for _, w := range f.Workspaces {
+		out.block(w.text())
+	}
+	return out.String()
 }
 
 func (s *server) fork(ctx context.Context, in struct {
@@ -121,7 +162,7 @@ func (s *server) fork(ctx context.Context, in struct {
 		return out, err
 	}
 	err = s.grow(ctx, max(in.Count, 1), 0, func() error {
-		children, err := s.client.Fork(ctx, in.Workspace, api.ForkRequest{Name: in.Name, Count: in.Count})
+		children, err := s.reporting(ctx).Fork(ctx, in.Workspace, api.ForkRequest{Name: in.Name, Count: in.Count})
 		for _, w := range children {
 			out.Workspaces = append(out.Workspaces, describe(w))
 		}
@@ -136,7 +177,7 @@ func (s *server) remove(ctx context.Context, in struct {
 }) (removed, error) {
 	_, err := s.visible(ctx, in.Workspace)
 	if err == nil {
-		err = s.client.Remove(ctx, in.Workspace, api.RemoveRequest{Force: in.Force})
+		err = s.reporting(ctx).Remove(ctx, in.Workspace, api.RemoveRequest{Force: in.Force})
 	}
 	return removed{in.Workspace}, err
 }

@@ -16,6 +16,9 @@ func TestEveryToolKeepsToTheScopeAndThePolicy(t *testing.T) {
 		"exec": {"command": "true"}, "read_file": {"path": "f"}, "write_file": {"path": "f", "content": ""},
 		"edit_file": {"path": "f", "old_text": "a", "new_text": "b"}, "preview_url": {"port": 80},
 		"snapshot": {}, "fork": {}, "restore": {"snapshot": "mine"},
+		"start_job": {"command": "true"}, "poll_job": {"job": 1}, "kill_job": {"job": 1}, "list_jobs": {},
+		"list_files": {}, "glob": {"pattern": "*"}, "search": {"pattern": "a"}, "run_code": {"code": "1"},
+		"screenshot": {}, "click": {"x": 0, "y": 0}, "type": {"text": "a"}, "key": {"keys": "a"}, "scroll": {"x": 0, "y": 0, "direction": "up"},
 	} {
 		in := func(name string) args {
 			all := maps.Clone(rest)

@@ -41,14 +41,14 @@ func (s *server) allows(name string, labels map[string]string) error {
 	if s.All || labels[policyLabel] == s.policy {
 		return nil
 	}
-	return problem.New(problem.Forbidden, "%s was made under another network policy than this server's", name).Next("remove it, or ask the user to start the server as it was then")
+	return problem.New(problem.Forbidden, "%s was made under another network policy than this server's", name).Next("delete it with remove or remove_snapshot, or ask the user to start the server as it was then")
 }
 
 // visible answers alike for a workspace that is hidden and for one that is not there.
 func (s *server) visible(ctx context.Context, name string) (api.Workspace, error) {
 	w, err := s.client.Get(ctx, name)
 	if err == nil && !s.sees(w.Labels) || err != nil && sessionproto.Problem(err).Code == problem.NotFound {
-		return api.Workspace{}, problem.New(problem.NotFound, "there is no workspace named %.100q", name).Next("the tool list shows them")
+		return api.Workspace{}, problem.New(problem.NotFound, "there is no workspace named %.100q", name).Next("call list to see them")
 	}
 	return w, err
 }
@@ -76,7 +76,7 @@ func (s *server) visibleSnapshot(ctx context.Context, name string) (api.Snapshot
 	if at := slices.IndexFunc(all, func(snapshot api.Snapshot) bool { return snapshot.Name == name }); at >= 0 {
 		return all[at], nil
 	}
-	return api.Snapshot{}, cmp.Or(err, error(problem.New(problem.NotFound, "there is no snapshot named %.200q", name).Next("the tool list shows them")))
+	return api.Snapshot{}, cmp.Or(err, error(problem.New(problem.NotFound, "there is no snapshot named %.200q", name).Next("call list to see them")))
 }
 
 func (s *server) usableSnapshot(ctx context.Context, name string) (api.Snapshot, error) {
@@ -85,24 +85,4 @@ func (s *server) usableSnapshot(ctx context.Context, name string) (api.Snapshot,
 		err = s.allows(name, snapshot.Labels)
 	}
 	return snapshot, err
-}
-
-// snapshotsEach is how many snapshots the agent may have for each workspace that it may have.
-const snapshotsEach = 10
-
-// grow runs do unless that many more workspaces and snapshots would be too many.
-func (s *server) grow(ctx context.Context, workspaces, snapshots int, do func() error) error {
-	s.growing.Lock()
-	defer s.growing.Unlock()
-	have, err := s.workspaces(ctx)
-	kept, keptErr := s.snapshots(ctx)
-	switch {
-	case err != nil || keptErr != nil:
-		return cmp.Or(err, keptErr)
-	case workspaces > 0 && workspaces > s.MaxWorkspaces-len(have):
-		return problem.New(problem.Conflict, "there are %d workspaces, and the limit is %d", len(have), s.MaxWorkspaces).Next("remove some")
-	case snapshots > 0 && len(kept)/snapshotsEach >= s.MaxWorkspaces:
-		return problem.New(problem.Conflict, "there are %d snapshots, which is the limit", len(kept)).Next("remove some")
-	}
-	return do()
 }
