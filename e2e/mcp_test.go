@@ -43,9 +43,12 @@ func TestMCPIsGoodEnoughToCodeWith(t *testing.T) {
 		"src/cart.py":            "\"\"\"A \"cart\".\"\"\"\n\ndef total(items):\n    return 0",
 		"src/tests/test_cart.py": "assert total([1]) == 1\n",
 	})
-	image := ti.NewRegistry(t).Push(t, "bare:v1", ti.New(t, v1.Config{User: "65532:65532"}, ti.Tar(ti.File("README", 0o644, "no programs"))))
-	forgetLater(h, image)
-	h.Sbx("create", "bare", "--image", image, "--repo", repo)
+	registry := ti.NewRegistry(t)
+	bare := registry.Push(t, "bare:v1", ti.New(t, v1.Config{User: "65532:65532"}, ti.Tar(ti.File("README", 0o644, "no programs"))))
+	small := registry.Push(t, "small:v1", ti.New(t, v1.Config{}, busyboxLayer(h)))
+	forgetLater(h, bare, small)
+	h.Sbx("create", "bare", "--image", bare, "--repo", repo)
+	h.Sbx("create", "small", "--image", small)
 	h.Sbx("create", "held")
 	h.Sbx("pause", "--hold", "held")
 	runAgent(h, "agent_coding.py", "--repo", repo, "--all")

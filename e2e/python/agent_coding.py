@@ -1,4 +1,4 @@
-"""Works on a project through `sbx mcp`. The workspace "bare" has no programs at all, and "held" is held."""
+"""Works on a project through `sbx mcp`. The workspace "bare" has no programs, "small" only busybox, and "held" is held."""
 
 import asyncio
 
@@ -47,6 +47,8 @@ async def log_in(a: Agent) -> None:
     assert (await a.call("exec", workspace="w", command="tool", no_login=True))["exit_code"] == 127
     await a.sh("w", "echo 'exec sh' >>~/.bashrc")
     assert await a.sh("w", "echo $MINE; sed -i '$d' ~/.bashrc") == (0, "profile\n")
+    await a.sh("small", "mkdir -p ~; echo 'export MINE=ash' >>~/.profile")
+    assert await a.sh("small", "echo $MINE") == (0, "ash\n")
 
 
 async def run_jobs(a: Agent) -> None:

@@ -86,7 +86,7 @@ func (in reading) from(file io.Reader) (out contents, _ error) {
 		data, err = r.Peek(maxRead + 1)
 	}
 	switch binary := bytes.IndexByte(data[:min(len(data), maxRead)], 0) >= 0; {
-	case err != nil && err != io.EOF:
+	case err != nil && !errors.Is(err, io.EOF):
 		return out, err
 	case len(data) == 0 && out.Line > 1:
 		return out, problem.New(problem.Invalid, "%s ends at line %d", in.Path, lines).Next("give an earlier line")

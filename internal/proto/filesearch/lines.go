@@ -3,6 +3,7 @@ package filesearch
 import (
 	"bufio"
 	"bytes"
+	"errors"
 	"io"
 	"os"
 	"strings"
@@ -27,7 +28,7 @@ func (s *search) scan(file, shown string) error {
 		s.buffer = make([]byte, sniffed+64<<10)
 	}
 	n, err := f.Read(s.buffer[:sniffed])
-	if err == io.EOF || bytes.IndexByte(s.buffer[:n], 0) >= 0 {
+	if errors.Is(err, io.EOF) || bytes.IndexByte(s.buffer[:n], 0) >= 0 {
 		return nil
 	} else if err != nil {
 		return err
