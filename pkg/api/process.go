@@ -30,6 +30,8 @@ type ProcessRequest struct {
 	ExecRequest
 	// OpenStdin keeps its input open for clients that attach. Otherwise that is empty.
 	OpenStdin bool `json:"open_stdin,omitempty"`
+	// Tag is the caller's own word for it, of up to 256 bytes.
+	Tag string `json:"tag,omitempty"`
 }
 
 // A Process is a background command, as its guest describes it. It goes on
@@ -43,7 +45,13 @@ type Process struct {
 	// Exit is null while it runs.
 	Exit *Exit `json:"exit"`
 	// DroppedBytes is how much of the start of its output is no longer kept.
-	DroppedBytes int64 `json:"dropped_bytes"`
+	DroppedBytes int64  `json:"dropped_bytes"`
+	Tag          string `json:"tag,omitempty"`
+	// Terminal says that it has one.
+	Terminal bool `json:"terminal,omitempty"`
+	// Env and Workdir are as its request gave them. Only a full listing has them, and all of a long Argv.
+	Env     map[string]string `json:"env,omitempty"`
+	Workdir string            `json:"workdir,omitempty"`
 
 	// Session is its name if it is a named session: a terminal that clients join and leave.
 	Session string `json:"session,omitempty"`
@@ -63,6 +71,17 @@ type ProcessOutput struct {
 	NextOffset int64 `json:"next_offset"`
 	// Exit is null until the command has ended and there is no more to come.
 	Exit *Exit `json:"exit"`
+}
+
+// A ProcessEvent is one line of the stream that follows a background command:
+// first Process, then each Output, and last Exit or Error.
+type ProcessEvent struct {
+	Process *Process `json:"process,omitempty"`
+	Output  *Output  `json:"output,omitempty"`
+	Exit    *Exit    `json:"exit,omitempty"`
+	// Signal comes with Exit, and is the number of the signal that ended the command, if one did.
+	Signal int    `json:"signal,omitempty"`
+	Error  *Error `json:"error,omitempty"`
 }
 
 // SignalRequest names a signal, as "INT" or "KILL". Empty means "TERM".

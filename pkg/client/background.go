@@ -2,7 +2,9 @@ package client
 
 import (
 	"context"
+	"io"
 	"net/http"
+	"net/url"
 	"strconv"
 
 	"sbx/pkg/api"
@@ -16,6 +18,34 @@ func (c *Client) StartProcess(ctx context.Context, name string, req api.ProcessR
 // Processes lists a workspace's background commands, those that have ended too. It wakes the workspace.
 func (c *Client) Processes(ctx context.Context, name string) ([]api.Process, error) {
 	return call[[]api.Process](ctx, c, http.MethodGet, workspacePath(name, "/processes"), nil)
+}
+
+// ProcessesInFull is Processes with all of each one's arguments, and its variables and directory.
+func (c *Client) ProcessesInFull(ctx context.Context, name string) ([]api.Process, error) {
+	return call[[]api.Process](ctx, c, http.MethodGet, workspacePath(name, "/processes?full=true"), nil)
+}
+
+// FindProcess describes the latest background command with a PID, or with a tag if pid is 0.
+func (c *Client) FindProcess(ctx context.Context, name string, pid int, tag string) (api.Process, error) {
+	return call[api.Process](ctx, c, http.MethodGet, workspacePath(name, "/processes/find?pid="+strconv.Itoa(pid)+"&tag="+url.QueryEscape(tag)), nil)
+}
+
+// SendInput writes to a background command's input or terminal, and returns once all is written.
+func (c *Client) SendInput(ctx context.Context, name string, id int, input io.Reader) error {
+	_, err := stream[struct{}](ctx, c, request{method: http.MethodPost, path: workspacePath(name, "/processes/"+strconv.Itoa(id)+"/input"), upload: input})
+	return err
+}
+
+// CloseInput ends a background command's input.
+func (c *Client) CloseInput(ctx context.Context, name string, id int) error {
+	_, err := call[struct{}](ctx, c, http.MethodPost, workspacePath(name, "/processes/"+strconv.Itoa(id)+"/input?close=true"), nil)
+	return err
+}
+
+// ResizeProcess changes the size of a background command's terminal.
+func (c *Client) ResizeProcess(ctx context.Context, name string, id int, cols, rows uint16) error {
+	_, err := call[api.Process](ctx, c, http.MethodPost, workspacePath(name, "/processes/"+strconv.Itoa(id)+"/resize"), api.TTY{Cols: cols, Rows: rows})
+	return err
 }
 
 // Attach gives a background command's output from the oldest that is kept, and then as it comes.

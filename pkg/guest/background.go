@@ -2,8 +2,10 @@ package guest
 
 import (
 	"encoding/json"
+	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -17,8 +19,12 @@ import (
 	"sbx/pkg/api"
 )
 
-// maxBackground bounds the commands that are remembered. One that has ended makes way for a new one.
-const maxBackground = 64
+const (
+	// maxBackground bounds the commands that are remembered. One that has ended makes way for a new one.
+	maxBackground = 64
+	// maxFollowed bounds those that were started with a follower, which stand in for ordinary commands.
+	maxFollowed = 256
+)
 
 // background holds the commands that belong to no session. Being in the
 // agent's memory, they go wherever the guest's processes go.
@@ -33,6 +39,11 @@ type job struct {
 	output *backlog
 	about  api.Process
 	shared *sharedTerminal // nil unless it is a named session
+	asked  agentproto.Command
+	// followed is set if it was started with a follower. It is forgotten once one has been told of its end.
+	followed bool
+	// typing is held for each write to its input.
+	typing chan struct{}
 
 	timedOut atomic.Bool
 }
@@ -51,7 +62,7 @@ func (c *connection) serveBackground(request ssh.NewChannel, asked agentproto.Co
 	var err error
 	switch call.Op {
 	case agentproto.ProcessList:
-		answer = b.list()
+		answer = b.list(call.Full)
 	case agentproto.ProcessStart:
 		if j, err = b.start(c.agent, asked, call); err == nil {
 			answer = j.describe()
@@ -82,6 +93,20 @@ func (c *connection) serveBackground(request ssh.NewChannel, asked agentproto.Co
 	case agentproto.SessionJoin:
 		c.serveJoin(request, asked, call)
 		return
+	case agentproto.ProcessRun, agentproto.ProcessFollow:
+		c.serveFollow(request, asked, call)
+		return
+	case agentproto.ProcessFind:
+		if j, err = b.lookUp(call.PID, call.Tag); err == nil {
+			answer = j.describe()
+		}
+	case agentproto.ProcessInput:
+		c.serveInput(request, call)
+		return
+	case agentproto.ProcessResize:
+		if j, err = b.find(call.ID); err == nil {
+			answer, err = j.describe(), j.setSize(asked.TTY)
+		}
 	default:
 		err = problem.New(problem.Conflict, "the workspace's agent is too old for this").Next("stop the workspace and start it again")
 	}
@@ -117,13 +142,9 @@ func (b *background) start(a *agent, asked agentproto.Command, call agentproto.P
 
 // add needs the lock. It starts a job, whose output the caller must have collected.
 func (b *background) add(a *agent, asked agentproto.Command, call agentproto.ProcessCall) (*job, error) {
-	if len(b.jobs) == maxBackground {
-		oldest := slices.IndexFunc(b.jobs, func(j *job) bool { return !j.running() })
-		if oldest < 0 {
-			return nil, problem.New(problem.Conflict, "the workspace runs %d background commands already", maxBackground).
-				Next("`sbx ps NAME` lists them, and `sbx kill NAME ID` ends one")
-		}
-		b.jobs = slices.Delete(b.jobs, oldest, oldest+1)
+	followed := call.Op == agentproto.ProcessRun
+	if err := b.makeRoom(followed); err != nil {
+		return nil, err
 	}
 	cmd, err := a.commandFor(asked)
 	if err != nil {
@@ -134,8 +155,8 @@ func (b *background) add(a *agent, asked agentproto.Command, call agentproto.Pro
 		return nil, err
 	}
 	b.lastID++
-	j := &job{process: p, output: newBacklog(), about: api.Process{
-		ID: b.lastID, PID: p.pid, Argv: abridged(cmd.argv), User: cmd.user.name, StartedAt: time.Now().UTC(),
+	j := &job{process: p, output: newBacklog(), asked: asked, followed: followed, typing: make(chan struct{}, 1), about: api.Process{
+		ID: b.lastID, PID: p.pid, Argv: abridged(cmd.argv), User: cmd.user.name, StartedAt: time.Now().UTC(), Tag: call.Tag, Terminal: p.onTerminal,
 	}}
 	if !call.OpenStdin && !p.onTerminal {
 		p.stdin.Close()
@@ -145,6 +166,30 @@ func (b *background) add(a *agent, asked agentproto.Command, call agentproto.Pro
 	}
 	b.jobs = append(b.jobs, j)
 	return j, nil
+}
+
+// makeRoom needs the lock.
+func (b *background) makeRoom(followed bool) error {
+	if len(b.jobs) < maxBackground {
+		return nil
+	}
+	if oldest := slices.IndexFunc(b.jobs, func(j *job) bool { return !j.running() }); oldest >= 0 {
+		b.jobs = slices.Delete(b.jobs, oldest, oldest+1)
+	}
+	limit, alike := maxBackground, 0
+	if followed {
+		limit = maxFollowed
+	}
+	for _, j := range b.jobs {
+		if j.followed == followed && j.running() {
+			alike++
+		}
+	}
+	if alike >= limit {
+		return problem.New(problem.Conflict, "the workspace runs %d background commands already", limit).
+			Next("`sbx ps NAME` lists them, and `sbx kill NAME ID` ends one")
+	}
+	return nil
 }
 
 // abridged keeps a list of commands within what a supervisor reads.
@@ -159,13 +204,21 @@ func abridged(argv []string) (kept []string) {
 	return kept
 }
 
-func (b *background) list() []api.Process {
+func (b *background) list(full bool) []api.Process {
 	b.mu.Lock()
 	jobs := slices.Clone(b.jobs)
 	b.mu.Unlock() // A process that waits for a disk can hold up the reading of /proc.
 	list := []api.Process{}
 	for _, j := range jobs {
-		list = append(list, j.describe())
+		about := j.describe()
+		if full {
+			about.Argv, about.Workdir, about.Env = j.asked.Argv, j.asked.Workdir, map[string]string{}
+			for _, entry := range j.asked.Env {
+				name, value, _ := strings.Cut(entry, "=")
+				about.Env[name] = value
+			}
+		}
+		list = append(list, about)
 	}
 	return list
 }
@@ -178,6 +231,22 @@ func (b *background) find(id int) (*job, error) {
 	}
 	return nil, problem.New(problem.NotFound, "the workspace has no background command %d", id).
 		Next("`sbx ps NAME` lists them; a stop or a crash ends them all")
+}
+
+// lookUp gives the latest that matches, since PIDs and tags are used again.
+func (b *background) lookUp(pid int, tag string) (*job, error) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, j := range slices.Backward(b.jobs) {
+		if pid != 0 && j.pid == pid || pid == 0 && tag != "" && j.about.Tag == tag {
+			return j, nil
+		}
+	}
+	wanted := fmt.Sprint("PID ", pid)
+	if tag != "" {
+		wanted = fmt.Sprintf("tag %.40q", tag)
+	}
+	return nil, problem.New(problem.NotFound, "the workspace has no background command with the %s", wanted).Next("it may have ended")
 }
 
 func (j *job) describe() api.Process {
@@ -224,7 +293,13 @@ func (j *job) signal(name string) error {
 	if number == 0 {
 		return problem.New(problem.Invalid, "no signal is named %.40q", name).Next("use a name such as INT, TERM or KILL")
 	}
-	j.signalGroup(number)
+	if j.signalGroup(number); number == syscall.SIGKILL {
+		// The caller's next command may look for it.
+		select {
+		case <-j.exited:
+		case <-time.After(time.Second):
+		}
+	}
 	return nil
 }
 
@@ -266,7 +341,15 @@ func (s *session) follow(j *job, requests <-chan *ssh.Request) {
 	})
 	spawn(func() {
 		defer s.channel.Close()
-		if j.output.replay(s.channel, s.channel.Stderr(), gone) {
+		send := func(p piece) error {
+			to := io.Writer(s.channel)
+			if p.stderr {
+				to = s.channel.Stderr()
+			}
+			_, err := to.Write(p.data)
+			return err
+		}
+		if j.output.replay(0, send, gone) {
 			s.sendStatus(j.outcome())
 		}
 	})

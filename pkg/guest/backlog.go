@@ -3,6 +3,7 @@ package guest
 import (
 	"bytes"
 	"io"
+	"slices"
 	"sort"
 	"sync"
 )
@@ -14,7 +15,7 @@ const (
 	maxPieces = 16 << 10
 )
 
-// A backlog keeps the latest output of a command. A reader never holds the command up.
+// A backlog keeps the latest output of a command. Only a follower ever holds the command up.
 type backlog struct {
 	mu     sync.Mutex
 	pieces []piece
@@ -22,7 +23,15 @@ type backlog struct {
 	start, size int64
 	ended       bool
 	grown       chan struct{} // closed and replaced at each change
+
+	followers []*follower
+	// sent is the furthest that any follower has got.
+	sent  int64
+	moved sync.Cond // a follower has got further, or has left
 }
+
+// A follower's place is guarded by the backlog's lock. Nothing after it is dropped.
+type follower struct{ offset int64 }
 
 type piece struct {
 	offset int64
@@ -30,7 +39,11 @@ type piece struct {
 	data   []byte
 }
 
-func newBacklog() *backlog { return &backlog{grown: make(chan struct{})} }
+func newBacklog() *backlog {
+	b := &backlog{grown: make(chan struct{})}
+	b.moved.L = &b.mu
+	return b
+}
 
 type backlogWriter struct {
 	*backlog
@@ -47,12 +60,46 @@ func (w backlogWriter) Write(p []byte) (int, error) {
 			w.pieces = append(w.pieces, piece{w.size, w.stderr, bytes.Clone(p)})
 		}
 		w.size += int64(len(p))
-		for len(w.pieces) > maxPieces || len(w.pieces) > 1 && w.size-w.pieces[1].offset >= maxBacklog {
-			w.pieces[0], w.pieces = piece{}, w.pieces[1:]
-			w.start = w.pieces[0].offset
-		}
 	})
+	w.trim()
 	return len(p), nil
+}
+
+// trim drops the oldest output, and waits for any follower that has yet to take it.
+func (b *backlog) trim() {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for len(b.pieces) > maxPieces || len(b.pieces) > 1 && b.size-b.pieces[1].offset >= maxBacklog {
+		if slices.ContainsFunc(b.followers, func(f *follower) bool { return f.offset < b.pieces[1].offset }) {
+			b.moved.Wait()
+			continue
+		}
+		b.pieces[0], b.pieces = piece{}, b.pieces[1:]
+		b.start = b.pieces[0].offset
+	}
+}
+
+// join adds a follower, which begins with what none has been sent.
+func (b *backlog) join() *follower {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	f := &follower{max(b.sent, b.start)}
+	b.followers = append(b.followers, f)
+	return f
+}
+
+func (b *backlog) advance(f *follower, offset int64) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	f.offset, b.sent = offset, max(b.sent, offset)
+	b.moved.Broadcast()
+}
+
+func (b *backlog) leave(f *follower) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.followers = slices.DeleteFunc(b.followers, func(other *follower) bool { return other == f })
+	b.moved.Broadcast()
 }
 
 func (b *backlog) end() { b.change(func() { b.ended = true }) }
@@ -99,16 +146,12 @@ func (p piece) from(offset int64) piece {
 	return piece{p.offset + skip, p.stderr, p.data[skip:]}
 }
 
-// replay reports whether it got to the end of the output.
-func (b *backlog) replay(stdout, stderr io.Writer, gone <-chan struct{}) bool {
-	for offset := int64(0); ; {
+// replay gives send each piece from offset on, and reports whether it got to the end of the output.
+func (b *backlog) replay(offset int64, send func(piece) error, gone <-chan struct{}) bool {
+	for {
 		next, ended, grown := b.from(offset)
 		if len(next.data) > 0 {
-			to := stdout
-			if next.stderr {
-				to = stderr
-			}
-			if _, err := to.Write(next.data); err != nil {
+			if send(next) != nil {
 				return false
 			}
 			offset = next.offset + int64(len(next.data))

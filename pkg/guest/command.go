@@ -53,15 +53,24 @@ func (d *defaults) newCommand(user, workdir string, env []string) (*command, err
 	c.env.set(pathVariable + "=" + c.env.get("PATH"))
 
 	if workdir != "" {
-		if !path.IsAbs(workdir) {
-			workdir = c.dir + "/" + workdir
-		}
+		workdir = c.resolve(workdir)
 		if !isDirectory(workdir) {
 			return nil, problem.New(problem.NotFound, "the workspace has no directory %q", workdir).Next("make the directory first, or choose another --workdir")
 		}
 		c.dir = workdir
 	}
 	return c, nil
+}
+
+// resolve makes a path absolute. ~ is the user's home.
+func (c *command) resolve(name string) string {
+	switch {
+	case name == "~" || strings.HasPrefix(name, "~/"):
+		return c.user.home + name[1:]
+	case path.IsAbs(name):
+		return name
+	}
+	return c.dir + "/" + name
 }
 
 func (c *command) runArgv(argv []string) { c.program, c.argv = argv[0], argv }

@@ -23,6 +23,7 @@ import (
 	"sbx/internal/proto/filecopy"
 	"sbx/internal/sys/payload"
 	"sbx/pkg/guest/internal/boot"
+	"sbx/pkg/guest/internal/fileops"
 	"sbx/pkg/guest/internal/layer"
 )
 
@@ -55,6 +56,7 @@ type agent struct {
 	activity activity
 
 	background background
+	watches    fileops.Watches
 	services   atomic.Pointer[services] // nil without a Compose project
 
 	helloMu sync.Mutex     // one writer of the guest's files at a time

@@ -42,6 +42,10 @@ func (c *connection) serveExec(request ssh.NewChannel) {
 		c.serveServices(request, asked)
 		return
 	}
+	if err == nil && len(asked.Argv) > 0 && asked.Argv[0] == agentproto.ProgramFiles {
+		c.serveFiles(request, asked)
+		return
+	}
 	var cmd *command
 	var p *process
 	if err == nil {

@@ -168,7 +168,7 @@ func unreachable(cause error) error {
 func fromGuest(reported *problem.Error) error {
 	code := reported.Code
 	switch code {
-	case problem.Invalid, problem.NotFound, problem.Conflict:
+	case problem.Invalid, problem.NotFound, problem.Exists, problem.Conflict:
 	default:
 		code = problem.Unavailable
 	}

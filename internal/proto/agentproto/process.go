@@ -27,6 +27,18 @@ const (
 	SessionFind = "find" // the api.Process of a session that runs, or null
 	SessionOpen = "open" // that, after starting it from the rest of the Command if there is none
 	SessionJoin = "join" // as SessionOpen, but then its terminal, until it or the input ends
+
+	ProcessFollow = "follow" // frames: FrameProcess, the output that no follower has had, and FrameEnd
+	ProcessRun    = "run"    // as ProcessFollow, after starting it from the rest of the Command
+	ProcessFind   = "lookup" // the api.Process with that PID, or else the latest with that Tag
+	ProcessInput  = "input"  // nothing, once the command has been given all of the input
+	ProcessResize = "resize" // an api.Process, whose terminal now has the size of the Command's
+)
+
+// The kinds of frame that a follower gets, besides those of a session for stdout and stderr. Each is an api.ProcessEvent.
+const (
+	FrameProcess = 'p'
+	FrameEnd     = 'x'
 )
 
 // A ProcessCall is a request to [ProgramProcess].
@@ -38,6 +50,12 @@ type ProcessCall struct {
 	TimeoutMS int64  `json:"timeout_ms,omitempty"`
 	Session   string `json:"session,omitempty"`
 	Offset    int64  `json:"offset,omitempty"`
+	PID       int    `json:"pid,omitempty"`
+	Tag       string `json:"tag,omitempty"`
+	// Full has ProcessList give each command as it was asked for.
+	Full bool `json:"full,omitempty"`
+	// Close has ProcessInput end the command's input.
+	Close bool `json:"close,omitempty"`
 }
 
 // Argv gives the arguments that make the call.

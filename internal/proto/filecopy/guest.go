@@ -61,7 +61,7 @@ func Serve(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	case len(args) == 2 && args[0] == matching:
 		err = packGlob(ctx, stdout, args[1])
 	case len(args) == 3 && args[0] == opRead:
-		err = readFile(stdout, expand(args[1]), number(args[2]))
+		err = ReadFile(stdout, expand(args[1]), number(args[2]))
 	case len(args) == 3 && args[0] == opWrite:
 		err = writeFile(stdin, expand(args[1]), args[2])
 	case len(args) == 4 && args[0] == opList:
@@ -69,6 +69,11 @@ func Serve(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	default:
 		err = errors.New(unknownCopy)
 	}
+	return Report(stderr, err)
+}
+
+// Report writes a failure as [Reports] reads it, and gives the exit code that goes with it.
+func Report(stderr io.Writer, err error) int {
 	if err == nil {
 		return 0
 	}
@@ -76,7 +81,7 @@ func Serve(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	if errors.Is(err, syscall.ENOSPC) {
 		p.Hint = "free some space in the workspace"
 	}
-	_ = reports.Encode(report{Error: p})
+	_ = json.NewEncoder(stderr).Encode(report{Error: p})
 	return 1
 }
 
@@ -107,7 +112,7 @@ func (r *Reports) Outcome(ctx context.Context, workspace string, code int) error
 				Next("a boot from disk replaces it: `sbx stop` and `sbx start` the workspace, or the one that its snapshot is taken of")
 		} else if said.Error != nil {
 			failure = problem.New(problem.Unavailable, "in %s: %.2000s", workspace, said.Error.Message).Next("%.500s", said.Error.Hint)
-			if said.Error.Code == problem.NotFound || said.Error.Code == problem.Conflict {
+			if said.Error.Code == problem.NotFound || said.Error.Code == problem.Exists || said.Error.Code == problem.Conflict {
 				failure.Code = said.Error.Code
 			}
 		} else if notices++; said.Notice != "" && notices <= maxNotices+1 {

@@ -46,7 +46,7 @@ func CheckSource(source string) (fs.FileInfo, error) {
 	case err == nil && !info.IsDir() && !info.Mode().IsRegular():
 		return nil, problem.New(problem.Conflict, "%s is neither a file nor a directory", source).Next("pipe it through `sbx exec`")
 	}
-	return info, explain(err)
+	return info, Explain(err)
 }
 
 type packer struct {
@@ -126,7 +126,7 @@ func (p *packer) add(file, name string, info fs.FileInfo) error {
 func (p *packer) passOver(name string, err error) error {
 	switch {
 	case name == top:
-		return explain(err)
+		return Explain(err)
 	case errors.Is(err, fs.ErrNotExist): // deleted meanwhile
 	case p.unread == nil:
 		p.unread = err

@@ -9,6 +9,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// TemporaryPrefix starts the name of a file that will be renamed once it is whole.
+const TemporaryPrefix = ".sbx-cp-"
+
 // permissions leaves out the setuid, setgid and sticky bits. The umask applies too.
 func permissions(header *tar.Header) uint32 { return uint32(header.Mode) & 0o777 }
 
@@ -21,7 +24,7 @@ func (u *unpacker) replace(base, name string, create func(temporary string, old 
 	} else if old.Mode&unix.S_IFMT != unix.S_IFREG {
 		return inTheWay(name)
 	}
-	temporary := ".sbx-cp-" + rand.Text()
+	temporary := TemporaryPrefix + rand.Text()
 	err := create(temporary, old)
 	if err == nil {
 		err = unix.Renameat(dir, temporary, dir, base)

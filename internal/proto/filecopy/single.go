@@ -1,6 +1,7 @@
 package filecopy
 
 import (
+	"bufio"
 	"cmp"
 	"crypto/rand"
 	"encoding/json"
@@ -17,6 +18,7 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/agentproto"
 	"sbx/internal/sys/durable"
+	"sbx/internal/sys/streams"
 	"sbx/pkg/api"
 )
 
@@ -46,10 +48,12 @@ func ListCommand(path string, offset, limit int) []string {
 func Framed(contents io.Reader) io.ReadCloser {
 	r, w := io.Pipe()
 	go func() {
-		chunks := httputil.NewChunkedWriter(w)
-		_, err := io.Copy(chunks, contents)
+		// Unbuffered, each chunk's length and end would take a frame of the session's window.
+		buffered := bufio.NewWriterSize(w, bufferSize)
+		chunks := httputil.NewChunkedWriter(buffered)
+		err := streams.Copy(chunks, contents)
 		if err == nil {
-			err = chunks.Close()
+			err = cmp.Or(chunks.Close(), buffered.Flush())
 		}
 		w.CloseWithError(err)
 	}()
@@ -61,7 +65,8 @@ func number(text string) int64 {
 	return n
 }
 
-func readFile(to io.Writer, path string, offset int64) error {
+// ReadFile copies a regular file from an offset on.
+func ReadFile(to io.Writer, path string, offset int64) error {
 	info, err := CheckSource(path)
 	if err != nil {
 		return err
@@ -71,7 +76,7 @@ func readFile(to io.Writer, path string, offset int64) error {
 	}
 	f, err := os.Open(path)
 	if err != nil {
-		return explain(err)
+		return Explain(err)
 	}
 	defer f.Close()
 	if offset > 0 {
@@ -79,8 +84,7 @@ func readFile(to io.Writer, path string, offset int64) error {
 			return err
 		}
 	}
-	_, err = io.Copy(struct{ io.Writer }{to}, struct{ io.Reader }{f}) // not every guest can splice
-	return err
+	return streams.Copy(to, f) // not every guest can splice
 }
 
 // writeFile follows links and keeps a file's mode and owner, as an editor does.
@@ -93,11 +97,11 @@ func writeFile(from io.Reader, path, mode string) error {
 		return problem.New(problem.Conflict, "%s is not a regular file", path).Next("name a file")
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		return explain(err)
+		return Explain(err)
 	}
-	f, err := os.OpenFile(filepath.Join(filepath.Dir(path), ".sbx-cp-"+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
+	f, err := os.OpenFile(filepath.Join(filepath.Dir(path), TemporaryPrefix+rand.Text()), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
 	if err != nil {
-		return explain(err)
+		return Explain(err)
 	}
 	defer os.Remove(f.Name())
 	defer f.Close()
@@ -118,7 +122,7 @@ func writeFile(from io.Reader, path, mode string) error {
 	if err := f.Sync(); err != nil {
 		return err
 	}
-	return explain(durable.Rename(f.Name(), path))
+	return Explain(durable.Rename(f.Name(), path))
 }
 
 func listDirectory(to io.Writer, path string, offset, limit int) error {
@@ -131,21 +135,31 @@ func listDirectory(to io.Writer, path string, offset, limit int) error {
 	}
 	entries, err := os.ReadDir(path)
 	if err != nil {
-		return explain(err)
+		return Explain(err)
 	}
 	entries = entries[min(offset, len(entries)):]
 	files := []api.File{}
 	for _, e := range entries[:min(limit, len(entries))] {
-		types := map[fs.FileMode]string{0: "file", fs.ModeDir: "directory", fs.ModeSymlink: "link"}
-		file := api.File{Name: e.Name(), Type: cmp.Or(types[e.Type()], "other")}
 		// One that has just gone keeps its place, or a short page would pass for the last.
+		file := api.File{Name: e.Name(), Type: typeName(e.Type())}
 		if info, err := e.Info(); err == nil {
-			file.SizeBytes, file.Mode = info.Size(), fmt.Sprintf("%04o", info.Mode().Perm())
-			if at := info.ModTime().UTC(); at.Year() >= 0 && at.Year() <= 9999 { // all that JSON can hold
-				file.ModifiedAt = at
-			}
+			file = Describe(info)
 		}
 		files = append(files, file)
 	}
 	return json.NewEncoder(to).Encode(files)
+}
+
+func typeName(mode fs.FileMode) string {
+	types := map[fs.FileMode]string{0: "file", fs.ModeDir: "directory", fs.ModeSymlink: "link"}
+	return cmp.Or(types[mode.Type()], "other")
+}
+
+// Describe gives the API's form of info.
+func Describe(info fs.FileInfo) api.File {
+	file := api.File{Name: info.Name(), Type: typeName(info.Mode()), SizeBytes: info.Size(), Mode: fmt.Sprintf("%04o", info.Mode().Perm())}
+	if at := info.ModTime().UTC(); at.Year() >= 0 && at.Year() <= 9999 { // all that JSON can hold
+		file.ModifiedAt = at
+	}
+	return file
 }

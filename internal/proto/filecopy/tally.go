@@ -50,7 +50,8 @@ func (t *tally) finish() {
 	}
 }
 
-func explain(err error) error {
+// Explain adds the next step to a lack of permission.
+func Explain(err error) error {
 	if errors.Is(err, fs.ErrPermission) {
 		return problem.New(problem.Conflict, "%w", err).Next("%s", permissionHint)
 	}

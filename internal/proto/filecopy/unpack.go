@@ -78,7 +78,7 @@ func Unpack(ctx context.Context, r io.Reader, to Destination) error {
 			err = u.next(header)
 		}
 		if err != nil {
-			return explain(err)
+			return Explain(err)
 		}
 	}
 }

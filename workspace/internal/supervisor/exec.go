@@ -32,7 +32,10 @@ const (
 // exec runs one command for a client that speaks [sessionproto.Frames].
 func (s *supervisor) exec(client io.ReadWriter, req api.ExecRequest) {
 	frames := sessionproto.NewFrames(client)
-	ended := s.Audit.Command(req.User, req.Argv)
+	ended := func(int, error) {}
+	if argv, logged := agentproto.ForAudit(req.Argv); logged {
+		ended = s.Audit.Command(req.User, argv)
+	}
 	exit, err := s.run(frames, req)
 	if err != nil && s.ending.Err() != nil {
 		err = context.Cause(s.ending)

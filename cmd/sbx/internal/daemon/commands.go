@@ -23,6 +23,7 @@ import (
 
 const (
 	maxOutput = 1 << 20
+	maxTag    = 256
 	// maxAnswer bounds the JSON that a guest sends.
 	maxAnswer = 16 << 20
 	// answerLimit is how long a guest may take over something that involves no command of the user's.
@@ -47,8 +48,8 @@ func (d *daemon) commandRoutes() []handler {
 
 		exchange(d, d.startProcess).as("POST"+workspacePath+"/processes", "startProcess", "Start a command in the background", creates),
 		exchange(d, func(c *call, _ none) ([]api.Process, error) {
-			return askAgent[[]api.Process](d, c, api.ExecRequest{Argv: agentproto.ProcessCall{Op: agentproto.ProcessList}.Argv()})
-		}).as("GET"+workspacePath+"/processes", "listProcesses", "List the background commands"),
+			return askAgent[[]api.Process](d, c, api.ExecRequest{Argv: agentproto.ProcessCall{Op: agentproto.ProcessList, Full: c.flag("full")}.Argv()})
+		}).taking(flag("full", "Give all of each one's arguments, and its variables and directory.")).as("GET"+workspacePath+"/processes", "listProcesses", "List the background commands"),
 		exchange(d, func(c *call, _ none) (api.RunResult, error) {
 			req, err := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessAttach})
 			if err != nil {
@@ -69,6 +70,12 @@ func (d *daemon) commandRoutes() []handler {
 		exchange(d, d.killProcess).as("POST"+process+"/kill", "killProcess", "End a background command with all that it started, and wait for that"),
 		exchange(d, d.readProcess).taking(openapi.Parameter{Name: "offset", Type: "integer", About: "How many bytes to skip: the next_offset of the last reply."}).
 			as("GET"+process+"/log", "readProcess", "Give a background command's output so far, without waiting"),
+		exchange(d, d.findProcess).taking(openapi.Parameter{Name: "pid", Type: "integer", About: "Its PID in the guest."}, openapi.Parameter{Name: "tag", Type: "string", About: "Its tag, if no PID is given."}).
+			as("GET"+workspacePath+"/processes/find", "findProcess", "Describe the latest background command with a PID or a tag"),
+		following(d, d.runProcess).as("POST"+workspacePath+"/processes/run", "runProcess", "Start a command in the background, and follow it from its start"),
+		following(d, d.followProcess).as("GET"+process+"/events", "followProcess", "Stream the output that no follower has had, losing none"),
+		receiving(d, d.sendInput).taking(flag("close", "End its input after this.")).as("POST"+process+"/input", "sendProcessInput", "Write to a background command's input or terminal"),
+		exchange(d, d.resizeProcess).as("POST"+process+"/resize", "resizeProcess", "Change the size of a background command's terminal"),
 
 		exchange(d, d.openShell).as("POST"+workspacePath+"/sessions/{session}", "openSession", "Start a named shell, unless it runs already"),
 		upgrading(d, d.joinShell).as("POST"+workspacePath+"/sessions/{session}/attach", "attachSession", "Join a named shell, starting it if need be"),
@@ -88,11 +95,46 @@ func (d *daemon) collect(c *call, req api.ExecRequest, stdin io.Reader) (result 
 }
 
 func (d *daemon) startProcess(c *call, req api.ProcessRequest) (api.Process, error) {
-	if err := workspace.CheckExec(req.ExecRequest); err != nil {
+	start, err := startCall(agentproto.ProcessStart, req)
+	if err != nil {
 		return api.Process{}, err
 	}
-	req.Argv = agentproto.ProcessCall{Op: agentproto.ProcessStart, OpenStdin: req.OpenStdin, TimeoutMS: req.TimeoutMS}.Argv(req.Argv...)
-	return askAgent[api.Process](d, c, req.ExecRequest)
+	return askAgent[api.Process](d, c, start)
+}
+
+// startCall leaves the time-out to the agent, which keeps it when the caller has gone.
+func startCall(op string, req api.ProcessRequest) (api.ExecRequest, error) {
+	if len(req.Tag) > maxTag {
+		return api.ExecRequest{}, problem.New(problem.Invalid, "the tag is longer than %d bytes", maxTag).Next("shorten it")
+	}
+	start := req.ExecRequest
+	start.Argv, start.TimeoutMS = agentproto.ProcessCall{Op: op, OpenStdin: req.OpenStdin, TimeoutMS: req.TimeoutMS, Tag: req.Tag}.Argv(req.Argv...), 0
+	return start, workspace.CheckExec(req.ExecRequest)
+}
+
+func (d *daemon) findProcess(c *call, _ none) (api.Process, error) {
+	pid, err := c.number("pid", 0, math.MaxUint32)
+	if err != nil {
+		return api.Process{}, err
+	}
+	return askAgent[api.Process](d, c, api.ExecRequest{Argv: agentproto.ProcessCall{Op: agentproto.ProcessFind, PID: int(pid), Tag: c.text("tag")}.Argv()})
+}
+
+func (d *daemon) sendInput(c *call) (none, error) {
+	req, err := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessInput, Close: c.flag("close")})
+	if err != nil {
+		return none{}, err
+	}
+	return none{}, d.runHelper(c, req, c.Body, nil)
+}
+
+func (d *daemon) resizeProcess(c *call, size api.TTY) (api.Process, error) {
+	req, err := processCall(c, agentproto.ProcessCall{Op: agentproto.ProcessResize})
+	if err != nil {
+		return api.Process{}, err
+	}
+	req.TTY = &size
+	return askAgent[api.Process](d, c, req)
 }
 
 func (d *daemon) changeProcess(c *call, change agentproto.ProcessCall) (api.Process, error) {
@@ -137,13 +179,22 @@ func askAgent[Answer any](d *daemon, c *call, req api.ExecRequest) (answer Answe
 		return answer, err
 	}
 	if exit.Code == agentproto.CodeUnknownProgram {
-		return answer, problem.New(problem.Conflict, "%s was booted by %w", c.name, errOlderAgent).
-			Next("`sbx stop %[1]s` and `sbx start %[1]s` give it a new one, and end its processes", c.name)
+		return answer, olderAgent(c.name)
 	}
 	if exit.Code != 0 || json.Unmarshal(text.Start(), &answer) != nil {
-		return answer, problem.New(problem.Unavailable, "the agent of %s gave no answer that can be read", c.name).Next("`sbx stop %[1]s` and `sbx start %[1]s` boot it afresh", c.name)
+		return answer, garbled(c.name)
 	}
 	return answer, nil
+}
+
+func olderAgent(workspace string) error {
+	return problem.New(problem.Conflict, "%s was booted by %w", workspace, errOlderAgent).
+		Next("`sbx stop %[1]s` and `sbx start %[1]s` give it a new one, and end its processes", workspace)
+}
+
+func garbled(workspace string) error {
+	return problem.New(problem.Unavailable, "the agent of %s gave no answer that can be read", workspace).
+		Next("`sbx stop %[1]s` and `sbx start %[1]s` boot it afresh", workspace)
 }
 
 func (d *daemon) runHelper(c *call, req api.ExecRequest, stdin io.Reader, stdout io.Writer) error {
@@ -151,6 +202,9 @@ func (d *daemon) runHelper(c *call, req api.ExecRequest, stdin io.Reader, stdout
 	exit, err := d.run(c, req, stdin, stdout, &reports)
 	if err != nil {
 		return err
+	}
+	if exit.Code == agentproto.CodeUnknownProgram && req.Argv[0] != agentproto.ProgramCopy {
+		return olderAgent(c.name)
 	}
 	return reports.Outcome(c.ctx, c.name, exit.Code)
 }
