@@ -4,6 +4,7 @@ go 1.27.3
 
 require (
 	charm.land/bubbletea/v2 v2.2.0
+	connectrpc.com/connect/v2 v2.0.2
 	github.com/BurntSushi/toml v1.6.0
 	github.com/Microsoft/hcsshim v0.15.0
 	github.com/VictoriaMetrics/metrics v1.45.0

@@ -3,6 +3,8 @@
 package envd
 
 import (
+	"cmp"
+	"context"
 	"net/http"
 	"strings"
 
@@ -27,21 +29,37 @@ type Sandbox struct {
 }
 
 // A Server keeps nothing of its own: commands and watches live in the guest.
-type Server struct{ client *client.Client }
+type Server struct {
+	client *client.Client
+	mux    *http.ServeMux
+}
 
 // New makes a server that reaches workspaces through c.
-func New(c *client.Client) *Server { return &Server{client: c} }
+func New(c *client.Client) *Server {
+	s := &Server{client: c, mux: http.NewServeMux()}
+	s.mux.HandleFunc("GET "+healthPath, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusNoContent) })
+	s.mux.HandleFunc("GET "+filesPath, s.download)
+	s.mux.HandleFunc("POST "+filesPath, s.upload)
+	mount(s.mux, append(s.processMethods(), s.filesystemMethods()...))
+	return s
+}
 
 // Serves reports whether path belongs to these services.
 func Serves(path string) bool {
-	return path == filesPath || path == healthPath || strings.HasPrefix(path, "/process.Process/") || strings.HasPrefix(path, "/filesystem.Filesystem/")
+	return path == filesPath || path == healthPath || strings.HasPrefix(path, processService) || strings.HasPrefix(path, filesystemService)
 }
 
 // Serve answers a call whose sandbox runs, and whose token or signature has been checked.
-func (s *Server) Serve(w http.ResponseWriter, r *http.Request, _ Sandbox) {
-	if r.URL.Path == healthPath {
-		w.WriteHeader(http.StatusNoContent)
-		return
+func (s *Server) Serve(w http.ResponseWriter, r *http.Request, box Sandbox) {
+	user, _, _ := r.BasicAuth()
+	if r.URL.Path == filesPath {
+		user = r.URL.Query().Get("username") // which is what a signature covers
 	}
-	http.NotFound(w, r)
+	box.User = cmp.Or(user, box.User)
+	s.mux.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), sandboxKey{}, box)))
 }
+
+type sandboxKey struct{}
+
+// sandboxOf gives a call's target, with the user that the call has named.
+func sandboxOf(ctx context.Context) Sandbox { return ctx.Value(sandboxKey{}).(Sandbox) }
