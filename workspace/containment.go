@@ -34,7 +34,7 @@ func (c *containment) plan(ctx context.Context, req api.CreateRequest) (inherite
 		return inherited, problem.New(problem.Invalid, "files_only needs a snapshot to start from").Next("set from too")
 	case req.FilesOnly:
 		inherited.Egress.Mode = api.EgressNone
-	case req.From != "":
+	case req.From != "" && !req.OwnPolicy:
 		origin, _, err := c.snapshots.Inspect(req.From)
 		if err != nil {
 			return inherited, err

@@ -103,9 +103,13 @@ func (e *expiry) expire(ctx context.Context, w *workspace) (kept string, err err
 		return "", nil
 	}
 	e.log.Info("expiring", "name", w.name, "action", settings.OnExpire)
-	if settings.OnExpire == api.ExpireStop {
+	switch settings.OnExpire {
+	case api.ExpireDiscard:
+		e.expiryFailures.Delete(w.record.ID)
+		return "", e.removal.discard(ctx, w, "it expired")
+	case api.ExpireStop:
 		err = e.power.stop(ctx, w)
-	} else {
+	default:
 		err = e.power.pause(ctx, w)
 	}
 	if err == nil {

@@ -15,6 +15,7 @@ import (
 	"sbx/internal/state/checkouts"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
+	"sbx/internal/state/timers"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/room"
 )
@@ -26,6 +27,9 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 	}
 	if req.Paused && wantsBranch(req) {
 		return nil, problem.New(problem.Invalid, "--branch needs forks that run, so it cannot go with --paused").Next("switch branches with `sbx exec` when you use each fork")
+	}
+	if err := timers.Check(req.Timers); err != nil {
+		return nil, err
 	}
 	scratch, release, err := c.machines.Stage()
 	if err != nil {
@@ -51,7 +55,7 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 		if err := b.addChildren(name, req, child); err != nil {
 			return err
 		}
-		b.timers = parent.inheritedTimers()
+		b.timers = parent.inheritedTimers(req.Timers)
 		defer c.locks.admitSessions(name)()
 		return c.power.capture(ctx, parent, captured)
 	})

@@ -56,6 +56,9 @@ func (e *expiry) resume(ctx context.Context, w *workspace) error {
 	if kept != "" {
 		return problem.New(problem.NotFound, "%s has expired and was deleted", w.name).Next("bring it back with `sbx create %s --from %s`", w.name, kept)
 	}
+	if !e.exists(w.name) {
+		return problem.New(problem.NotFound, "%s has expired and was discarded", w.name).Next("`sbx create` makes another")
+	}
 	if settings, _ := timers.Read(w.dir); settings.Held {
 		if err := e.saveTimers(ctx, w, settings.Released()); err != nil {
 			return err
@@ -106,12 +109,17 @@ func (b *batch) startTimers() error {
 	return b.each(func(ctx context.Context, w *workspace) error { return b.creation.expiry.saveTimers(ctx, w, settings) })
 }
 
-// inheritedTimers gives the defaults if the workspace has no record of its own.
-func (w *workspace) inheritedTimers() api.Timers {
-	if settings, _ := timers.Read(w.dir); settings != (timers.Settings{}) {
-		return settings.Inherited()
+// inheritedTimers fills in what a fork has not asked for. A workspace with no record of its own passes on the defaults.
+func (w *workspace) inheritedTimers(asked api.Timers) api.Timers {
+	settings, _ := timers.Read(w.dir)
+	if settings == (timers.Settings{}) {
+		return asked
 	}
-	return api.Timers{}
+	own := settings.Inherited()
+	return api.Timers{
+		IdleMS: cmp.Or(asked.IdleMS, own.IdleMS), TTLMS: cmp.Or(asked.TTLMS, own.TTLMS), OnExpire: cmp.Or(asked.OnExpire, own.OnExpire),
+		CheckpointEveryMS: cmp.Or(asked.CheckpointEveryMS, own.CheckpointEveryMS), Warn: cmp.Or(asked.Warn, own.Warn),
+	}
 }
 
 // withTimers completes a description from files alone.

@@ -89,7 +89,7 @@ func (w *workspace) usable() error {
 
 func (w *workspace) describe() api.Workspace {
 	info := api.Workspace{
-		Name: w.name, State: w.state, Driver: w.machine.Driver, Isolation: w.machine.Isolation,
+		ID: w.record.ID, Name: w.name, State: w.state, Driver: w.machine.Driver, Isolation: w.machine.Isolation,
 		Template: w.machine.Template, Repo: w.machine.Repo, Ref: w.machine.Ref, ForwardPorts: w.machine.ForwardPorts,
 		Parent: w.parent().Name, Snapshot: w.record.Snapshot, Labels: w.record.Labels,
 		CPUs: w.machine.Shape.CPUs, MemoryBytes: w.machine.Shape.MemoryBytes, DiskBytes: w.machine.Shape.DiskBytes,

@@ -17,6 +17,8 @@ const (
 
 // A Workspace is a guest with a name.
 type Workspace struct {
+	// ID stays through a rename, and no other workspace ever has it. It is empty if the record cannot be read.
+	ID        string `json:"id"`
 	Name      string `json:"name"`
 	State     State  `json:"state"`
 	Driver    string `json:"driver"`
@@ -96,6 +98,8 @@ type CreateRequest struct {
 	Env         map[string]string `json:"env,omitempty"`
 	Labels      map[string]string `json:"labels,omitempty"`
 	Volumes     []Mount           `json:"volumes,omitempty"`
+	// OwnPolicy leaves out From's egress policy and secrets, which the request's are otherwise laid over.
+	OwnPolicy bool `json:"own_policy,omitempty"`
 	// Rescue names a workspace that need not be able to start. The new one has a copy of its files in /rescue.
 	// It may also be snapshot:NAME or volume:NAME, and /volume-N after a workspace or a snapshot names one of its volumes.
 	Rescue string `json:"rescue,omitempty"`
@@ -116,6 +120,8 @@ type ForkRequest struct {
 	BranchPrefix string `json:"branch_prefix,omitempty"`
 	// Paused leaves the children asleep, so that they take no memory until they are used.
 	Paused bool `json:"paused,omitempty"`
+	// Timers replace those that the children would inherit.
+	Timers
 }
 
 // RemoveRequest says how to remove a workspace. It goes in the query.
@@ -208,6 +214,8 @@ type Daemon struct {
 	// API is its URL over TCP, if it listens there, and APICertificate the file of the certificate that it shows.
 	API            string `json:"api,omitempty"`
 	APICertificate string `json:"api_certificate,omitempty"`
+	// E2B is the URL of the E2B API, if it serves that.
+	E2B string `json:"e2b,omitempty"`
 	// Problem says which of its settings it could not follow.
 	Problem string `json:"problem,omitempty"`
 }

@@ -7,6 +7,8 @@ const (
 	ExpirePause  = "pause"
 	ExpireStop   = "stop"
 	ExpireDelete = "delete" // after a snapshot, which is kept for 7 days
+	// ExpireDiscard deletes it for good.
+	ExpireDiscard = "discard"
 )
 
 // Timers sets a workspace's timers. A field that is left out takes its default
@@ -16,10 +18,12 @@ type Timers struct {
 	IdleMS *int64 `json:"idle_ms,omitempty"`
 	// TTLMS is how long from now it expires. 0 is off, which is the default.
 	TTLMS *int64 `json:"ttl_ms,omitempty"`
-	// OnExpire is pause, which is the default, stop or delete.
+	// OnExpire is pause, which is the default, stop, delete or discard.
 	OnExpire string `json:"on_expire,omitempty"`
 	// CheckpointEveryMS is how often a disk-only snapshot is taken while it runs. 0 is off, which is the default.
 	CheckpointEveryMS *int64 `json:"checkpoint_every_ms,omitempty"`
+	// Warn says whether its terminals are told of an expiry that is near. The default is true.
+	Warn *bool `json:"warn,omitempty"`
 }
 
 // TimersRequest changes the timers of a workspace.

@@ -44,6 +44,8 @@ type Settings struct {
 	OnExpire  string        `json:"on_expire"`
 	// CheckpointEvery is zero for no checkpoints.
 	CheckpointEvery time.Duration `json:"checkpoint_every_ns,omitempty"`
+	// Quiet leaves out the warnings of the expiry.
+	Quiet bool `json:"quiet,omitempty"`
 	// Held keeps connections from waking it, and ExpiredAt is set if an expiry is why.
 	Held      bool      `json:"held,omitempty"`
 	ExpiredAt time.Time `json:"expired_at,omitzero"`
@@ -57,8 +59,8 @@ func New(req api.Timers, now time.Time) (Settings, error) {
 
 // Check refuses timers that no workspace can have.
 func Check(req api.Timers) error {
-	if !slices.Contains([]string{"", api.ExpirePause, api.ExpireStop, api.ExpireDelete}, req.OnExpire) {
-		return problem.New(problem.Invalid, "there is no action on expiry named %q", req.OnExpire).Next("choose pause, stop or delete")
+	if !slices.Contains([]string{"", api.ExpirePause, api.ExpireStop, api.ExpireDelete, api.ExpireDiscard}, req.OnExpire) {
+		return problem.New(problem.Invalid, "there is no action on expiry named %q", req.OnExpire).Next("choose pause, stop, delete or discard")
 	}
 	return cmp.Or(checkLength("idle limit", req.IdleMS), checkLength("TTL", req.TTLMS), checkLength("time between checkpoints", req.CheckpointEveryMS))
 }
@@ -96,6 +98,9 @@ func (s Settings) Change(req api.TimersRequest, now time.Time) (Settings, error)
 	if req.CheckpointEveryMS != nil {
 		s.CheckpointEvery = time.Duration(*req.CheckpointEveryMS) * time.Millisecond
 	}
+	if req.Warn != nil {
+		s.Quiet = !*req.Warn
+	}
 	s.OnExpire = cmp.Or(req.OnExpire, s.OnExpire, api.ExpirePause)
 	return s, nil
 }
@@ -104,7 +109,7 @@ func (s Settings) Change(req api.TimersRequest, now time.Time) (Settings, error)
 func (s Settings) Inherited() api.Timers {
 	return api.Timers{
 		IdleMS: new(s.Idle.Milliseconds()), TTLMS: new(s.TTL.Milliseconds()), OnExpire: s.OnExpire,
-		CheckpointEveryMS: new(s.CheckpointEvery.Milliseconds()),
+		CheckpointEveryMS: new(s.CheckpointEvery.Milliseconds()), Warn: new(!s.Quiet),
 	}
 }
 

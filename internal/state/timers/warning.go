@@ -14,6 +14,9 @@ func (s Settings) Warning(now time.Time) (last, next time.Time) {
 	if s.ExpiresAt.IsZero() || s.Due(now) {
 		return last, next
 	}
+	if s.Quiet {
+		return last, s.ExpiresAt
+	}
 	for _, lead := range []time.Duration{10 * time.Minute, time.Minute, 10 * time.Second} {
 		at := s.ExpiresAt.Add(-lead)
 		if now.Before(at) {
@@ -30,7 +33,7 @@ func (s Settings) WarningText(name string, now time.Time) string {
 	switch s.OnExpire {
 	case api.ExpireStop:
 		outcome = "stopped"
-	case api.ExpireDelete:
+	case api.ExpireDelete, api.ExpireDiscard:
 		outcome = "deleted"
 	}
 	left := units.FormatDuration(max(s.ExpiresAt.Sub(now).Round(time.Second), time.Second))
