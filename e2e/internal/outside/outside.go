@@ -45,10 +45,11 @@ type Net struct {
 
 // Enter runs the calling test or benchmark again in new namespaces. There it
 // gives a net in which the names of zone have their addresses. In the first run
-// it gives nil when the second is over, and the caller returns.
-func Enter(t testing.TB, zone map[string]string) *Net {
+// it builds the templates, by default base, and gives nil when the second is over,
+// and the caller returns.
+func Enter(t testing.TB, zone map[string]string, templates ...string) *Net {
 	if os.Getenv(inside) == "" {
-		runInside(t)
+		runInside(t, templates...)
 		return nil
 	}
 	n := &Net{t: t, jobs: make(chan func())}
@@ -88,10 +89,15 @@ func Enter(t testing.TB, zone map[string]string) *Net {
 	return n
 }
 
-func runInside(t testing.TB) {
+func runInside(t testing.TB, templates ...string) {
 	// The template cannot be built where there is no network.
 	h := rig.New(t)
-	h.Sbx("rm", h.Sbx("create"))
+	if len(templates) == 0 {
+		templates = []string{"base"}
+	}
+	for _, name := range templates {
+		h.Sbx("rm", h.Sbx("create", "--template", name))
+	}
 
 	only := "^" + strings.ReplaceAll(t.Name(), "/", "$/^") + "$"
 	cmd := exec.Command(os.Args[0], "-test.run="+only, fmt.Sprint("-test.v=", testing.Verbose()))
@@ -183,7 +189,8 @@ func (n *Net) answer(zone map[string]string, query []byte) []byte {
 	n.asked = append(n.asked, name)
 	n.mu.Unlock()
 	m.Response, m.RecursionAvailable, m.Additionals = true, true, nil
-	if addr := net.ParseIP(zone[name]).To4(); addr == nil {
+	_, above, _ := strings.Cut(name, ".")
+	if addr := net.ParseIP(cmp.Or(zone[name], zone["*."+above])).To4(); addr == nil {
 		m.RCode = dnsmessage.RCodeNameError
 	} else if q.Type == dnsmessage.TypeA {
 		m.Answers = []dnsmessage.Resource{{Header: dnsmessage.ResourceHeader{Name: q.Name, Class: q.Class}, Body: &dnsmessage.AResource{A: [4]byte(addr)}}}

@@ -16,6 +16,11 @@ const (
 	// APICert and APIKey name the PEM files for TLS.
 	APICert = "api-cert"
 	APIKey  = "api-key"
+	// E2BListen is the TCP address of the E2B API, E2BDomain the name below which sandboxes have theirs, and the others its PEM files.
+	E2BListen = "e2b-listen"
+	E2BDomain = "e2b-domain"
+	E2BCert   = "e2b-cert"
+	E2BKey    = "e2b-key"
 	// Editor is what `sbx open` starts.
 	Editor = "editor"
 	// Host is the machine that the CLI works on, if not this one.
@@ -31,7 +36,7 @@ const Tool = "tool"
 func AllKeys() []string {
 	// The command line reads these apart from Keys, because they depend on other flags.
 	containment := []string{"egress", "bandwidth", "max-connections", "audit-keep"}
-	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, Editor, Host, pool})
+	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, E2BListen, E2BDomain, E2BCert, E2BKey, Editor, Host, pool})
 }
 
 // PoolSize is how many guests the daemon keeps ready. After an error it is 0.

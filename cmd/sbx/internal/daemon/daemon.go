@@ -46,6 +46,7 @@ type daemon struct {
 	workspaces *workspace.Manager
 	program    program
 	gateway    *gateway
+	e2b        *e2bHost
 
 	// quitting is canceled by quit, or with the context of Run.
 	quitting context.Context
@@ -93,7 +94,9 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 		listeners[tcp] = d.handler(true)
 	}
 	poolSize, badSize := settings.PoolSize()
-	if err := errors.Join(unread, deaf, badSize); err != nil {
+	d.e2b = &e2bHost{daemon: d, settings: settings, unread: unread}
+	defer d.e2b.close()
+	if err := errors.Join(unread, deaf, badSize, d.e2b.resume()); err != nil {
 		d.info.Problem = err.Error()
 		d.log.Error("not following all the settings", "error", err)
 	}

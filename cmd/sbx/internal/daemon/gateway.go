@@ -79,13 +79,7 @@ func (d *daemon) listenSSH(ctx context.Context, settings config.Config, running 
 
 // connectRemote holds an upgrade back while the client stays, since its connection would not outlive this daemon.
 func (d *daemon) connectRemote(ctx context.Context, name string, remote sshgw.Remote) (net.Conn, error) {
-	count := func(change int) {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		d.active += change
-	}
-	count(1)
-	context.AfterFunc(ctx, func() { count(-1) })
+	context.AfterFunc(ctx, d.holdUpgrade())
 	conn, err := takeSession(d.workspaces.SSH(ctx, name, remote))
 	if err != nil {
 		return nil, err

@@ -15,7 +15,7 @@ import (
 
 // routes is the whole API. The server and the OpenAPI document are both made from it.
 func (d *daemon) routes() []handler {
-	return slices.Concat(d.lifecycleRoutes(), d.commandRoutes(), d.serviceRoutes(), d.fileRoutes(), d.storageRoutes(), d.containmentRoutes(), d.gatewayRoutes(), d.hostRoutes())
+	return slices.Concat(d.lifecycleRoutes(), d.commandRoutes(), d.serviceRoutes(), d.fileRoutes(), d.storageRoutes(), d.containmentRoutes(), d.gatewayRoutes(), d.e2bRoutes(), d.hostRoutes())
 }
 
 const workspacePath = " /v1/workspaces/{name}"
@@ -90,7 +90,7 @@ func (d *daemon) hostRoutes() []handler {
 		exchange(d, func(c *call, _ none) (api.Diagnosis, error) {
 			return doctor.Examine(c.ctx, d.home, layout.Cache(d.info.Cache), c.flag("state"))
 		}).taking(flag("state", "Verify what is stored instead.")).as("GET /v1/doctor", "getDiagnosis", "Say what the host can run"),
-		get(d, func() (api.Daemon, error) { return d.info, nil }).as("GET /v1/daemon", "getDaemon", "Describe the daemon", watches),
+		get(d, d.describe).as("GET /v1/daemon", "getDaemon", "Describe the daemon", watches),
 		get(d, func() (api.Daemon, error) {
 			d.quit()
 			return d.info, nil
@@ -100,6 +100,12 @@ func (d *daemon) hostRoutes() []handler {
 		exchange(d, func(_ *call, req api.TokenRequest) (api.Token, error) { return d.tokens.Create(req) }).as("POST /v1/tokens", "createToken", "Make a token", ownerOnly),
 		removing(d, d.tokens.Remove).as("DELETE /v1/tokens/{name}", "removeToken", "Revoke a token", ownerOnly),
 	}
+}
+
+func (d *daemon) describe() (api.Daemon, error) {
+	info := d.info
+	info.E2B = d.e2b.url()
+	return info, nil
 }
 
 // WriteOpenAPI describes the API. It needs no daemon.

@@ -2,11 +2,13 @@ package daemon
 
 import (
 	"io/fs"
+	"net"
 	"net/http"
 	"os"
 
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/sessionproto"
+	"sbx/internal/sys/unixsock"
 )
 
 // program is the file that the daemon was started from.
@@ -26,13 +28,33 @@ func (p program) replaced() bool {
 	return p.info != nil && (err != nil || !os.SameFile(now, p.info))
 }
 
+func fromItself(r *http.Request) bool {
+	conn, local := r.Context().Value(connKey{}).(*net.UnixConn)
+	if !local {
+		return false
+	}
+	peer, err := unixsock.Peer(conn)
+	return err == nil && int(peer.Pid) == os.Getpid()
+}
+
+// holdUpgrade keeps the daemon from making way until release is called.
+func (d *daemon) holdUpgrade() (release func()) {
+	count := func(change int) {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.active += change
+	}
+	count(1)
+	return func() { count(-1) }
+}
+
 // counted makes way for a new build of sbx: at the first request that finds
 // the program replaced and nothing under way, the daemon goes, and the client starts the next.
 func (d *daemon) counted(handle http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		d.mu.Lock()
-		// A client over TCP could not start it.
-		if d.active == 0 && principalOf(r.Context()).token == "" && d.program.replaced() {
+		// A client over TCP could not start it, and nor could the E2B server.
+		if d.active == 0 && principalOf(r.Context()).token == "" && d.program.replaced() && !fromItself(r) {
 			d.quit()
 		}
 		d.active++

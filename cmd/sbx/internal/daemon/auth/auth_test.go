@@ -47,13 +47,13 @@ func wantRefused(t *testing.T, s *Store, secret string) {
 
 func TestOnlyTheSecretOpensAndItIsNotKept(t *testing.T) {
 	s, secret := withToken(t, 0)
-	if name, _, err := NewStore(s.home).Check(secret); name != "ci" || err != nil {
+	if name, _, err := NewStoreOf(s.path, s.kind).Check(secret); name != "ci" || err != nil {
 		t.Errorf("the next daemon gave %q, %v", name, err)
 	}
 	for _, wrong := range []string{"", "ci", secret[:len(secret)-1], secret + "A"} {
 		wantRefused(t, s, wrong)
 	}
-	if text, err := os.ReadFile(s.home.Tokens()); err != nil || bytes.Contains(text, []byte(secret)) {
+	if text, err := os.ReadFile(s.path); err != nil || bytes.Contains(text, []byte(secret)) {
 		t.Errorf("the file has %s, %v", text, err)
 	}
 	if list, err := s.List(); len(list) != 1 || list[0].Secret != "" {
@@ -108,7 +108,7 @@ func TestRefusedTokens(t *testing.T) {
 	for i := range full {
 		full[i].Name = strconv.Itoa(i)
 	}
-	must(t, durable.WriteRecord(s.home.Tokens(), format, full))
+	must(t, durable.WriteRecord(s.path, format, full))
 	if _, err := s.Create(api.TokenRequest{Name: "more"}); !problem.Is(err, problem.Conflict) {
 		t.Errorf("a token too many gave %v", err)
 	}
@@ -116,7 +116,7 @@ func TestRefusedTokens(t *testing.T) {
 
 func TestADamagedFileOpensNothingAndIsNotOverwritten(t *testing.T) {
 	s, secret := withToken(t, 0)
-	must(t, os.WriteFile(s.home.Tokens(), []byte("{"), 0o600))
+	must(t, os.WriteFile(s.path, []byte("{"), 0o600))
 	wantRefused(t, s, secret)
 	if _, err := s.Create(api.TokenRequest{Name: "other"}); err == nil {
 		t.Error("a create replaced it")

@@ -24,8 +24,15 @@ func OwnCertificate(home layout.Home, host string) (tls.Certificate, error) {
 	if ip := net.ParseIP(host); host == "" || ip.IsUnspecified() {
 		host = "localhost"
 	}
-	pair, err := tls.LoadX509KeyPair(home.APICertificate(), home.APIKey())
-	if err == nil && time.Now().Before(pair.Leaf.NotAfter) && pair.Leaf.VerifyHostname(host) == nil {
+	return SelfSigned(home.APICertificate(), home.APIKey(), "sbx API", host)
+}
+
+// SelfSigned gives the pair in those files, which it replaces unless that is valid for all of hosts.
+// It is no authority, so whoever trusts it trusts no other name.
+func SelfSigned(certFile, keyFile, subject string, hosts ...string) (tls.Certificate, error) {
+	pair, err := tls.LoadX509KeyPair(certFile, keyFile)
+	lacks := func(host string) bool { return pair.Leaf.VerifyHostname(host) != nil }
+	if err == nil && time.Now().Before(pair.Leaf.NotAfter) && !slices.ContainsFunc(hosts, lacks) {
 		return pair, nil
 	}
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -33,10 +40,10 @@ func OwnCertificate(home layout.Home, host string) (tls.Certificate, error) {
 		return pair, err
 	}
 	template := &x509.Certificate{
-		Subject: pkix.Name{CommonName: "sbx API"}, NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().AddDate(10, 0, 0),
+		Subject: pkix.Name{CommonName: subject}, NotBefore: time.Now().AddDate(0, 0, -1), NotAfter: time.Now().AddDate(10, 0, 0),
 		KeyUsage: x509.KeyUsageDigitalSignature, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}, BasicConstraintsValid: true,
 	}
-	for _, name := range ownNames(host) {
+	for _, name := range ownNames(hosts) {
 		if ip := net.ParseIP(name); ip != nil {
 			template.IPAddresses = append(template.IPAddresses, ip)
 		} else if name != "" {
@@ -49,17 +56,17 @@ func OwnCertificate(home layout.Home, host string) (tls.Certificate, error) {
 		return pair, err
 	}
 	if err := errors.Join(
-		durable.WriteFile(home.APIKey(), pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600),
-		durable.WriteFile(home.APICertificate(), pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o644),
+		durable.WriteFile(keyFile, pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: private}), 0o600),
+		durable.WriteFile(certFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}), 0o644),
 	); err != nil {
 		return pair, err
 	}
-	return tls.LoadX509KeyPair(home.APICertificate(), home.APIKey())
+	return tls.LoadX509KeyPair(certFile, keyFile)
 }
 
-func ownNames(host string) []string {
+func ownNames(hosts []string) []string {
 	hostname, _ := os.Hostname() // the addresses will do
-	all := []string{host, hostname, "localhost"}
+	all := append([]string{hostname, "localhost"}, hosts...)
 	addrs, _ := net.InterfaceAddrs()
 	for _, addr := range addrs {
 		if network, ok := addr.(*net.IPNet); ok {

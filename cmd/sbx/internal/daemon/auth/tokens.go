@@ -31,9 +31,19 @@ type stored struct {
 	Digest []byte `json:"sha256"`
 }
 
-// A Store is the tokens of one state directory. Only its daemon has one.
+// A Kind is a sort of token, with the words that errors use for it.
+type Kind struct {
+	// Noun is what one is called, and Command what manages them.
+	Noun, Command string
+	// Missing is the next step for a request that has none.
+	Missing string
+	Mint    func(api.Token) string
+}
+
+// A Store is the tokens of one kind in one state directory. Only its daemon has one.
 type Store struct {
-	home layout.Home
+	path string
+	kind Kind
 
 	mu sync.Mutex
 	// lives end when a token is removed, by its name.
@@ -45,10 +55,21 @@ type life struct {
 	end context.CancelFunc
 }
 
-func NewStore(home layout.Home) *Store { return &Store{home: home, lives: map[string]life{}} }
+// NewStore gives the tokens of sbx's own API.
+func NewStore(home layout.Home) *Store {
+	return NewStoreOf(home.Tokens(), Kind{
+		Noun: "token", Command: "sbx token", Mint: func(api.Token) string { return "sbx_" + rand.Text() + rand.Text() },
+		Missing: "make one on the host with `sbx token create`, and send it as `Authorization: Bearer TOKEN` or set SBX_TOKEN",
+	})
+}
+
+// NewStoreOf gives the tokens in the file at path.
+func NewStoreOf(path string, kind Kind) *Store {
+	return &Store{path: path, kind: kind, lives: map[string]life{}}
+}
 
 func (s *Store) read() (all []stored, _ error) {
-	if err := durable.ReadRecord(s.home.Tokens(), format, &all); err != nil && !errors.Is(err, fs.ErrNotExist) {
+	if err := durable.ReadRecord(s.path, format, &all); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, err
 	}
 	return all, nil
@@ -64,7 +85,7 @@ func (s *Store) change(edit func(all []stored) ([]stored, error)) error {
 	if err != nil {
 		return err
 	}
-	return durable.WriteRecord(s.home.Tokens(), format, all)
+	return durable.WriteRecord(s.path, format, all)
 }
 
 // Create makes a token. The result is the only place that has its secret.
@@ -79,14 +100,15 @@ func (s *Store) Create(req api.TokenRequest) (api.Token, error) {
 	if req.LifetimeMS > 0 {
 		token.ExpiresAt = new(token.CreatedAt.Add(time.Duration(req.LifetimeMS) * time.Millisecond))
 	}
-	secret := "sbx_" + rand.Text() + rand.Text()
+	secret := s.kind.Mint(token)
 	digest := sha256.Sum256([]byte(secret))
 	err := s.change(func(all []stored) ([]stored, error) {
 		if slices.ContainsFunc(all, func(t stored) bool { return t.Name == req.Name }) {
-			return nil, problem.New(problem.Exists, "there is already a token named %s", req.Name).Next("choose another name, or run `sbx token rm %s`", req.Name)
+			return nil, problem.New(problem.Exists, "there is already a %s named %s", s.kind.Noun, req.Name).
+				Next("choose another name, or run `%s rm %s`", s.kind.Command, req.Name)
 		}
 		if len(all) >= maxTokens {
-			return nil, problem.New(problem.Conflict, "there are %d tokens already", maxTokens).Next("remove some with `sbx token rm`")
+			return nil, problem.New(problem.Conflict, "there are %d %ss already", maxTokens, s.kind.Noun).Next("remove some with `%s rm`", s.kind.Command)
 		}
 		return append(all, stored{token, digest[:]}), nil
 	})
@@ -109,7 +131,7 @@ func (s *Store) Remove(name string) error {
 	return s.change(func(all []stored) ([]stored, error) {
 		at := slices.IndexFunc(all, func(t stored) bool { return t.Name == name })
 		if at < 0 {
-			return nil, problem.New(problem.NotFound, "there is no token named %q", name).Next("`sbx token ls` lists them")
+			return nil, problem.New(problem.NotFound, "there is no %s named %q", s.kind.Noun, name).Next("`%s ls` lists them", s.kind.Command)
 		}
 		if l, used := s.lives[name]; used {
 			l.end()
@@ -128,8 +150,7 @@ func (s *Store) Check(secret string) (name string, valid context.Context, _ erro
 	at := slices.IndexFunc(all, func(t stored) bool { return subtle.ConstantTimeCompare(t.Digest, digest[:]) == 1 })
 	// Why the tokens cannot be read is not for a stranger to know.
 	if err != nil || at < 0 || all[at].ExpiresAt != nil && time.Now().After(*all[at].ExpiresAt) {
-		return "", nil, problem.New(problem.Unauthorized, "the request has no valid token").
-			Next("make one on the host with `sbx token create`, and send it as `Authorization: Bearer TOKEN` or set SBX_TOKEN")
+		return "", nil, problem.New(problem.Unauthorized, "the request has no valid %s", s.kind.Noun).Next("%s", s.kind.Missing)
 	}
 	t := all[at]
 	l, used := s.lives[t.Name]

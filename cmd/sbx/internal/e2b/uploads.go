@@ -1,0 +1,109 @@
+package e2b
+
+import (
+	"archive/tar"
+	"bufio"
+	"compress/gzip"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"sbx/internal/base/problem"
+	"sbx/internal/base/units"
+	"sbx/internal/proto/untar"
+	"sbx/internal/sys/durable"
+)
+
+const (
+	// maxUpload bounds the archive of one COPY, and maxUnpacked what is in it, where each entry counts as a block at least.
+	maxUpload   = 4 * units.GiB
+	maxUnpacked = 8 * units.GiB
+	uploadTime  = 2 * time.Hour
+)
+
+func isHash(text string) bool { return len(text) == 64 && strings.Trim(text, "0123456789abcdef") == "" }
+
+func (s *Server) uploadPath(hash string) string { return filepath.Join(s.Dir.Uploads(), hash) }
+
+// uploadAddress signs the address, because the SDKs send no key to it.
+func (s *Server) uploadAddress(c *call) error {
+	hash, until := c.PathValue("hash"), strconv.FormatInt(time.Now().Add(uploadTime).Unix(), 10)
+	if !isHash(hash) {
+		return invalid("%.100q is not a SHA-256 digest", hash)
+	}
+	address := url.URL{Scheme: "http", Host: c.Host, Path: "/uploads/" + hash, RawQuery: "until=" + until + "&token=" + s.Keys.derive("upload", hash, until)}
+	if c.TLS != nil || c.Header.Get("X-Forwarded-Proto") == "https" {
+		address.Scheme = "https"
+	}
+	missing := os.Chtimes(s.uploadPath(hash), time.Time{}, time.Now())
+	return c.reply(http.StatusCreated, object{"present": missing == nil, "url": address.String()})
+}
+
+func (s *Server) upload(c *call) error {
+	hash := c.PathValue("hash")
+	if until, _ := strconv.ParseInt(c.query("until"), 10, 64); time.Now().Unix() > until || !same(c.query("token"), s.Keys.derive("upload", hash, c.query("until"))) {
+		return problem.New(problem.Unauthorized, "the address of the upload is not valid, or has expired").Next("build again")
+	}
+	tooLarge := statusError{http.StatusRequestEntityTooLarge, invalid("the files of one step are larger than %s", units.FormatSize(maxUpload)).Next("copy them in several steps")}
+	if c.ContentLength > maxUpload {
+		return tooLarge
+	}
+	if err := durable.Write(s.uploadPath(hash), 0o600, func(w io.Writer) error {
+		if n, err := io.Copy(w, io.LimitReader(c.Body, maxUpload+1)); err != nil || n <= maxUpload {
+			return err
+		}
+		return tooLarge
+	}); err != nil {
+		return err
+	}
+	return c.reply(http.StatusOK, nil)
+}
+
+// unpack makes dir, and drops an archive that is of no use, so that the next build sends it again.
+func (s *Server) unpack(ctx context.Context, hash, dir string) error {
+	file, err := os.Open(s.uploadPath(hash))
+	if err != nil {
+		return problem.New(problem.NotFound, "the files of the step have not been uploaded").Next("build again")
+	}
+	defer file.Close()
+	if err := os.Mkdir(dir, 0o700); err != nil {
+		return err
+	}
+	if err = unpackArchive(ctx, file, dir); err != nil && ctx.Err() == nil {
+		err = errors.Join(err, os.Remove(file.Name()))
+	}
+	return err
+}
+
+func unpackArchive(ctx context.Context, from io.Reader, dir string) (err error) {
+	buffered := bufio.NewReader(from)
+	from = buffered
+	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
+		if from, err = gzip.NewReader(buffered); err != nil {
+			return invalid("read the archive: %w", err)
+		}
+	}
+	left := maxUnpacked
+	return untar.Fill(dir, func(w *untar.Writer) error {
+		return untar.Each(from, func(h *tar.Header, content io.Reader) error {
+			if left -= max(h.Size, 4*units.KiB); left < 0 {
+				return invalid("the files of one step unpack to more than %s", units.FormatSize(maxUnpacked)).Next("copy them in several steps")
+			}
+			// The daemon has to read them, and to delete them.
+			if h.Uid, h.Gid, h.Mode = -1, -1, h.Mode&0o777|0o400; h.Typeflag == tar.TypeDir {
+				h.Mode |= 0o700
+			}
+			if err := context.Cause(ctx); err != nil {
+				return err
+			}
+			return w.Put(h, content)
+		})
+	})
+}
