@@ -66,8 +66,8 @@ func BenchmarkE2B(b *testing.B) {
 // BenchmarkE2BCrowd fails if any sandbox does.
 func BenchmarkE2BCrowd(b *testing.B) {
 	if outside.Alone(b, "e2b-base") {
-		h := rig.New(b, "SBX_POOL=2").WithE2B()
-		h.Report("100-at-once", throughSDK(h, "crowd", 100), nil)
+		h, count := rig.New(b, "SBX_POOL=2").WithE2B(), rig.Rounds(100)
+		h.Report(strconv.Itoa(count)+"-at-once", throughSDK(h, "crowd", count), nil)
 	}
 }
 
