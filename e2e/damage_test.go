@@ -173,7 +173,12 @@ func TestNoSmallFileIsFatal(t *testing.T) {
 			}
 			for _, how := range rig.Effort(ways[(i/3+k)%3:][:1], ways) {
 				name := fmt.Sprintf("%s-%d-%s", kind, i, how)
-				spoil(t, filepath.Join(prepare(kind, name), file), how)
+				path := filepath.Join(prepare(kind, name), file)
+				// How many layers a pause leaves depends on how much the guest happened to write.
+				if _, err := os.Stat(path); err != nil && strings.Contains(file, "memory/") {
+					continue
+				}
+				spoil(t, path, how)
 				victims = append(victims, victim{kind, name, file, how})
 			}
 		}

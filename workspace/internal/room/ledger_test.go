@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/base/timeouts"
 	"sbx/internal/base/units"
 	"sbx/internal/state/layout"
 	"sbx/workspace/internal/supervisorapi"
@@ -115,6 +116,7 @@ func (l *loading) Do(_ context.Context, _ layout.Workspace, req supervisorapi.Re
 }
 
 func TestAClaimLastsWhileItsGuestLoads(t *testing.T) {
+	t.Setenv(timeouts.Variable, "") // its clock is not the host's
 	synctest.Test(t, func(t *testing.T) {
 		l, _ := ledgerOf(9 * g)
 		guest := new(loading)

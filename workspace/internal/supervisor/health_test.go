@@ -8,12 +8,14 @@ import (
 	"testing"
 	"time"
 
+	"sbx/internal/base/timeouts"
 	"sbx/internal/base/units"
 	"sbx/internal/sys/host"
 	"sbx/workspace/internal/supervisorapi"
 )
 
 func TestASlowCaptureIsToldFromAHungOne(t *testing.T) {
+	t.Setenv(timeouts.Variable, "") // its clock is not the host's
 	const never = 0
 	for name, c := range map[string]struct {
 		// second is what happens in each second of two hours.
