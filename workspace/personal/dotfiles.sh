@@ -13,7 +13,9 @@ set_aside() {
 
 # link makes $2 lead to $1. A directory that is there, such as .config, keeps what it has.
 link() {
-	if [ -d "$1" ] && [ -d "$2" ]; then
+	if [ "$1" -ef "$2" ]; then
+		return # a home on a volume has the links of an earlier workspace
+	elif [ -d "$1" ] && [ -d "$2" ]; then
 		for entry in "$1"/* "$1"/.[!.]* "$1"/..?*; do
 			if [ -e "$entry" ] || [ -L "$entry" ]; then link "$entry" "$2/${entry##*/}"; fi
 		done
