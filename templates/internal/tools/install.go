@@ -49,11 +49,20 @@ type Layer struct {
 // ID changes whenever the contents do.
 func (l Layer) ID() string { return l.build.ID }
 
+// absence records that conda-forge has no package of a name.
+func absence(name string) store.Recipe {
+	return store.Recipe{Kind: "absent", Inputs: []string{runtime.GOARCH, name}, Build: func(context.Context, *store.Job) error { return nil }}
+}
+
 // Get takes a tool's layer from the store, or else installs it in the guest of [Manager] that start gives.
+// An unknown name that a create goes on without is looked up once, or each create would need that guest and the network.
 func Get(ctx context.Context, s store.Store, t Tool, glibc string, start func(context.Context) (build.Guest, error)) (Layer, error) {
 	b, err := s.Ensure(ctx, store.Recipe{
 		Kind: "tool", Inputs: []string{installScript, runtime.GOARCH, glibc, t.Name, t.Version}, Title: t.String(), OwnErrors: true,
 		Build: func(ctx context.Context, job *store.Job) error {
+			if _, absent := s.Find(absence(t.Name)); absent && (t.Optional || t.File != "") {
+				return outcome{}.explain(t, "", glibc)
+			}
 			channel, err := thisHost().channel()
 			if err != nil {
 				return err
@@ -65,7 +74,13 @@ func Get(ctx context.Context, s store.Store, t Tool, glibc string, start func(co
 			defer guest.Close()
 			progress.Step(ctx, "Installing %s from conda-forge (first use only)", t)
 			version, err := install(ctx, guest, t, channel, glibc)
+			if errors.Is(err, ErrUnknown) {
+				_, _ = s.Ensure(ctx, absence(t.Name)) // without it the name is only looked up again
+			}
 			if err != nil {
+				return err
+			}
+			if err := s.Delete(absence(t.Name)); err != nil {
 				return err
 			}
 			progress.Step(ctx, "Keeping %s %s for later workspaces", t.Name, termtext.Line(version))
