@@ -138,8 +138,8 @@ func readNodeVersion(text string) ([]string, error) {
 	return nil, nil
 }
 
-// javaMajor finds 21 in temurin-21.0.2+13. The rest numbers one vendor's builds.
-var javaMajor = regexp.MustCompile(`^(?:[a-z][a-z0-9]*-)*(1\.8|[0-9]+)`)
+// javaMajor finds 21 in temurin-21.0.2+13, and 17 in graalvm-22.3.1+java17. The rest numbers one vendor's builds.
+var javaMajor = regexp.MustCompile(`^(?:.*\+java|(?:[a-z][a-z0-9_]*-)*)(1\.8|[0-9]+)`)
 
 func readToolVersions(text string) (entries []string, _ error) {
 	for _, words := range wordsByLine(text, "#") {

@@ -29,6 +29,8 @@ var samples = []struct{ file, text, want string }{
 	{".nvmrc", "node\n", "node"},
 	{".node-version", ">= 20\n", "node@>=20"},
 	{".tool-versions", "nodejs 22.1.0 20.0.0\ngolang\t1.25.3 # x\njava temurin-21.0.2+13.0.LTS\nruby system\nuv latest\n", "node@22.1.0 go@1.25.3 java@21 uv"},
+	{".tool-versions", "java graalvm-22.3.1+java17\nnodejs lts-iron\n", "java@17 node@20"},
+	{".node-version", "20.x.x\n", "node@20"},
 	{"go.mod", "module x\n\ngo 1.22.3 // least\nrequire (\n\tgo.test/x v1.0.0\n)\n", "go@1.22"},
 	{"go.mod", "module x\ngo 1.22\ntoolchain go1.25rc1\n", "go@1.25"},
 	{"go.mod", "module x\ngo 1.24\ntoolchain default\n", "go@1.24"},

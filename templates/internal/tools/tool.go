@@ -31,6 +31,7 @@ type Tool struct {
 var (
 	validName   = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,63}$`)
 	validPrefix = regexp.MustCompile(`^[0-9][0-9a-z]*(\.[0-9a-z]+)*$`)
+	anyRest     = regexp.MustCompile(`(\.[x*])+$`)
 	validBound  = regexp.MustCompile(`^(?:(?:[<>]=?|~=)[0-9][0-9a-z]*(?:\.[0-9a-z]+)*|[=!]=[0-9][0-9a-z]*(?:\.[0-9a-z]+)*(?:\.\*)?)$`)
 )
 
@@ -57,7 +58,8 @@ func usualName(name string) string {
 func cleanVersion(name, version string) (_ string, ok bool) {
 	version = strings.Join(strings.Fields(version), "")
 	if name == "node" {
-		version = cmp.Or(nodeLines[strings.TrimPrefix(strings.TrimSuffix(version, "/*"), "lts/")], version)
+		// nvm writes lts/jod, and asdf lts-jod.
+		version = cmp.Or(nodeLines[strings.TrimPrefix(strings.TrimPrefix(strings.TrimSuffix(version, "/*"), "lts/"), "lts-")], version)
 	}
 	switch {
 	case len(version) > 100:
@@ -65,7 +67,7 @@ func cleanVersion(name, version string) (_ string, ok bool) {
 	case version == "" || version == "latest" || version == "stable" || version == "*":
 		return "", true
 	case !isRange(version):
-		version = strings.TrimSuffix(strings.TrimSuffix(strings.TrimPrefix(version, "v"), ".x"), ".*")
+		version = anyRest.ReplaceAllString(strings.TrimPrefix(version, "v"), "")
 		if name == "java" && version == "1.8" {
 			version = "8"
 		}
