@@ -90,6 +90,9 @@ func TestPersonalSettingsThatAnImageCannotTakeAreOnlyNotes(t *testing.T) {
 		expectTold(h, said, note, true)
 	}
 	h.Expect("a", "id -un; echo $SHELL", "app\n/bin/sh")
+
+	setPersonal(h, "tools = ['auto']")
+	expectTold(h, told(h, "create", "b", "--image", ref, "--repo", h.Repo("app", map[string]string{".nvmrc": "22"})), "node@22 is left out", true)
 }
 
 func TestPersonalPackagesAndTools(t *testing.T) {

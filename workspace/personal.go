@@ -148,7 +148,7 @@ func (c *creation) personalize(ctx context.Context, w *workspace, in recipe) err
 	var onStart []hook.Sequence
 	for _, command := range p.OnStart {
 		onStart = append(onStart, hook.Sequence{Hooks: []hook.Hook{{
-			Name: fmt.Sprintf("your on-start %.60q", command), Optional: true, Commands: []hook.Command{{Argv: hook.Shell(command)}},
+			Name: fmt.Sprintf("%s%.60q", personalOnStartName, command), Optional: true, Commands: []hook.Command{{Argv: hook.Shell(command)}},
 		}}})
 	}
 	return c.keepLog(ctx, w, c.supervisors.OnStart(ctx, w.dir, onStart))

@@ -89,9 +89,12 @@ func (c *creation) chooseTools(ctx context.Context, req api.CreateRequest, repo 
 	isTaken := func(t templates.Tool) bool {
 		return slices.ContainsFunc(tools, func(taken templates.Tool) bool { return taken.Name == t.Name })
 	}
-	switch auto := slices.Contains(req.Tools, autoTools) || slices.Contains(personal, autoTools); {
-	case repo != nil && auto:
+	switch auto := slices.Contains(req.Tools, autoTools); {
+	case repo != nil && (auto || slices.Contains(personal, autoTools)):
 		found, complaints := templates.DetectTools(repo.FS())
+		for i := range found {
+			found[i].Optional = !auto // as all that is personal
+		}
 		for _, complaint := range complaints {
 			progress.Notice(ctx, "--tool auto passes over something in %s", complaint)
 		}
