@@ -81,6 +81,8 @@ func TestTools(t *testing.T) {
 	h.Expect("a", "bash -lc 'sh version.sh'", "3.14")
 	// The tool is the user's to add to, and the programs of its dependencies hide none of the image's.
 	h.Expect("a", `test -w "$(dirname "$(command -v pip)")"; command -v tput`, "/usr/bin/tput")
+	h.Expect("a", "sudo sh version.sh", "3.14")
+	expectTold(h, h.Sbx("info", "a"), "python@3.14", true)
 
 	// With such a .condarc, only the cache can serve.
 	h.WriteFiles(h.Dir, map[string]string{"user/.config/sbx/config.toml": `tool = ["python@3.14"]`, "user/.condarc": "["})
@@ -89,6 +91,7 @@ func TestTools(t *testing.T) {
 	h.WriteFiles(h.Dir, map[string]string{"user/.condarc": ""})
 	h.Sbx("stop", "b")
 	h.Expect("b", version, "3.14")
+	rig.Equal(t, "its tools", fmt.Sprint(h.Info("b").Tools, h.Info("plain").Tools), "[python@3.14] []")
 	rig.Equal(t, "a run", h.Sbx("run", "--", "sh", "-c", version), "3.14")
 	rig.Equal(t, "a run with --tool none", h.Sbx("run", "--tool", "none", "--", "sh", "-c", "command -v python || echo none"), "none")
 	rig.Equal(t, "an agent", agentsOutput(h, version), "3.14")

@@ -27,6 +27,9 @@ func ParseTool(text string) (Tool, error) { return tools.Parse(text) }
 // DetectTools gives the tools that a project's files ask for, and a complaint for each thing in them that cannot be used.
 func DetectTools(tree fs.FS) (found []Tool, complaints []string) { return tools.Detect(tree) }
 
+// ToolsIn names the tools of an image that [Builder.AddTools] gave.
+func ToolsIn(config image.Config) []string { return tools.Listed(config.Env) }
+
 // AddTools gives img with the tools in it, and config with them on its PATH, the
 // first of them first. They belong to config's user. Once that image is made, it
 // reads a few small records and starts no process.
@@ -58,7 +61,7 @@ func (b Builder) AddTools(ctx context.Context, img *image.Image, config image.Co
 				return err
 			}
 		}
-		return nil
+		return tools.ExtendSudo(tree, added)
 	})
 	if err != nil {
 		return nil, config, err

@@ -13,6 +13,7 @@ import (
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/pkg/api"
+	"sbx/templates"
 	"sbx/workspace/internal/supervisorapi"
 )
 
@@ -93,7 +94,7 @@ func (w *workspace) describe() api.Workspace {
 		Template: w.machine.Template, Repo: w.machine.Repo, Ref: w.machine.Ref, ForwardPorts: w.machine.ForwardPorts,
 		Parent: w.parent().Name, Snapshot: w.record.Snapshot, Labels: w.record.Labels,
 		CPUs: w.machine.Shape.CPUs, MemoryBytes: w.machine.Shape.MemoryBytes, DiskBytes: w.machine.Shape.DiskBytes,
-		User: w.machine.Config.User, Workdir: w.machine.Config.Workdir,
+		User: w.machine.Config.User, Workdir: w.machine.Config.Workdir, Tools: templates.ToolsIn(w.machine.Config),
 		CreatedAt: w.record.CreatedAt, Volumes: w.mounts(), Services: w.serviceNames(),
 	}
 	w.describeGit(&info)

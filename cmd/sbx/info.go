@@ -32,7 +32,7 @@ func (a *app) info() *cobra.Command {
 			}
 			rows := [][]string{
 				{"name", w.Name}, {"state", string(w.State)}, {"problem", w.Problem},
-				{"driver", w.Driver}, {"isolation", w.Isolation}, {"template", w.Template},
+				{"driver", w.Driver}, {"isolation", w.Isolation}, {"template", w.Template}, {"tools", strings.Join(w.Tools, ", ")},
 				{"repo", w.Repo}, {"branch", w.Head()}, {"first ref", firstRef}, {"push", w.Push}, {"parent", w.Parent}, {"snapshot", w.Snapshot},
 				{"user", w.User}, {"workdir", w.Workdir},
 				{"cpus", strconv.Itoa(w.CPUs)}, {"memory", units.FormatSize(w.MemoryBytes)}, {"disk", units.FormatSize(w.DiskBytes)},

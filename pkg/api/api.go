@@ -29,6 +29,8 @@ type Workspace struct {
 	Branch string `json:"branch"`
 	// ForwardPorts are the ports that its devcontainer.json asks to have forwarded.
 	ForwardPorts []int `json:"forward_ports,omitempty"`
+	// Tools are those that it was created with, each as NAME or NAME@VERSION.
+	Tools []string `json:"tools,omitempty"`
 	// Services are the names of its Compose services.
 	Services []string `json:"services,omitempty"`
 	// Parent is the workspace that this one was forked from. It may be gone.

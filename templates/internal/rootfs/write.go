@@ -70,8 +70,11 @@ func (t *Tree) Write(ctx context.Context, name, step string) error {
 			if err := errors.Join(context.Cause(ctx), out.WriteHeader(&h)); err != nil || h.Size == 0 {
 				return err
 			}
-			_, err := io.CopyBuffer(out, n.Open(), buf)
 			event.Done += h.Size
+			if n.host != nil {
+				return n.CopyTo(out)
+			}
+			_, err := io.CopyBuffer(out, n.Open(), buf)
 			progress.Report(ctx, event)
 			return err
 		})

@@ -1,22 +1,43 @@
 package tools
 
 import (
+	"bytes"
 	"cmp"
+	"fmt"
 	"slices"
 	"strings"
 
 	"sbx/internal/base/envvar"
+	"sbx/templates/internal/rootfs"
 )
 
-// ownPrograms is the directory of links to a tool's programs, without those of its dependencies.
-const ownPrograms = "programs"
+const (
+	// ownPrograms is the directory of links to a tool's programs, without those of its dependencies.
+	ownPrograms = "programs"
+	// listVariable names an image's tools, and so goes with them into each fork and snapshot.
+	listVariable = "SBX_TOOLS"
+)
+
+// Listed gives the tools that [Environment] has put into env.
+func Listed(env []string) []string { return strings.Fields(envvar.Map(env)[listVariable]) }
+
+// ExtendSudo puts the tools on the PATH of sudo, in an image that has the rules of the base template.
+// The tools are the user's to change, so under stricter rules that would let the user become root.
+func ExtendSudo(tree *rootfs.Tree, tools []Tool) error {
+	if rules, err := tree.ReadFile("/etc/sudoers.d/sbx", maxSurveyed); !bytes.Contains(rules, []byte(" NOPASSWD: ALL\n")) {
+		return err
+	}
+	rule := fmt.Appendf(nil, "Defaults secure_path=%q\n", ImagePath(Environment(nil, envvar.DefaultPath, "", tools)))
+	return tree.Put("/etc/sudoers.d/sbx-tools", rootfs.NewText(0o440, rule))
+}
 
 // Environment gives env with the tools in it, the first of them first. imagePath
 // is the PATH of the image: what env has put in front of that stays in front.
 func Environment(env []string, imagePath, home string, tools []Tool) []string {
 	vars := envvar.Map(env)
-	var front, installed, back []string
+	var names, front, installed, back []string
 	for _, t := range tools {
+		names = append(names, t.String())
 		if t.installsPrograms() {
 			front = append(front, t.dir()+"/bin")
 		} else {
@@ -43,6 +64,6 @@ func Environment(env []string, imagePath, home string, tools []Tool) []string {
 			dirs = append(dirs, dir)
 		}
 	}
-	vars["PATH"] = strings.Join(dirs, ":")
+	vars["PATH"], vars[listVariable] = strings.Join(dirs, ":"), strings.Join(names, " ")
 	return envvar.List(vars)
 }

@@ -1,6 +1,7 @@
 package tools
 
 import (
+	"errors"
 	"path"
 	"slices"
 	"strings"
@@ -10,6 +11,7 @@ import (
 
 	"sbx/internal/base/envvar"
 	"sbx/internal/base/problem"
+	"sbx/templates/internal/rootfs"
 )
 
 func TestParse(t *testing.T) {
@@ -72,8 +74,20 @@ func TestToolsComeBeforeTheImageAndAfterTheProject(t *testing.T) {
 	if !slices.Equal(got, want) || env["JAVA_HOME"] != root+"/java-21/lib/jvm" || env["GOROOT"] != "" || env["A"] != "b" {
 		t.Errorf("got %q", env)
 	}
-	if got, want := Environment(nil, envvar.DefaultPath, "", tools[:1]), "PATH="+root+"/python-3.14/bin:"+envvar.DefaultPath; !slices.Equal(got, []string{want}) {
+	if got := ImagePath(Environment(nil, envvar.DefaultPath, "", tools[:1])); got != root+"/python-3.14/bin:"+envvar.DefaultPath {
 		t.Errorf("an image with no PATH gets %q", got)
+	}
+}
+
+func TestOnlyASudoThatAllowsEverythingGetsTheTools(t *testing.T) {
+	for rules, want := range map[string]bool{"dev ALL=(ALL:ALL) NOPASSWD: ALL\n": true, "dev ALL=(root) NOPASSWD: /usr/local/bin/firewall\n": false} {
+		image, tree, archive := rootfs.New(), rootfs.New(), t.TempDir()+"/root.tar"
+		t.Cleanup(tree.Close)
+		err := errors.Join(image.Put("/etc/sudoers.d/sbx", rootfs.NewText(0o440, []byte(rules))), image.Write(t.Context(), archive, ""),
+			tree.Apply(t.Context(), archive), ExtendSudo(tree, []Tool{{Name: "uv"}}))
+		if _, added, _ := tree.Resolve("/etc/sudoers.d/sbx-tools", false); (added != nil) != want || err != nil {
+			t.Errorf("%q gives %v, %v", rules, added, err)
+		}
 	}
 }
 
