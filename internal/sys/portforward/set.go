@@ -103,6 +103,8 @@ func (s *Set) add(route Route, given []api.Forward) (*forward, error) {
 	if asked >= MaxAsked {
 		return nil, problem.New(problem.Invalid, "a workspace can have %d forwards", MaxAsked).Next("forward fewer ports, or reach them all through `ssh -D`")
 	}
+	// One that was only found makes way, as it may have the very port.
+	s.drop(func(f *forward) bool { return f.Auto && f.Port == route.Port })
 	f := &forward{Route: route}
 	if err := s.open(f); err != nil {
 		return nil, err

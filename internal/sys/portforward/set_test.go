@@ -153,6 +153,21 @@ func TestFollowing(t *testing.T) {
 	expectPorts(t, s, flood[:maxFollowed]...)
 }
 
+func TestAForwardThatIsAskedForReplacesOneThatWasFound(t *testing.T) {
+	s := newSet(t)
+	add(t, s, api.ForwardRequest{Auto: true})
+	s.Follow(listening(40001), time.Now())
+	found := s.List()[0]
+	_, taken := occupy(t, "127.0.0.1:0")
+	if _, err := s.Add(api.ForwardRequest{Ports: []api.PortPair{{LocalPort: taken, Port: 40001}}}); err == nil {
+		t.Error("a port that is taken was forwarded")
+	}
+	expectPorts(t, s, 40001)
+	add(t, s, api.ForwardRequest{Ports: []api.PortPair{{LocalPort: found.LocalPort, Port: 40001}}, Bind: "127.0.0.1"})
+	s.Follow(listening(40001), time.Now())
+	expectPorts(t, s, 0, 40001)
+}
+
 func TestAGuestGetsNoPortThatIsTakenOrPrivileged(t *testing.T) {
 	for _, address := range []string{"127.0.0.1:0", "[::1]:0"} {
 		_, taken := occupy(t, address)
