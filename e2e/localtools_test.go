@@ -43,7 +43,8 @@ func TestAMountWithSSHFS(t *testing.T) {
 
 	h.WriteFiles(h.Dir, map[string]string{"blob": noise(3 << 20)})
 	locally(`cd api; echo saved >.main.py.swp; mv .main.py.swp main.py; chmod 755 main.py; rm old.txt
-		mkdir 'a dir'; cp ../blob 'a dir/é'; ln -s main.py link`)
+		mkdir 'a dir'; cp ../blob 'a dir/é'; ln -s main.py link
+		mkdir empty; mv -T 'a dir' empty; mv empty 'a dir'`)
 	h.Expect("api", "cat link; stat -c '%a %U' main.py; test ! -e old.txt; sha256sum <'a dir/é'", "saved\n755 dev\n"+locally("sha256sum <blob"))
 
 	for _, sleep := range []string{"pause", "stop"} {

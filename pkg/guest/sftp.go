@@ -13,7 +13,7 @@ func serveSFTP() error {
 	server, err := sftp.NewServer(struct {
 		io.Reader
 		io.WriteCloser
-	}{os.Stdin, os.Stdout}, sftp.WithAllocator())
+	}{newDirRenamer(os.Stdin), os.Stdout}, sftp.WithAllocator())
 	if err != nil {
 		return err
 	}
