@@ -132,4 +132,9 @@ func TestAComposeStackIsChangedAndFollowed(t *testing.T) {
 	rig.Equal(t, "the page", fetch(t, new(http.Client), "http://"+forwards[0].Address), "200 image\n")
 	h.Expect("new", "echo $MARK; uname -n; wget -qO- db", "set\nnew\nimage")
 	rig.Equal(t, "in a service", inService(h, "new", "web", "wget -qO- db"), "image")
+
+	job := h.Sbx("exec", "new", "--service", "db", "-d", "--", "sh", "-c", "sleep 1001 & hostname; wait")
+	h.Eventually("a job runs in the service", func() bool { return h.Sbx("logs", "new", "--job", job) == "db" })
+	h.Sbx("kill", "new", job)
+	rig.Equal(t, "what is left of it", inService(h, "new", "db", "cat /proc/[0-9]*/cmdline | grep -c 'sleep.100[1]' || true"), "0")
 }
