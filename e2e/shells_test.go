@@ -104,6 +104,14 @@ func TestSessions(t *testing.T) {
 	h.Refused(125, "cannot name a session", "attach", "try", "a/b")
 	h.Refused(2, "cannot be the keys", "attach", "try", "--detach-keys", "x")
 
+	t.Log("a shell within, of a user who exports the prompt's command, and then a rename")
+	nested := h.Terminal(h.Command("attach", "try", "nested"))
+	nested.Type("export PROMPT_COMMAND; bash -c 'eval \"$PROMPT_COMMAND\"; echo prompt-$?'\r")
+	nested.Await("prompt-0")
+	h.Sbx("rename", "try", "kept")
+	nested.Await("`sbx attach kept nested` rejoins")
+	rig.Equal(t, "exit code", nested.Wait(), 125)
+
 	t.Log("a detached shell lets the workspace sleep, and a kill ends it")
 	h.Sbx("ttl", "api", "--idle", "2s")
 	h.Eventually("it sleeps", func() bool { return h.Info("api").State == api.Paused })

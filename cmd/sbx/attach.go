@@ -104,10 +104,7 @@ func sessionNamed(ctx context.Context, c *client.Client, name, session string) (
 }
 
 func (a *app) joinSession(ctx context.Context, c *client.Client, name, session string, req api.ExecRequest, keys detach.Keys) error {
-	rejoin := "sbx attach " + name
-	if session != defaultSession {
-		rejoin += " " + session
-	}
+	rejoin := attachLine(name, session)
 	joined, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
 	process, err := c.AttachSession(joined, name, session, req)
@@ -129,12 +126,22 @@ func (a *app) joinSession(ctx context.Context, c *client.Client, name, session s
 	}
 	// These end the connection, and not the session.
 	switch failure := sessionproto.Problem(err); {
+	case strings.HasPrefix(failure.Hint, sessionproto.RenamedHint):
+		now := strings.TrimPrefix(failure.Hint, sessionproto.RenamedHint)
+		return problem.New(failure.Code, "%s is being renamed to %s", name, now).Next("`%s` rejoins the session", attachLine(now, session))
 	case strings.HasSuffix(failure.Message, " was paused"):
 		return problem.New(failure.Code, "%s", failure.Message).Next("%s; `%s` rejoins the session", failure.Hint, rejoin)
 	case strings.Contains(failure.Message, " was lost"):
 		return problem.New(failure.Code, "%s", failure.Message).Next("`%s` rejoins the session, unless the workspace has stopped", rejoin)
 	}
 	return err
+}
+
+func attachLine(name, session string) string {
+	if session == defaultSession {
+		return "sbx attach " + name
+	}
+	return "sbx attach " + name + " " + session
 }
 
 // showSession gives this terminal to a session, and takes it back as it was however that ends.

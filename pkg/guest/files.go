@@ -111,7 +111,9 @@ if [ -n "${BASH_VERSION-}" ] && [ -n "${` + sessionVariable + `-}" ]; then
 		shopt -q promptvars && PS1=${PS1//\\[hH]/\$\{HOSTNAME\}}
 		return $status
 	}'
-	PROMPT_COMMAND="__sbx_hostname${PROMPT_COMMAND:+; $PROMPT_COMMAND}"
+	# By way of a variable, since a shell that inherits PROMPT_COMMAND lacks the function.
+	__sbx_prompt=__sbx_hostname
+	PROMPT_COMMAND="\${__sbx_prompt-}${PROMPT_COMMAND:+; $PROMPT_COMMAND}"
 fi
 `
 

@@ -13,6 +13,9 @@ import (
 // ErrLost means that a session ended without saying how its command did.
 var ErrLost = errors.New("the session was lost")
 
+// RenamedHint, followed by the new name, is the next step for a session that a rename has ended.
+const RenamedHint = "it is being renamed; connect to "
+
 // Attend is the client's side of a command's session. It returns when the
 // command has ended and all its output is written. A nil stdin is empty, and a
 // nil writer discards. stdin is read by a goroutine that is not waited for.

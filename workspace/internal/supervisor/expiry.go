@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"sbx/internal/base/timeouts"
+	"sbx/internal/proto/sessionproto"
 	"sbx/internal/state/timers"
 	"sbx/internal/sys/lock"
 	"sbx/pkg/api"
@@ -107,7 +108,7 @@ func (s *supervisor) summonDaemon() error {
 // howToWake is the next step for a session that a pause or a stop has ended.
 func (s *supervisor) howToWake() string {
 	if s.renamedTo != "" {
-		return "it is being renamed; connect to " + s.renamedTo
+		return sessionproto.RenamedHint + s.renamedTo
 	}
 	if _, err := os.Lstat(string(s.Dir)); err != nil {
 		return fmt.Sprintf("it has been removed; `sbx undelete %s` brings it back", s.Name)
