@@ -162,6 +162,9 @@ func TestJobs(t *testing.T) {
 	h.Expect("api", "pgrep -x sleep || echo none", "none")
 	rig.Equal(t, "exit code", ps(h, "api").Jobs[1].Exit.Code, 143)
 	h.Sbx("kill", "api", id)
+	if log := h.Sbx("audit", "api"); !strings.Contains(log, `\"kill\"`) || strings.Contains(log, `\"read\"`) {
+		t.Errorf("want the kills in the audit log, and no polls:\n%s", log)
+	}
 	h.Refused(1, "has ended", "kill", "api", id, "--signal", "9")
 	h.Refused(1, `no job or session "9"`, "logs", "api", "--job", "9")
 	if r := h.Try("exec", "api", "-d", "--", "no-such-program"); r.Code != 127 || r.Stdout != "" || !strings.Contains(r.Stderr, "command not found") {

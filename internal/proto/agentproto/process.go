@@ -50,3 +50,9 @@ func (c ProcessCall) Argv(command ...string) []string {
 	text, _ := json.Marshal(c) // it has only plain fields
 	return append([]string{program, string(text)}, command...)
 }
+
+// OnlyLooks says that argv makes a call to [ProgramJobs] that starts and changes nothing.
+func OnlyLooks(argv []string) bool {
+	var c ProcessCall
+	return len(argv) == 2 && argv[0] == ProgramJobs && json.Unmarshal([]byte(argv[1]), &c) == nil && (c.Op == ProcessRead || c.Op == SessionFind)
+}

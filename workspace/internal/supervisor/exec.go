@@ -32,7 +32,11 @@ const (
 // exec runs one command for a client that speaks [sessionproto.Frames].
 func (s *supervisor) exec(client io.ReadWriter, req api.ExecRequest) {
 	frames := sessionproto.NewFrames(client)
-	ended := s.Audit.Command(req.User, req.Argv)
+	ended := func(int, error) {}
+	// A job's output is polled, which in hours would push all else out of the log.
+	if !agentproto.OnlyLooks(req.Argv) {
+		ended = s.Audit.Command(req.User, req.Argv)
+	}
 	exit, err := s.run(frames, req)
 	if err != nil && s.ending.Err() != nil {
 		err = context.Cause(s.ending)
