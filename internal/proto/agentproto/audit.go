@@ -1,6 +1,9 @@
 package agentproto
 
-import "encoding/json"
+import (
+	"encoding/json"
+	"slices"
+)
 
 // ForAudit gives a Command's arguments as a person would read them. Keystrokes and polls
 // are not logged: they come so often that they would push the commands out of the log.
@@ -17,5 +20,5 @@ func ForAudit(argv []string) (shown []string, logged bool) {
 	case call.Op == ProcessRun:
 		return argv[2:], true
 	}
-	return argv, call.Op != ProcessInput && call.Op != ProcessResize && call.Op != ProcessFind
+	return argv, !slices.Contains([]string{ProcessInput, ProcessResize, ProcessFind, ProcessRead, SessionFind}, call.Op)
 }
