@@ -119,7 +119,7 @@ class Lifecycle(Case):
         snapshot = box.create_snapshot()
         copy = self.create(snapshot.snapshot_id)
         self.assertEqual(copy.files.read("note"), "kept")
-        self.assertEqual([s.snapshot_id for s in box.list_snapshots().next_items()], [snapshot.snapshot_id])
+        self.assertEqual([s.snapshot_id for s in Sandbox.list_snapshots(sandbox_id=box.sandbox_id).next_items()], [snapshot.snapshot_id])
         self.assertEqual([Sandbox.delete_snapshot(snapshot.snapshot_id) for _ in range(2)], [True, False])
         pages = Sandbox.list(limit=1)
         self.assertEqual([pages.next_items()[0].sandbox_id for _ in range(2)], [copy.sandbox_id, box.sandbox_id])
@@ -137,7 +137,7 @@ class Lifecycle(Case):
             async with await AsyncSandbox.create(envs={"N": str(n)}) as box:
                 await box.pause()
                 await box.connect()
-                return (await box.commands.run("echo $N")).stdout
+                return str((await box.commands.run("echo $N")).stdout)
 
         async def both() -> list[str]:
             return list(await asyncio.gather(one(1), one(2)))

@@ -56,10 +56,10 @@ write)
 	[ "$force" = true ] || ! exists "$path" || refuse 5 'the path exists, and only force replaces it'
 	;;
 mkdir)
-	[ "$force" = true ] && [ -d "$path" ] || {
+	if [ "$force" != true ] || [ ! -d "$path" ]; then
 		! exists "$path" || refuse 5 'the path exists'
 		mkdir "$path" || exit
-	}
+	fi
 	inside "$path"
 	adjust "$path"
 	describe "$path" -maxdepth 0
