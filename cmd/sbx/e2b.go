@@ -71,7 +71,7 @@ The first call builds the template of a plain sandbox, which is slow.`,
 			a.progress.clear()
 			var text strings.Builder
 			for _, name := range slices.Sorted(maps.Keys(access.Env)) {
-				fmt.Fprintf(&text, "export %s=%s\n", shellWord(name), shellWord(access.Env[name]))
+				fmt.Fprintf(&text, "export %s=%s\n", forShell(name), forShell(access.Env[name]))
 			}
 			_, err = a.stdout.WriteString(text.String())
 			return err
@@ -84,8 +84,8 @@ The first call builds the template of a plain sandbox, which is slow.`,
 	return cmd
 }
 
-// shellWord quotes only what needs it, so that the lines also serve as an environment file.
-func shellWord(text string) string {
+// forShell quotes only what needs it, so that the lines also serve as an environment file.
+func forShell(text string) string {
 	if strings.Trim(text, "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_.:/-") == "" {
 		return text
 	}
