@@ -20,6 +20,7 @@ import (
 	"sbx/e2e/internal/outside"
 	"sbx/e2e/internal/rig"
 	"sbx/internal/testkit/testcache"
+	"sbx/pkg/api"
 	"sbx/templates"
 )
 
@@ -127,4 +128,24 @@ func TestAgentFrameworksOnE2B(t *testing.T) {
 		rig.Equal(t, framework, h.Output(h.Tool(python, rig.Absolute(t, "python", "e2b_agents.py"), framework)), "done")
 		rig.Equal(t, "what is left", h.States(), "")
 	}
+}
+
+// An SDK cannot start a daemon, so none of its calls may make one give way.
+func TestTheE2BListenerOutlivesAnUpgrade(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t)
+	h.Program = filepath.Join(h.Dir, "sbx")
+	install := func() { h.Output(h.Tool("cp", "--remove-destination", rig.Binary(), h.Program)) }
+	install()
+	list := func(env map[string]string) {
+		answer := h.Output(h.Tool(rig.Need(t, "curl"), "-sS", "--noproxy", "*", "-H", "X-API-Key: "+env["E2B_API_KEY"], env["E2B_API_URL"]+"/v2/sandboxes"))
+		rig.Equal(t, "the list", answer, "[]")
+	}
+	daemon := func() int { return rig.JSON[api.Daemon](h, "daemon", "status").PID }
+	env, before := rig.JSON[map[string]string](h, "e2b", "env"), daemon()
+	install()
+	list(env)
+	rig.Equal(t, "the daemon", daemon(), before)
+	h.Eventually("a command has replaced the daemon", func() bool { h.Sbx("ls"); return daemon() != before })
+	list(env)
 }
