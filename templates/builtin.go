@@ -1,6 +1,7 @@
 package templates
 
 import (
+	"bytes"
 	"context"
 	"embed"
 	"fmt"
@@ -19,6 +20,9 @@ import (
 //go:embed builtin
 var contexts embed.FS
 
+// e2bBase is the only template but the default that others start from.
+const e2bBase = "e2b-base"
+
 type builtIn struct{ name, holds string }
 
 func builtIns() []builtIn {
@@ -30,7 +34,8 @@ func builtIns() []builtIn {
 		{"python", "Python 3 with pip, and a C compiler"},
 		{"browser", "headless Chromium for Playwright"},
 		{"docker", "Docker"},
-		{"e2b-base", "Python 3 and Node.js, for the user that E2B has"},
+		{e2bBase, "Python 3 and Node.js, for the user that E2B has"},
+		{"desktop", "XFCE and Chromium, for sbx desktop"},
 	}
 }
 
@@ -82,6 +87,10 @@ func (b Builder) base(ctx context.Context) (stored.Image, error) {
 // contextOf gives the files of a built-in template, and the stamp of its build on a base.
 func contextOf(name string, base stored.Image) (map[string][]byte, string) {
 	files, inputs := store.Embedded(contexts, "builtin/"+name)
+	if bytes.HasPrefix(files["Dockerfile"], []byte("FROM "+namespace+e2bBase+"\n")) {
+		_, parent := contextOf(e2bBase, base)
+		inputs = append(inputs, parent)
+	}
 	return files, store.Digest(append([]string{base.ID}, inputs...)...)
 }
 

@@ -90,5 +90,5 @@ func parseTimeout(text string) (int64, error) {
 }
 
 func (a *app) shellCommands() []*cobra.Command {
-	return []*cobra.Command{a.exec(), a.ssh(), a.attachCommand(), a.ps(), a.logs(), a.kill()}
+	return []*cobra.Command{a.exec(), a.ssh(), a.attachCommand(), a.ps(), a.logs(), a.kill(), a.desktop(), a.screenshot()}
 }
