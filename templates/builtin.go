@@ -35,6 +35,7 @@ func builtIns() []builtIn {
 		{"browser", "headless Chromium for Playwright"},
 		{"docker", "Docker"},
 		{e2bBase, "Python 3 and Node.js, for the user that E2B has"},
+		{"code-interpreter-v1", "Jupyter kernels for Python, JavaScript and bash"},
 		{"desktop", "XFCE and Chromium, for sbx desktop"},
 	}
 }

@@ -1,0 +1,91 @@
+"""What differs between the kernels."""
+
+import json
+import re
+import shlex
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from jupyter_client.kernelspec import KernelSpec, KernelSpecManager
+from refusal import Refusal
+
+HERE = Path(__file__).parent
+ALIASES = {"py": "python", "python3": "python", "js": "javascript", "ts": "typescript", "sh": "bash", "shell": "bash"}
+
+
+@dataclass(frozen=True)
+class Language:
+    name: str
+    spec: KernelSpec
+    # Code that gives a variable a value, or with None removes it.
+    set_variable: Callable[[str, str | None], str] | None = None
+    # Code that runs unseen: once the kernel is up, and before the first execution.
+    at_start: str = ""
+    at_first_use: str = ""
+    # Unix sockets keep a kernel's five ports out of the workspace's list.
+    transport: str = "tcp"
+
+
+def python_variable(name: str, value: str | None) -> str:
+    environ = "__import__('os').environ"
+    return f"{environ}.pop({name!r}, None);" if value is None else f"{environ}[{name!r}] = {value!r}"
+
+
+def deno_variable(name: str, value: str | None) -> str:
+    if value is None:
+        return f"Deno.env.delete({json.dumps(name)});"
+    return f"Deno.env.set({json.dumps(name)}, {json.dumps(value)});"
+
+
+def bash_variable(name: str, value: str | None) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        return ":"  # a shell has no way to name it
+    return f"unset {name}" if value is None else f"export {name}={shlex.quote(value)}"
+
+
+def r_variable(name: str, value: str | None) -> str:
+    key = json.dumps(name, ensure_ascii=False)
+    return f"Sys.unsetenv({key})" if value is None else f"Sys.setenv({key} = {json.dumps(value, ensure_ascii=False)})"
+
+
+def python() -> Language:
+    argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--HistoryManager.enabled=False"]
+    # The extension's directory is on the path only while it loads, so that it hides none of the user's modules.
+    at_start = f"""
+__import__('sys').path.insert(0, {str(HERE)!r})
+get_ipython().extension_manager.load_extension('sbx_display')
+__import__('sys').path.remove({str(HERE)!r})
+"""
+    first_use = "__import__('sbx_display').reseed()"
+    return Language("python", KernelSpec(argv=argv), python_variable, at_start, first_use, "ipc")
+
+
+def deno(name: str) -> Language:
+    argv = [str(Path(sys.executable).with_name("deno")), "jupyter", "--kernel", "--conn", "{connection_file}"]
+    at_start = "globalThis.require = (await import('node:module')).createRequire(Deno.cwd() + '/');"
+    return Language(name, KernelSpec(argv=argv, env={"NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1"}), deno_variable, at_start)
+
+
+def bash() -> Language:
+    argv = [sys.executable, str(HERE / "sbx_bash.py"), "-f", "{connection_file}"]
+    return Language("bash", KernelSpec(argv=argv), bash_variable, transport="ipc")
+
+
+def find(wanted: str | None) -> Language:
+    """Gives a built-in language, or that of any other Jupyter kernel that is installed."""
+    name = (wanted or "python").strip().lower()
+    name = ALIASES.get(name, name)
+    if name == "python":
+        return python()
+    if name == "bash":
+        return bash()
+    if name in ("javascript", "typescript"):
+        return deno(name)
+    manager = KernelSpecManager()
+    specs = {spec.language.lower(): spec for spec in map(manager.get_kernel_spec, manager.find_kernel_specs())}
+    if name in specs:
+        return Language(name, specs[name], r_variable if name == "r" else None)
+    known = ", ".join(sorted({"python", "javascript", "typescript", "bash", *specs}))
+    raise Refusal(400, f"there is no kernel for {name!r:.60}: use one of {known}, or install a Jupyter kernel for it")
