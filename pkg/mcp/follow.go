@@ -53,8 +53,8 @@ func (s *server) follow(ctx context.Context, workspace string, id int, offset in
 	return out, nil
 }
 
-// watch says when a job is worth reading again, until ctx ends. To read it at intervals would flood the audit
-// log, and what a client gets by attaching has no offsets, so that serves only as the sign.
+// watch says when a job is worth reading again, until ctx ends. What a client gets
+// by attaching comes at once but has no offsets, so it serves only as the sign.
 func (s *server) watch(ctx context.Context, workspace string, id int, until string) <-chan struct{} {
 	w := &watcher{sought: lookout{text: until}, changed: make(chan struct{}, 1)}
 	go func() {
