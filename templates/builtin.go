@@ -5,6 +5,7 @@ import (
 	"context"
 	"embed"
 	"fmt"
+	"maps"
 	"slices"
 
 	"sbx/internal/base/progress"
@@ -13,6 +14,7 @@ import (
 	"sbx/templates/internal/debian"
 	"sbx/templates/internal/store"
 	"sbx/templates/internal/stored"
+	"sbx/templates/internal/tools"
 )
 
 // contexts has a directory for each built-in template but the default, with its Dockerfile.
@@ -104,6 +106,9 @@ func (b Builder) builtIn(ctx context.Context, name string) (stored.Image, error)
 	if e, img, ok := (catalog{b.store()}).find(kindBuiltIn, name); ok && e.Stamp == want {
 		return img, nil
 	}
+	// The host's settings for pip come along, but a change of them is no reason to build again.
+	_, settings := tools.Manager()
+	maps.Copy(files, settings)
 	return b.buildBuiltIn(ctx, name, want, files)
 }
 

@@ -1,12 +1,13 @@
 FROM sbx/e2b-base
 USER root
-RUN <<SCRIPT
+# pip.conf names the host's index. It is only mounted, since it may hold a password.
+RUN --mount=source=pip.conf,target=/run/pip.conf <<SCRIPT
 set -eu
 install='apt-get install --yes --no-install-recommends -o Dpkg::Options::=--force-unsafe-io npm'
 $install || { apt-get update --error-on=any && $install; }
 # Debian's numpy and pandas are too old for the code that agents write. Deno's makers publish it as a wheel.
 python3 -m venv /opt/venv
-/opt/venv/bin/pip install --no-cache-dir --only-binary=:all: \
+PIP_CONFIG_FILE=/run/pip.conf /opt/venv/bin/pip install --no-cache-dir --only-binary=:all: \
 	'ipykernel==6.*' 'jupyter-client==8.*' 'tornado==6.*' 'bash-kernel==0.10.*' 'deno==2.*' \
 	'numpy==2.*' 'pandas==2.*' 'matplotlib==3.10.*' seaborn pillow openpyxl requests
 chown -R user:user /opt/venv
