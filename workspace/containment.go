@@ -138,7 +138,7 @@ func (c *containment) Egress(name string) (api.EgressReport, error) {
 	}
 	report.Egress = policy.Egress()
 	for _, secret := range w.record.Containment.Secrets {
-		report.Secrets = append(report.Secrets, api.Secret{Name: secret.Name, Hosts: secret.Hosts})
+		report.Secrets = append(report.Secrets, api.Secret{Name: secret.Name, Hosts: secret.Hosts, Header: secret.Header})
 	}
 	events, err := c.audit(name).History(w.tenancy(w.renames()))
 	report.Denials, report.Proposal = append(report.Denials, latestDenials(events)...), append(report.Proposal, propose(policy, events)...)

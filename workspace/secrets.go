@@ -1,6 +1,7 @@
 package workspace
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -77,8 +78,8 @@ func (c *containment) checkApart(granted []api.Secret, env map[string]string) er
 }
 
 func (c *containment) grantOne(ctx context.Context, asked api.Secret, env map[string]string) (api.Secret, error) {
-	granted := api.Secret{Name: asked.Name}
-	if err := secrets.CheckName(asked.Name); err != nil {
+	granted := api.Secret{Name: asked.Name, Header: asked.Header}
+	if err := cmp.Or(secrets.CheckName(asked.Name), secrets.CheckHeader(asked.Header)); err != nil {
 		return granted, err
 	}
 	hosts, err := secrets.ParseHosts(asked.Name, asked.Hosts)

@@ -400,6 +400,18 @@ class Network(Case):
         self.assertEqual([(s.name, s.metadata) for s in e2b.Secret.list().next_items()], [("token", {"for": "api"})])
         with self.assertRaisesRegex(SandboxException, "a secret in the variable"):
             Sandbox.create(envs={"TOKEN": e2b.Secret.fill(secret)})
+        rule: Any = {"transform": {"headers": {"Authorization": "Bearer " + e2b.Secret.fill(secret)}}}
+        box = self.create(network={"rules": {"api.test": [rule]}})
+        seen = "curl -sH 'Authorization: own' https://api.test; echo; curl -s https://other.test"
+        self.assertEqual(box.commands.run(seen).stdout, "Bearer second-value"[::-1] + "\n")
+        self.assertNotIn("second-value", box.commands.run("env").stdout)
+        e2b.Secret.update("token", "third-value")
+        self.assertEqual(box.commands.run(seen).stdout, "Bearer third-value"[::-1] + "\n")
+        box.update_network({})
+        self.assertEqual(box.commands.run(seen).stdout, "nwo\n")
+        rule["transform"]["headers"] = {"Range": "bytes=0-"}
+        with self.assertRaisesRegex(SandboxException, "cannot set the header"):
+            box.update_network({"rules": {"api.test": [rule]}})
         self.assertEqual([e2b.Secret.destroy("token") for _ in range(2)], [True, False])
         self.assertEqual(sbx("secret", "ls", "-q"), "")
 

@@ -45,6 +45,9 @@ type Secret struct {
 	Name string `json:"name"`
 	// Hosts are names, *.NAME or addresses, with an optional :PORT in place of 443.
 	Hosts []string `json:"hosts"`
+	// Header, if set, is a header that the host sets to the value in every request to Hosts.
+	// The value may hold the placeholders of the secrets that come after it.
+	Header string `json:"header,omitempty"`
 	// Value is for requests alone. Without it, the stored secret of that name is read at each use.
 	Value string `json:"value,omitempty"`
 	// Ref says where the host has put a Value. It means nothing in a request.

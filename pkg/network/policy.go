@@ -14,8 +14,9 @@ import (
 type Secret struct {
 	// Name is the guest's variable, which holds a placeholder.
 	Name string
-	// Hosts is as in [api.Secret].
-	Hosts []string
+	// Hosts and Header are as in [api.Secret].
+	Hosts  []string
+	Header string
 	// Value is called for each request. The guest may read its error.
 	Value func() (string, error)
 }
@@ -42,7 +43,7 @@ func NewPolicy(egress api.Egress, granted []Secret, authority *tls.Certificate) 
 		if err != nil {
 			return nil, err
 		}
-		p.secrets.List = append(p.secrets.List, intercept.Secret{Name: secret.Name, Placeholder: secrets.Placeholder(secret.Name), Hosts: hosts, Value: secret.Value})
+		p.secrets.List = append(p.secrets.List, intercept.Secret{Name: secret.Name, Placeholder: secrets.Placeholder(secret.Name), Hosts: hosts, Header: secret.Header, Value: secret.Value})
 	}
 	return p, nil
 }

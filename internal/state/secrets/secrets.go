@@ -7,9 +7,12 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"slices"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"golang.org/x/net/http/httpguts"
 
 	"sbx/internal/base/problem"
 	"sbx/internal/state/netpolicy"
@@ -37,6 +40,20 @@ func CheckName(name string) error {
 			Next("use up to %d letters, digits and underscores, like API_TOKEN; a value never goes on the command line", maxName)
 	}
 	return nil
+}
+
+// CheckHeader refuses what cannot be a secret's header. There need not be one.
+func CheckHeader(header string) error {
+	if header != "" && (!httpguts.ValidHeaderFieldName(header) || len(header) > maxName || strings.EqualFold(header, "Host") || Steers(header)) {
+		return problem.New(problem.Invalid, "the host cannot set the header %.140q", header).Next("name one that HTTP itself does not read, like Authorization")
+	}
+	return nil
+}
+
+// Steers reports whether HTTP itself reads a header. A secret has no use in one,
+// and the way that the request then fares would tell of its value.
+func Steers(header string) bool {
+	return slices.Contains([]string{"accept-encoding", "connection", "content-length", "expect", "keep-alive", "proxy-connection", "range", "te", "trailer", "transfer-encoding", "upgrade"}, strings.ToLower(header))
 }
 
 // Clean drops the white space that files and pipes put around a value, and

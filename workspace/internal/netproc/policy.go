@@ -31,7 +31,7 @@ type policy struct {
 func (p Policy) encode() (_ *policy, err error) {
 	sent := &policy{Egress: p.Egress}
 	for _, s := range p.Secrets {
-		sent.Secrets = append(sent.Secrets, api.Secret{Name: s.Name, Hosts: s.Hosts})
+		sent.Secrets = append(sent.Secrets, api.Secret{Name: s.Name, Hosts: s.Hosts, Header: s.Header})
 	}
 	if p.Authority != nil {
 		sent.Certificate = p.Authority.Leaf.Raw
@@ -43,7 +43,7 @@ func (p Policy) encode() (_ *policy, err error) {
 func (sent *policy) decode(value func(secret string) (string, error)) (_ *network.Policy, err error) {
 	p := Policy{Egress: sent.Egress}
 	for _, s := range sent.Secrets {
-		p.Secrets = append(p.Secrets, network.Secret{Name: s.Name, Hosts: s.Hosts, Value: func() (string, error) { return value(s.Name) }})
+		p.Secrets = append(p.Secrets, network.Secret{Name: s.Name, Hosts: s.Hosts, Header: s.Header, Value: func() (string, error) { return value(s.Name) }})
 	}
 	if sent.Certificate != nil {
 		p.Authority = &tls.Certificate{Certificate: [][]byte{sent.Certificate}}

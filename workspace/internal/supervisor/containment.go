@@ -54,7 +54,7 @@ func (s *supervisor) newPolicy(ctx context.Context, c supervisorapi.Containment)
 	store := secrets.Store(s.Home)
 	p.Egress = c.Egress
 	for _, secret := range c.Secrets {
-		p.Secrets = append(p.Secrets, network.Secret{Name: secret.Name, Hosts: secret.Hosts, Value: func() (string, error) { return store.Value(secret) }})
+		p.Secrets = append(p.Secrets, network.Secret{Name: secret.Name, Hosts: secret.Hosts, Header: secret.Header, Value: func() (string, error) { return store.Value(secret) }})
 	}
 	if len(p.Secrets) > 0 {
 		if p.Authority, err = store.Authority(ctx); err != nil {

@@ -29,6 +29,8 @@ type Secret struct {
 	Name, Placeholder string
 	Hosts             netpolicy.Rules
 	Value             func() (string, error)
+	// Header, if set, gets the value whether or not the guest has sent it.
+	Header string
 }
 
 // Secrets are a workspace's, with the authority that its guest trusts for their hosts.

@@ -3,23 +3,21 @@ package intercept
 import (
 	"encoding/base64"
 	"net/http"
-	"slices"
 	"strings"
+
+	"sbx/internal/state/secrets"
 )
 
 // maxSubstitutions bounds how much a guest can make a header grow.
 const maxSubstitutions = 8
 
-// steering has the headers that HTTP itself reads. A secret has no use in one,
-// and the way that the request then fares would tell of its value.
-func steering() []string {
-	return []string{"Accept-Encoding", "Connection", "Content-Length", "Expect", "Keep-Alive", "Proxy-Connection", "Range", "Te", "Trailer", "Transfer-Encoding", "Upgrade"}
-}
-
 // substitute puts the secrets' values in place of their placeholders. It gives
 // the names of those that it used, and what must not come back to the guest.
-func substitute(header http.Header, secrets []Secret) (used []string, hidden mask, err error) {
-	for _, secret := range secrets {
+func substitute(header http.Header, granted []Secret) (used []string, hidden mask, err error) {
+	for _, secret := range granted {
+		if secret.Header != "" {
+			header.Set(secret.Header, secret.Placeholder)
+		}
 		value, missing := secret.Value()
 		hidden = hidden.with(value)
 		left := maxSubstitutions
@@ -29,7 +27,7 @@ func substitute(header http.Header, secrets []Secret) (used []string, hidden mas
 			return strings.Replace(text, secret.Placeholder, value, n)
 		}
 		for name, texts := range header {
-			if slices.Contains(steering(), name) {
+			if secrets.Steers(name) {
 				continue
 			}
 			for i, text := range texts {
