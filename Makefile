@@ -44,6 +44,7 @@ lint: api
 	shellcheck -x scripts/* workspace/personal/*.sh templates/packages.sh .ci/run packaging/postinst packaging/prerm
 	bin/python/bin/ruff check --no-cache e2e/python
 	bin/python/bin/mypy --strict --cache-dir /dev/null e2e/python
+	npm run --silent --prefix e2e/js lint
 
 test:
 	go test -vet=off -timeout 20m $(PLAIN)
@@ -67,6 +68,7 @@ test-long:
 	for target in linux/arm64 darwin/arm64 darwin/amd64; do \
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -o /dev/null ./cmd/sbx || exit; \
 	done
+	bin/python-old/bin/pip install -q --disable-pip-version-check -r e2e/python/requirements-agents.txt
 	SBX_TEST_LONG=1 go test -timeout 3h ./...
 	$(MAKE) test-qemu ON_QEMU='TestALivedInWorkspace|TestComposeServices'
 	$(MAKE) test-all-raced

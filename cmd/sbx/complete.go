@@ -124,7 +124,7 @@ func (a *app) candidates(ctx context.Context, word, typed string) (names []strin
 	case "MODE":
 		names = []string{"open", "public", "allow", "none"}
 	case "ACTION":
-		names = []string{api.ExpirePause, api.ExpireStop, api.ExpireDelete}
+		names = []string{api.ExpirePause, api.ExpireStop, api.ExpireDelete, api.ExpireDiscard}
 	}
 	return slices.DeleteFunc(names, func(name string) bool { return !strings.HasPrefix(name, typed) })
 }

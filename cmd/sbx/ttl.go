@@ -56,7 +56,7 @@ func timerFlags(flags *pflag.FlagSet, idle, off, onExpire string) {
 	flags.SortFlags = false
 	flags.String("idle", "", "pause it once it has been idle for this `duration`, or off"+idle)
 	flags.String("ttl", "", "let it expire after this `duration`, or off"+off)
-	flags.String("on-expire", "", "the `action` when it expires: pause, stop or delete"+onExpire)
+	flags.String("on-expire", "", "the `action` when it expires: pause, stop, delete or discard"+onExpire)
 	flags.String("checkpoint-every", "", "keep a snapshot of its files each `duration` in which they change, or off"+off)
 }
 
