@@ -88,6 +88,7 @@ func TestAPI(t *testing.T) {
 		h.Sh("a", "ln -s 'a b' new/link")
 		rig.Must(t, remote.WriteFile(t.Context(), "a", "new/link", strings.NewReader("short"), client.FileOptions{}))
 		h.expect(200, `[{"name":"a b","type":"file","size_bytes":5,"mode":"0750"`, "GET /workspaces/a/files?path=new", "")
+		h.expect(404, `"not_found"`, "GET /workspaces/a/files?path=missing", "")
 		h.expect(200, `[{"name":"link","type":"link"`, "GET /workspaces/a/files?path=new&offset=1&limit=1", "")
 
 		broken := io.MultiReader(strings.NewReader(data), iotest.ErrReader(syscall.EIO))

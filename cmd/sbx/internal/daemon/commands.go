@@ -174,14 +174,10 @@ func processCall(c *call, call agentproto.ProcessCall) (_ api.ExecRequest, err e
 func askAgent[Answer any](d *daemon, c *call, req api.ExecRequest) (answer Answer, err error) {
 	req.TimeoutMS = timeouts.Scale(answerLimit).Milliseconds()
 	text := &termtext.Clip{Head: maxAnswer}
-	exit, err := d.run(c, req, nil, text, nil)
-	if err != nil {
+	if err := d.runHelper(c, req, nil, text); err != nil {
 		return answer, err
 	}
-	if exit.Code == agentproto.CodeUnknownProgram {
-		return answer, olderAgent(c.name)
-	}
-	if exit.Code != 0 || json.Unmarshal(text.Start(), &answer) != nil {
+	if json.Unmarshal(text.Start(), &answer) != nil {
 		return answer, garbled(c.name)
 	}
 	return answer, nil
