@@ -41,10 +41,11 @@ api:
 lint: api
 	go vet ./... github.com/santhosh-tekuri/jsonschema/v6/...
 	golangci-lint run --timeout 15m
-	shellcheck -x scripts/* workspace/personal/*.sh templates/packages.sh .ci/run packaging/postinst packaging/prerm
-	bin/python/bin/ruff check --no-cache e2e/python
+	shellcheck -x scripts/* workspace/personal/*.sh templates/packages.sh templates/builtin/desktop/*.sh templates/builtin/code-interpreter-v1/*.sh workspace/internal/warm/start.sh .ci/run packaging/postinst packaging/prerm
+	bin/python/bin/ruff check --no-cache e2e/python templates/builtin/code-interpreter-v1
 	bin/python/bin/mypy --strict --cache-dir /dev/null e2e/python
 	npm run --silent --prefix e2e/js lint
+	bin/python/bin/mypy --strict --cache-dir /dev/null templates/builtin/code-interpreter-v1
 
 test:
 	go test -vet=off -timeout 20m $(PLAIN)

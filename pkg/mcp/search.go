@@ -13,7 +13,6 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/base/termtext"
 	"sbx/internal/proto/filesearch"
-	"sbx/internal/proto/sessionproto"
 	"sbx/internal/sys/payload"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
@@ -79,27 +78,12 @@ func (s *server) listFiles(ctx context.Context, in struct {
 	}
 	entries, err := s.client.ListFiles(ctx, w.Name, resolve(w, in.Path), client.FileOptions{})
 	if err != nil {
-		return directory{}, s.whyUnlisted(ctx, w, in.Path, err)
+		return directory{}, err
 	}
 	if entries = entries[min(in.Offset, len(entries)):]; len(entries) > maxEntries {
 		return directory{entries[:maxEntries], in.Offset + maxEntries}, nil
 	}
 	return directory{Entries: append([]api.File{}, entries...)}, nil
-}
-
-// whyUnlisted finds out by a read, since the daemon gives only "unavailable" for a path that the guest cannot list.
-func (s *server) whyUnlisted(ctx context.Context, w api.Workspace, name string, failure error) error {
-	if sessionproto.Problem(failure).Code != problem.Unavailable {
-		return failure
-	}
-	switch _, _, err := s.read(ctx, w, name, 0, 0); {
-	case err == nil:
-		return problem.New(problem.Conflict, "%s is not a directory", name).Next("call read_file, or name a directory")
-	case strings.HasSuffix(err.Error(), " is a directory"):
-		return problem.New(problem.Conflict, "the directory %s cannot be read", cmp.Or(name, ".")).Next("%s", sudoAdvice)
-	default:
-		return err
-	}
 }
 
 // A tree is where to look, and how hard.
