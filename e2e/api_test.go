@@ -205,7 +205,7 @@ func TestAPIAgainstItsSchema(t *testing.T) {
 	// Made-up names find nothing, so a second round has real ones.
 	h.WriteFiles(h.Dir, map[string]string{"real.toml": "[parameters]\n\"path.name\" = \"a\"\n\"path.id\" = \"1\"\n"})
 	const (
-		endless = "watchEvents|holdLease|getLogs|getAudit"
+		endless = "watchEvents|holdLease|getLogs|getAudit|watchFiles|runProcess|followProcess"
 		// These would take the cache from other tests, or fill the host with guests.
 		costly = "|prune|removeTemplate"
 		needed = "|createWorkspace|forkWorkspace|removeWorkspace|awaitProcess|buildTemplate|resizeWorkspace"
