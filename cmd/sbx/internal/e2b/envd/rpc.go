@@ -86,8 +86,8 @@ func streaming[Request, Reply any](s *Server, procedure string, keepalive Reply,
 		}
 		err := do(ctx, box, req, func(reply Reply) error { return out.send(reply) })
 		if began := out.end(); began && err != nil && s.isGone(ctx, box) {
-			// The SDKs take a broken connection, and no error that could be sent, as the cue to ask whether the sandbox was killed.
-			panic(http.ErrAbortHandler)
+			// The SDKs, and their callers, tell this from a lost connection by its words.
+			return connect.Errorf(connect.CodeUnavailable, "the sandbox %s was not found: the sandbox was killed or reached its end of life", box.ID)
 		}
 		return err
 	})
