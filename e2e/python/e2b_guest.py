@@ -282,7 +282,7 @@ class Watches(unittest.TestCase):
             handle = await same.files.watch_dir("streamed", on_event=events.put_nowait)
             await same.commands.run("cd streamed; mkdir below/unseen one; rmdir one")
             got = [await events.get(), await events.get()]
-            await handle.stop()
+            await handle.stop()  # type: ignore[no-untyped-call]
             return seen(got)
 
         self.assertEqual(asyncio.run(watch()), ["CREATE one", "REMOVE one"])

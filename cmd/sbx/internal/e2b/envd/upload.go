@@ -79,9 +79,9 @@ func eachPart(parts *multipart.Reader, path string, store func(path string, cont
 	for count := 0; ; {
 		part, err := parts.NextRawPart()
 		// A body that is cut short between parts gives a wrapped EOF.
-		if err == io.EOF && count == 0 { //nolint:errorlint // see above
+		if err == io.EOF && count == 0 {
 			return invalid("the upload has no field named file")
-		} else if err == io.EOF { //nolint:errorlint // likewise
+		} else if err == io.EOF {
 			return nil
 		} else if err != nil {
 			return unreadable(err)
