@@ -17,8 +17,6 @@ const (
 
 // A Workspace is a guest with a name.
 type Workspace struct {
-	// ID stays through a rename, and no other workspace ever has it. It is empty if the record cannot be read.
-	ID        string `json:"id"`
 	Name      string `json:"name"`
 	State     State  `json:"state"`
 	Driver    string `json:"driver"`
@@ -33,6 +31,8 @@ type Workspace struct {
 	ForwardPorts []int `json:"forward_ports,omitempty"`
 	// Tools are those that it was created with, each as NAME or NAME@VERSION.
 	Tools []string `json:"tools,omitempty"`
+	// ID stays through a rename, and no other workspace ever has it. It is empty if the record cannot be read.
+	ID string `json:"id"`
 	// Services are the names of its Compose services.
 	Services []string `json:"services,omitempty"`
 	// Parent is the workspace that this one was forked from. It may be gone.
