@@ -73,7 +73,7 @@ func TestE2BBuildsFromAnImage(t *testing.T) {
 	ref, err := name.ParseReference("localhost:" + port + "/debian:test")
 	rig.Must(t, err)
 	rig.Must(t, remote.Write(ref, image))
-	h := rig.New(t).WithE2B()
+	h := rig.New(t, "SBX_E2B_HOST_REGISTRIES=true").WithE2B()
 	controlCases(h.With("IMAGE="+ref.String()), python, "Images")
 	h.Sbx("template", "rm", ref.String())
 }

@@ -12,6 +12,7 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/state/hook"
+	"sbx/internal/sys/hostnet"
 	"sbx/pkg/api"
 	"sbx/templates"
 	"sbx/workspace/internal/warm"
@@ -54,7 +55,7 @@ func (i *images) BuildTemplate(ctx context.Context, req api.BuildRequest) (api.T
 		}
 		return i.warm.Prepare(ctx, warm.Base{Driver: choice, Template: req.Name, Image: img, Shape: shape, Start: start})
 	}
-	return builder.BuildTemplate(ctx, req.Name, d)
+	return builder.BuildTemplate(hostnet.ForStranger(ctx, req.Untrusted), req.Name, d)
 }
 
 // tellStart lets what the template started know the variables of the new workspace that it finds itself in.

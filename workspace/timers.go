@@ -116,6 +116,10 @@ func (w *workspace) inheritedTimers(asked api.Timers) api.Timers {
 		return asked
 	}
 	own := settings.Inherited()
+	// A fork is how a person keeps a sandbox, and would otherwise go with no warning and nothing kept.
+	if settings.OnExpire == api.ExpireDiscard && settings.Quiet {
+		own.TTLMS, own.OnExpire, own.Warn = new(int64(0)), api.ExpirePause, new(true)
+	}
 	return api.Timers{
 		IdleMS: cmp.Or(asked.IdleMS, own.IdleMS), TTLMS: cmp.Or(asked.TTLMS, own.TTLMS), OnExpire: cmp.Or(asked.OnExpire, own.OnExpire),
 		CheckpointEveryMS: cmp.Or(asked.CheckpointEveryMS, own.CheckpointEveryMS), Warn: cmp.Or(asked.Warn, own.Warn),

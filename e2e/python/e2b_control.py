@@ -199,6 +199,8 @@ class Reach(Case):
         self.assertIn("created", sbx("audit", "renamed"))
         sbx("fork", "renamed", "private", "--paused")
         self.addCleanup(sbx, "rm", "--force", "private")
+        kept = json.loads(sbx("info", "private", "--json"))
+        self.assertEqual((kept["expires_at"], kept["on_expire"]), (None, "pause"))
         self.assertEqual({b.sandbox_id for b in Sandbox.list().next_items()}, {box.sandbox_id, fork.sandbox_id})
         for name in "private", *(set(workspaces()) - {box.sandbox_id, fork.sandbox_id}):
             self.assertFalse(Sandbox.kill(name))
@@ -285,12 +287,18 @@ class Faults(Case):
 class Storage(Case):
     """Runs with the oldest SDK too."""
 
+    def test_a_build_does_not_reach_the_host(self) -> None:
+        with self.assertRaisesRegex(e2b.BuildException, "the host itself"):
+            Template.build(Template().from_image(f"127.0.0.1:{API.port}/private"), "nosy")
+        Sandbox.delete_snapshot("nosy")
+
     def test_volumes(self) -> None:
-        sbx("volume", "create", "private")
-        self.addCleanup(sbx, "volume", "rm", "private")
+        for name in "private", "e2b-private":
+            sbx("volume", "create", name)
+            self.addCleanup(sbx, "volume", "rm", name)
+            self.assertFalse(Volume.destroy(name))
         volume = Volume.create("data")
         self.assertEqual([v.name for v in Volume.list()], ["data"])
-        self.assertFalse(Volume.destroy("private"))
         odd = "/a b/it's\n$x"
         written = volume.write_file(odd, b"\0\xff" * 100_000, mode=0o600, force=True)
         self.assertEqual((written.path, written.size, written.mode), (odd, 200_000, 0o600))

@@ -36,6 +36,8 @@ type BuildRequest struct {
 	Target  string            `json:"target,omitempty"`
 	Args    map[string]string `json:"args,omitempty"`
 	NoCache bool              `json:"no_cache,omitempty"`
+	// Untrusted refuses a registry at one of the host's own, link-local or metadata addresses.
+	Untrusted bool `json:"untrusted,omitempty"`
 
 	// Start is a shell command that runs as the template's user. The template is captured once something listens on
 	// each of Ports and the shell command Ready succeeds, and workspaces are restored from that capture. They take the

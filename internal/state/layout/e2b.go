@@ -20,6 +20,7 @@ func (e E2B) Key() string         { return in(e, "key.pem") }
 func (e E2B) Sandboxes() string { return in(e, "sandboxes") }
 func (e E2B) Templates() string { return in(e, "templates") }
 func (e E2B) Secrets() string   { return in(e, "secrets") }
+func (e E2B) Volumes() string   { return in(e, "volumes") }
 
 // Logs has the log of each finished build, and Uploads the archives that builds copy from.
 func (e E2B) Logs() string    { return in(e, "logs") }

@@ -116,6 +116,8 @@ func (s *supervisor) howToWake() string {
 	switch settings, _ := timers.Read(s.Dir); {
 	case settings.Due(time.Now()) && settings.OnExpire == api.ExpireDelete:
 		return fmt.Sprintf("it has expired; `sbx snapshot ls %s` shows the snapshot that is kept of it", s.Name)
+	case settings.Due(time.Now()) && settings.OnExpire == api.ExpireDiscard:
+		return "it has expired, and is discarded"
 	case settings.Due(time.Now()):
 		return fmt.Sprintf("it has expired; `sbx resume %s` wakes it", s.Name)
 	case settings.Held:

@@ -21,6 +21,8 @@ const (
 	E2BDomain = "e2b-domain"
 	E2BCert   = "e2b-cert"
 	E2BKey    = "e2b-key"
+	// E2BHostRegistries lets its builds start from a registry on the host itself.
+	E2BHostRegistries = "e2b-host-registries"
 	// Editor is what `sbx open` starts.
 	Editor = "editor"
 	// Host is the machine that the CLI works on, if not this one.
@@ -36,7 +38,7 @@ const Tool = "tool"
 func AllKeys() []string {
 	// The command line reads these apart from Keys, because they depend on other flags.
 	containment := []string{"egress", "bandwidth", "max-connections", "audit-keep"}
-	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, E2BListen, E2BDomain, E2BCert, E2BKey, Editor, Host, pool})
+	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, E2BListen, E2BDomain, E2BCert, E2BKey, E2BHostRegistries, Editor, Host, pool})
 }
 
 // PoolSize is how many guests the daemon keeps ready. After an error it is 0.

@@ -176,7 +176,10 @@ func (h *e2bHost) serveOn(listener *e2bListener, keys *e2b.Keys) (*e2bServing, e
 		return nil, err
 	}
 	ctx, cancel := context.WithCancel(h.quitting)
-	server, err := e2b.Open(ctx, e2b.Options{Client: own, Dir: h.home.E2B(), Keys: keys, Domain: listener.domain, Defaults: defaults, Log: h.log, Busy: h.holdUpgrade})
+	hostRegistries, _ := h.settings.Lookup(config.E2BHostRegistries)
+	server, err := e2b.Open(ctx, e2b.Options{
+		Client: own, Dir: h.home.E2B(), Keys: keys, Domain: listener.domain, Defaults: defaults, HostRegistries: hostRegistries == "true", Log: h.log, Busy: h.holdUpgrade,
+	})
 	if err != nil {
 		cancel()
 		return nil, err

@@ -149,22 +149,27 @@ func (s *Server) carryOut(ctx context.Context, b *build, r recipe, file *dockerf
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return &reason{Message: explain(err)}
 	}
+	room := maxUnpacked
 	for i, step := range r.Steps {
 		if step.Type != "COPY" {
 			continue
 		}
-		if err := s.unpack(ctx, step.FilesHash, filepath.Join(dir, stepName(i))); err != nil {
+		if err := s.unpack(ctx, step.FilesHash, filepath.Join(dir, stepName(i)), &room); err != nil {
 			return &reason{explain(err), stepName(i)}
 		}
 	}
 	c := s.Client.WithProgress(func(p api.Progress) { log.report(p, file) })
 	guest := s.requestFor(*b, size{})
 	if _, err := c.BuildTemplate(ctx, api.BuildRequest{
-		Name: b.Template, Context: dir, Dockerfile: strings.Join(file.lines, "\n"), DockerfileName: dockerfileName, Args: file.args,
+		Name: b.Template, Context: dir, Dockerfile: strings.Join(file.lines, "\n"), DockerfileName: dockerfileName, Args: file.args, Untrusted: !s.HostRegistries,
 		NoCache: r.Force || slices.ContainsFunc(r.Steps, func(s step) bool { return s.Force }), Start: r.StartCmd, Ready: r.ReadyCmd,
 		Driver: guest.Driver, Isolation: guest.Isolation, CPUs: guest.CPUs, MemoryBytes: guest.MemoryBytes, DiskBytes: guest.DiskBytes,
 	}); err != nil {
-		return file.blame(sessionproto.Problem(err))
+		failure := sessionproto.Problem(err)
+		if strings.Contains(failure.Hint, "--trust") {
+			failure.Hint = "use a registry on another machine, or ask the server's owner for the setting e2b-host-registries"
+		}
+		return file.blame(failure)
 	}
 	w, err := s.try(ctx, c, *b)
 	if err != nil {

@@ -104,7 +104,9 @@ func egressOf(o outbound, internet bool, most api.EgressMode) (api.Egress, error
 				rest = append(rest, netpolicy.Rule{Prefix: part, Port: rule.Port})
 			}
 		}
-		deny = rest
+		if deny = rest; len(deny) > maxDenied {
+			return api.Egress{}, invalid("the exceptions split the denied ranges into more than %d", maxDenied).Next("deny 0.0.0.0/0, and allow what is needed")
+		}
 	}
 	if most == "" {
 		most = api.EgressOpen
@@ -112,9 +114,13 @@ func egressOf(o outbound, internet bool, most api.EgressMode) (api.Egress, error
 	return api.Egress{Mode: most, Deny: deny.Strings()}, nil
 }
 
+// maxDenied is as many rules as an egress policy takes.
+const maxDenied = 1000
+
 // privateRanges are those that the mode public closes.
 func privateRanges() []string {
-	return []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4"}
+	return []string{"10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "192.0.0.0/24", "198.18.0.0/15", "240.0.0.0/4",
+		"fc00::/7", "fec0::/10", "2001::/32", "2002::/16"}
 }
 
 // without gives the ranges that cover what is in whole and not in hole.
@@ -153,7 +159,7 @@ func (s *Server) setNetwork(c *call) error {
 		}
 		change := api.EgressChange{Egress: next.Egress, Secrets: next.Secrets, Remove: slices.Compact(slices.Sorted(slices.Values(slices.Concat(before.Allow, before.Deny))))}
 		for _, granted := range before.Secrets {
-			if strings.HasPrefix(granted.Name, grantPrefix) {
+			if strings.HasPrefix(granted.Name, grantPrefix+"HEADER_") || strings.HasPrefix(granted.Name, grantPrefix+"SEC_") {
 				change.RemoveSecrets = append(change.RemoveSecrets, granted.Name)
 			}
 		}

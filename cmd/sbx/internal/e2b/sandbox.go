@@ -5,6 +5,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 
 	"sbx/cmd/sbx/internal/e2b/envd"
@@ -126,7 +127,7 @@ func (b sandbox) summary() object {
 	}
 	mounts := []volumeMount{}
 	for _, m := range w.Volumes {
-		if name, ours := volumeName(m.Volume); ours {
+		if name, ours := strings.CutPrefix(m.Volume, namePrefix); ours {
 			mounts = append(mounts, volumeMount{name, m.Path})
 		}
 	}

@@ -26,7 +26,9 @@ type Options struct {
 	Domain string
 	// Defaults has the driver, the isolation, the size and the egress mode of a sandbox.
 	Defaults api.CreateRequest
-	Log      *slog.Logger
+	// HostRegistries lets a build start from a registry on the host itself.
+	HostRegistries bool
+	Log            *slog.Logger
 	// Busy is called at the start of work that would not outlive the daemon.
 	Busy func() (done func())
 }
@@ -43,6 +45,7 @@ type Server struct {
 	sandboxes *table[record]
 	templates *table[template]
 	secrets   *table[secret]
+	volumes   *table[volume]
 	// turns has keys of the form KIND/ID.
 	turns turns
 
@@ -56,10 +59,11 @@ type Server struct {
 // Open gives a server that works until ctx ends.
 func Open(ctx context.Context, options Options) (*Server, error) {
 	s := &Server{Options: options, ctx: ctx, envd: envd.New(options.Client), control: http.NewServeMux()}
-	var failures [3]error
+	var failures [4]error
 	s.sandboxes, failures[0] = openTable[record](s.Dir.Sandboxes(), s.Log)
 	s.templates, failures[1] = openTable[template](s.Dir.Templates(), s.Log)
 	s.secrets, failures[2] = openTable[secret](s.Dir.Secrets(), s.Log)
+	s.volumes, failures[3] = openTable[volume](s.Dir.Volumes(), s.Log)
 	if err := errors.Join(errors.Join(failures[:]...), os.RemoveAll(s.Dir.Contexts())); err != nil {
 		return nil, err
 	}

@@ -66,7 +66,8 @@ func (s *Server) sweep(ctx context.Context, before map[string]bool) (missing map
 
 // awaitsRetention says that its timeout has paused it, which used the TTL up.
 func (b sandbox) awaitsRetention() bool {
-	return b.Retention != nil && *b.Retention <= maxSeconds && b.workspace.ExpiredAt != nil && b.workspace.ExpiresAt == nil
+	return b.Retention != nil && *b.Retention <= maxSeconds && b.workspace.ExpiredAt != nil && b.workspace.ExpiresAt == nil &&
+		b.workspace.OnExpire != api.ExpireDiscard // or else its owner has turned the retention off
 }
 
 func (s *Server) settle(ctx context.Context, box sandbox) (err error) {

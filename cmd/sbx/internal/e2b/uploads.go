@@ -51,7 +51,7 @@ func (s *Server) upload(c *call) error {
 	if until, _ := strconv.ParseInt(c.query("until"), 10, 64); time.Now().Unix() > until || !same(c.query("token"), s.Keys.derive("upload", hash, c.query("until"))) {
 		return problem.New(problem.Unauthorized, "the address of the upload is not valid, or has expired").Next("build again")
 	}
-	tooLarge := statusError{http.StatusRequestEntityTooLarge, invalid("the files of one step are larger than %s", units.FormatSize(maxUpload)).Next("copy them in several steps")}
+	tooLarge := statusError{http.StatusRequestEntityTooLarge, invalid("the files of one step are larger than %s", units.FormatSize(maxUpload)).Next("copy less, or download the rest in a step")}
 	if c.ContentLength > maxUpload {
 		return tooLarge
 	}
@@ -67,7 +67,8 @@ func (s *Server) upload(c *call) error {
 }
 
 // unpack makes dir, and drops an archive that is of no use, so that the next build sends it again.
-func (s *Server) unpack(ctx context.Context, hash, dir string) error {
+// room is how much more the build may unpack.
+func (s *Server) unpack(ctx context.Context, hash, dir string, room *int64) error {
 	file, err := os.Open(s.uploadPath(hash))
 	if err != nil {
 		return problem.New(problem.NotFound, "the files of the step have not been uploaded").Next("build again")
@@ -76,13 +77,13 @@ func (s *Server) unpack(ctx context.Context, hash, dir string) error {
 	if err := os.Mkdir(dir, 0o700); err != nil {
 		return err
 	}
-	if err = unpackArchive(ctx, file, dir); err != nil && ctx.Err() == nil {
+	if err = unpackArchive(ctx, file, dir, room); err != nil && ctx.Err() == nil && *room >= 0 {
 		err = errors.Join(err, os.Remove(file.Name()))
 	}
 	return err
 }
 
-func unpackArchive(ctx context.Context, from io.Reader, dir string) (err error) {
+func unpackArchive(ctx context.Context, from io.Reader, dir string, room *int64) (err error) {
 	buffered := bufio.NewReader(from)
 	from = buffered
 	if magic, _ := buffered.Peek(2); string(magic) == "\x1f\x8b" {
@@ -90,11 +91,10 @@ func unpackArchive(ctx context.Context, from io.Reader, dir string) (err error) 
 			return invalid("read the archive: %w", err)
 		}
 	}
-	left := maxUnpacked
 	return untar.Fill(dir, func(w *untar.Writer) error {
 		return untar.Each(from, func(h *tar.Header, content io.Reader) error {
-			if left -= max(h.Size, 4*units.KiB); left < 0 {
-				return invalid("the files of one step unpack to more than %s", units.FormatSize(maxUnpacked)).Next("copy them in several steps")
+			if *room -= max(h.Size, 4*units.KiB); *room < 0 {
+				return invalid("the files of the build unpack to more than %s", units.FormatSize(maxUnpacked)).Next("copy them in several steps")
 			}
 			// The daemon has to read them, and to delete them.
 			if h.Uid, h.Gid, h.Mode = -1, -1, h.Mode&0o777|0o400; h.Typeflag == tar.TypeDir {

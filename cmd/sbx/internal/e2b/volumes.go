@@ -2,6 +2,7 @@ package e2b
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -25,18 +26,27 @@ type volumeMount struct {
 	Path string `json:"path"`
 }
 
-func volumeName(id string) (name string, ours bool) { return strings.CutPrefix(id, namePrefix) }
+// A volume is the record of one that was made through this API. Its time tells it from another of the same name.
+type volume struct {
+	CreatedAt time.Time `json:"created_at"`
+}
+
+func (s *Server) owns(v api.Volume) bool {
+	made, known := s.volumes.get(v.Name)
+	return known && made.CreatedAt.Unix() == v.CreatedAt.Unix()
+}
+
+func volumeName(id string) string { return strings.TrimPrefix(id, namePrefix) }
 
 func (s *Server) findVolume(ctx context.Context, id string) (api.Volume, error) {
 	all, err := s.Client.Volumes(ctx)
 	if err != nil {
 		return api.Volume{}, err
 	}
-	name, ours := volumeName(id)
-	if at := slices.IndexFunc(all, func(v api.Volume) bool { return v.Name == id }); ours && at >= 0 {
+	if at := slices.IndexFunc(all, func(v api.Volume) bool { return v.Name == id && s.owns(v) }); at >= 0 {
 		return all[at], nil
 	}
-	return api.Volume{}, problem.New(problem.NotFound, "the volume %.140q was not found", name)
+	return api.Volume{}, problem.New(problem.NotFound, "the volume %.140q was not found", volumeName(id))
 }
 
 // volumeToken does not open a later volume of the same name.
@@ -45,8 +55,7 @@ func (s *Server) volumeToken(v api.Volume) string {
 }
 
 func (s *Server) replyVolume(c *call, status int, v api.Volume) error {
-	name, _ := volumeName(v.Name)
-	return c.reply(status, object{"volumeID": v.Name, "name": name, "token": s.volumeToken(v)})
+	return c.reply(status, object{"volumeID": v.Name, "name": volumeName(v.Name), "token": s.volumeToken(v)})
 }
 
 func (s *Server) createVolume(c *call) error {
@@ -60,6 +69,9 @@ func (s *Server) createVolume(c *call) error {
 	v, err := s.Client.CreateVolume(c.ctx, api.VolumeRequest{Name: namePrefix + asked.Name})
 	if err != nil {
 		return err
+	}
+	if err := s.volumes.put(v.Name, volume{v.CreatedAt}); err != nil {
+		return errors.Join(err, s.Client.RemoveVolume(s.ctx, v.Name))
 	}
 	return s.replyVolume(c, http.StatusCreated, v)
 }
@@ -79,8 +91,8 @@ func (s *Server) listVolumes(c *call) error {
 	}
 	list := []object{}
 	for _, v := range all {
-		if name, ours := volumeName(v.Name); ours {
-			list = append(list, object{"volumeID": v.Name, "name": name})
+		if s.owns(v) {
+			list = append(list, object{"volumeID": v.Name, "name": volumeName(v.Name)})
 		}
 	}
 	return c.reply(http.StatusOK, list)
@@ -93,6 +105,9 @@ func (s *Server) deleteVolume(c *call) error {
 	}
 	defer release()
 	if err := s.Client.RemoveVolume(c.ctx, c.PathValue("id")); err != nil {
+		return err
+	}
+	if err := s.volumes.remove(c.PathValue("id")); err != nil {
 		return err
 	}
 	return c.reply(http.StatusNoContent, nil)
@@ -186,6 +201,10 @@ func (s *Server) reachVolume(ctx context.Context, id string) (place, error) {
 	if k == nil || k.workspace != v.Workspace {
 		if v.Workspace != "" {
 			return s.placeInSandbox(ctx, v)
+		}
+		if k != nil {
+			k.idle.Stop()
+			_ = k.end() // its workspace has been removed, and only the lease is left
 		}
 		req := s.requestFor(build{Template: baseTemplate}, size{})
 		req.Egress, req.Volumes = api.Egress{Mode: api.EgressNone}, []api.Mount{{Volume: id, Path: keeperPath}}
