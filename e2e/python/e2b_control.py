@@ -288,7 +288,7 @@ class Storage(Case):
     """Runs with the oldest SDK too."""
 
     def test_a_build_does_not_reach_the_host(self) -> None:
-        with self.assertRaisesRegex(e2b.BuildException, "the host itself"):
+        with self.assertRaisesRegex(BuildException, "the host itself"):
             Template.build(Template().from_image(f"127.0.0.1:{API.port}/private"), "nosy")
         Sandbox.delete_snapshot("nosy")
 
