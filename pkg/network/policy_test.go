@@ -127,7 +127,7 @@ func TestSecrets(t *testing.T) {
 	}
 	authority, err := secrets.Store(t.TempDir()).Authority(t.Context())
 	check(t, err)
-	policy, err := NewPolicy(api.Egress{}, []Secret{{"TOKEN", []string{"example.com", "impostor.test"}, func() (string, error) { return token, nil }}}, authority)
+	policy, err := NewPolicy(api.Egress{}, []Secret{{Name: "TOKEN", Hosts: []string{"example.com", "impostor.test"}, Value: func() (string, error) { return token, nil }}}, authority)
 	check(t, err)
 	w.stack.SetPolicy(policy)
 	setup, err := policy.guestSetup(w.settings, w.settings.PrivateAuthorities())
