@@ -136,8 +136,8 @@ func TestFolders(t *testing.T) {
 func TestAProjectInAFolderOfTheRepository(t *testing.T) {
 	const file = "svc/" + usualPath
 	for text, want := range map[string]string{
-		`"name": "${localWorkspaceFolder} ${localWorkspaceFolderBasename} ${containerWorkspaceFolder}"`:              "/workspaces/app /workspaces/app/svc /workspaces/app/svc svc /workspaces/app/svc",
-		`"workspaceFolder": "/workspaces/app"`:                                                                       "/workspaces/app /workspaces/app",
+		`"name": "${localWorkspaceFolder} ${localWorkspaceFolderBasename} ${containerWorkspaceFolder}"`: "/workspaces/app /workspaces/app/svc /workspaces/app/svc svc /workspaces/app/svc",
+		`"workspaceFolder": "/workspaces/app"`: "/workspaces/app /workspaces/app",
 		`"workspaceMount": "type=bind,source=${localWorkspaceFolder}/..,target=/all", "workspaceFolder": "/all/svc"`: "/all /all/svc",
 		`"workspaceMount": "type=bind,source=${localWorkspaceFolder},target=/src", "workspaceFolder": "/src/web"`:    "/src /src/svc/web warned",
 		`"workspaceFolder": "/code"`: "/code /code/svc warned",
