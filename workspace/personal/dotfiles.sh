@@ -13,6 +13,7 @@ set_aside() {
 
 # link makes $2 lead to $1. A directory that is there, such as .config, keeps what it has.
 link() {
+	# shellcheck disable=SC3013 # dash, bash and BusyBox all have it
 	if [ "$1" -ef "$2" ]; then
 		return # a home on a volume has the links of an earlier workspace
 	elif [ -d "$1" ] && [ -d "$2" ]; then
