@@ -77,8 +77,8 @@ test-long:
 # With the race detector in sbx itself, whose commands would otherwise each wait a second as they exit.
 test-all-raced: export CGO_ENABLED = 1
 test-all-raced:
-	go build -race -o bin/sbx-race ./cmd/sbx
-	GORACE=atexit_sleep_ms=0 SBX_TEST_BINARY=$(CURDIR)/bin/sbx-race go test -race -timeout 3h ./...
+	go build -race -o bin/race/sbx ./cmd/sbx
+	GORACE=atexit_sleep_ms=0 SBX_TEST_BINARY=$(CURDIR)/bin/race/sbx go test -race -timeout 3h ./...
 
 # The Firecracker in $SBX_FIRECRACKER, and QEMU, on KVM: the host's, or else
 # that of an emulated machine. RUN picks tests by name.
