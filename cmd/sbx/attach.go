@@ -19,6 +19,7 @@ import (
 	"sbx/cmd/sbx/internal/detach"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/termstate"
+	"sbx/internal/base/termtext"
 	"sbx/internal/base/timeouts"
 	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
@@ -111,8 +112,10 @@ func (a *app) joinSession(ctx context.Context, c *client.Client, name, session s
 	if err != nil {
 		return err
 	}
-	if term.IsTerminal(int(a.stdin.Fd())) && len(keys) > 0 {
-		a.say("sbx: session %s of %s; %s detaches", session, name, keys)
+	// The live view relays stderr, so there this could arrive after the prompt, on a terminal that is raw by then.
+	if term.IsTerminal(int(a.stdin.Fd())) && term.IsTerminal(int(a.stdout.Fd())) && len(keys) > 0 {
+		a.progress.clear()
+		fmt.Fprintln(a.stdout, termtext.Line(fmt.Sprintf("sbx: session %s of %s; %s detaches", session, name, keys)))
 	}
 	exit, err := a.showSession(process, keys, leave)
 	switch {
