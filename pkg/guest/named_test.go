@@ -1,8 +1,10 @@
 package guest_test
 
 import (
+	"crypto/ed25519"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -25,7 +27,11 @@ func (b *box) join(name string, argv ...string) *agentclient.Process {
 func TestASessionNeedsNothingOfTheImage(t *testing.T) {
 	b := startBox(t, "bare")
 	b.hello(agentproto.Hello{Hostname: "bare", User: "65532"})
-	readUntil(t, b.join("echo", payload.Dir+"/sbx", roleServe, "tcp", "127.0.0.1:7007").Stdout, "listening")
+	// With the race detector the program is dynamic, and starts as the agent does: through a loader of its own.
+	agent, err := payload.ContainerArgv(make([]byte, ed25519.PublicKeySize))
+	check(t, err)
+	serve := append(agent[:slices.Index(agent, payload.Role)], roleServe, "tcp", "127.0.0.1:7007")
+	readUntil(t, b.join("echo", serve...).Stdout, "listening")
 	b.reconnect()
 	b.hello(agentproto.Hello{User: "65532"})
 	readUntil(t, b.join("echo").Stdout, "listening")
