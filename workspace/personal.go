@@ -40,9 +40,9 @@ var (
 	//go:embed personal/timezone.sh
 	timeZoneScript string
 
-	validPackage  = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9+._:=~/-]{0,199}$`)
-	validShell    = regexp.MustCompile(`^(/[A-Za-z0-9+._/-]{1,200}/)?[A-Za-z0-9][A-Za-z0-9+._-]{0,63}$`)
-	validTimeZone = regexp.MustCompile(`^[A-Z][A-Za-z0-9_+-]{0,31}(/[A-Za-z0-9_+-]{1,32}){0,2}$`)
+	validPackage  = `^[A-Za-z0-9][A-Za-z0-9+._:=~/-]{0,199}$`
+	validShell    = `^(/[A-Za-z0-9+._/-]{1,200}/)?[A-Za-z0-9][A-Za-z0-9+._-]{0,63}$`
+	validTimeZone = `^[A-Z][A-Za-z0-9_+-]{0,31}(/[A-Za-z0-9_+-]{1,32}){0,2}$`
 )
 
 func checkPersonal(p *api.Personal) error {
@@ -52,14 +52,15 @@ func checkPersonal(p *api.Personal) error {
 	invalid := func(value, what, next string) error {
 		return problem.New(problem.Invalid, "in [personal]: %.100q is not %s", value, what).Next("%s", next)
 	}
-	switch bad := slices.IndexFunc(p.Packages, func(name string) bool { return !validPackage.MatchString(name) }); {
+	isPackage := regexp.MustCompile(validPackage).MatchString
+	switch bad := slices.IndexFunc(p.Packages, func(name string) bool { return !isPackage(name) }); {
 	case len(p.Packages) > maxPackages:
 		return problem.New(problem.Invalid, "in [personal]: %d packages are too many", len(p.Packages)).Next("name at most %d, or build a template", maxPackages)
 	case bad >= 0:
 		return invalid(p.Packages[bad], "the name of a package", `write each by itself, like packages = ["htop", "fzf"]`)
-	case p.Shell != "" && !validShell.MatchString(p.Shell):
+	case p.Shell != "" && !regexp.MustCompile(validShell).MatchString(p.Shell):
 		return invalid(p.Shell, "a shell", `write its name or its path, like shell = "zsh"`)
-	case p.TimeZone != "" && !validTimeZone.MatchString(p.TimeZone):
+	case p.TimeZone != "" && !regexp.MustCompile(validTimeZone).MatchString(p.TimeZone):
 		return invalid(p.TimeZone, "a time zone", `write it like timezone = "Europe/Berlin", or "host"`)
 	}
 	_, toolsErr := parseTools(p.Tools)
