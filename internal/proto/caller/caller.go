@@ -34,6 +34,9 @@ func Attach(r *http.Request, env []string) {
 	r.Header.Set(header, base64.StdEncoding.EncodeToString(all))
 }
 
+// Detach is for a request from elsewhere that is passed on to a Unix socket, where its environment would count.
+func Detach(h http.Header) { h.Del(header) }
+
 type key struct{}
 
 // Handler puts what Attach sent into the request's context. An environment can

@@ -108,13 +108,17 @@ func (d *daemon) describe() (api.Daemon, error) {
 	return info, nil
 }
 
-// WriteOpenAPI describes the API. It needs no daemon.
-func WriteOpenAPI(w io.Writer) error {
-	var operations []openapi.Operation
+// Operations lists the routes. It needs no daemon.
+func Operations() (operations []openapi.Operation) {
 	for _, h := range (&daemon{workspaces: new(workspace.Manager)}).routes() {
 		operations = append(operations, h.Operation)
 	}
-	text, err := openapi.Document("Persistent, isolated workspaces. docs/reference/api.md has the conventions and the limits.", typeOf[Failure](), operations)
+	return operations
+}
+
+// WriteOpenAPI describes the API.
+func WriteOpenAPI(w io.Writer) error {
+	text, err := openapi.Document("Persistent, isolated workspaces. docs/reference/api.md has the conventions and the limits.", typeOf[Failure](), Operations())
 	if err == nil {
 		_, err = w.Write(text)
 	}

@@ -1,0 +1,91 @@
+// Package cluster is what routers and nodes keep in Kubernetes: which nodes live, the
+// tenants, which node has each lasting workspace, and the files that all nodes share.
+//
+// Reads come from watched copies, so they go on while the API server is away.
+// Every write names the version that it saw, and that is the only lock.
+package cluster
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+
+	"github.com/go-logr/logr"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
+
+	"sbx/internal/base/problem"
+	"sbx/internal/base/version"
+)
+
+// Group is that of the custom resources, and the prefix of sbx's labels and annotations.
+const Group = "sbx.internal"
+
+// A Cluster is the objects of one namespace.
+type Cluster struct {
+	Workspaces *Collection[Workspace, *Workspace]
+	Tenants    *Collection[Tenant, *Tenant]
+	Leases     *Collection[Lease, *Lease]
+	Secrets    *Collection[Secret, *Secret]
+
+	heard sync.Map // by the name of a lease, its renewal
+}
+
+// Connect finds the API server and the namespace as kubectl does: by $KUBECONFIG, or from within a pod. It sends nothing.
+func Connect(log *slog.Logger) (*Cluster, error) {
+	klog.SetLoggerWithOptions(logr.FromSlogHandler(log.Handler()), klog.ContextualLogger(true))
+	loader := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(clientcmd.NewDefaultClientConfigLoadingRules(), new(clientcmd.ConfigOverrides))
+	config, err := loader.ClientConfig()
+	if err != nil {
+		return nil, problem.New(problem.Unavailable, "there is no Kubernetes cluster to join: %w", err).Next("run this in a pod of the chart, or set KUBECONFIG")
+	}
+	namespace, _, err := loader.Namespace()
+	if err != nil {
+		return nil, err
+	}
+	// The API server's own fairness limits the rate. The library's would hold creates to five a second.
+	config.QPS, config.UserAgent = -1, "sbx/"+version.String()
+	client, err := dynamic.NewForConfig(config)
+	if err != nil {
+		return nil, fmt.Errorf("connect to Kubernetes: %w", err)
+	}
+	return New(client, namespace), nil
+}
+
+// New is Connect with a client that has been made already.
+func New(client dynamic.Interface, namespace string) *Cluster {
+	in := func(group, resource string) dynamic.ResourceInterface {
+		return client.Resource(schema.GroupVersionResource{Group: group, Version: "v1", Resource: resource}).Namespace(namespace)
+	}
+	c := &Cluster{
+		Workspaces: newCollection[Workspace](in(Group, "workspaces"), Group+"/v1", "Workspace", ""),
+		Tenants:    newCollection[Tenant](in(Group, "tenants"), Group+"/v1", "Tenant", ""),
+		Leases:     newCollection[Lease](in("coordination.k8s.io", "leases"), "coordination.k8s.io/v1", "Lease", NodeLabel),
+		Secrets:    newCollection[Secret](in("", "secrets"), "v1", "Secret", sharedLabel),
+	}
+	c.Leases.OnChange(c.hear)
+	return c
+}
+
+// Watch keeps the copies up to date until ctx ends. It returns at once.
+func (c *Cluster) Watch(ctx context.Context) {
+	go c.Workspaces.Watch(ctx)
+	go c.Tenants.Watch(ctx)
+	go c.Leases.Watch(ctx)
+	go c.Secrets.Watch(ctx)
+}
+
+// AwaitSync returns when each copy has been filled once.
+func (c *Cluster) AwaitSync(ctx context.Context) error {
+	for _, synced := range []<-chan struct{}{c.Workspaces.Synced(), c.Tenants.Synced(), c.Leases.Synced(), c.Secrets.Synced()} {
+		select {
+		case <-synced:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
