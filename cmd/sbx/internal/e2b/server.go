@@ -46,6 +46,7 @@ type Server struct {
 	templates *table[template]
 	secrets   *table[secret]
 	volumes   *table[volume]
+	archives  *archives
 	// turns has keys of the form KIND/ID.
 	turns turns
 
@@ -59,15 +60,16 @@ type Server struct {
 // Open gives a server that works until ctx ends.
 func Open(ctx context.Context, options Options) (*Server, error) {
 	s := &Server{Options: options, ctx: ctx, envd: envd.New(options.Client), control: http.NewServeMux()}
-	var failures [4]error
+	var failures [5]error
 	s.sandboxes, failures[0] = openTable[record](s.Dir.Sandboxes(), s.Log)
 	s.templates, failures[1] = openTable[template](s.Dir.Templates(), s.Log)
 	s.secrets, failures[2] = openTable[secret](s.Dir.Secrets(), s.Log)
 	s.volumes, failures[3] = openTable[volume](s.Dir.Volumes(), s.Log)
+	s.archives, failures[4] = openArchives(s.Dir.Uploads(), maxArchives)
 	if err := errors.Join(errors.Join(failures[:]...), os.RemoveAll(s.Dir.Contexts())); err != nil {
 		return nil, err
 	}
-	for _, dir := range []string{s.Dir.Logs(), s.Dir.Uploads(), s.Dir.Contexts()} {
+	for _, dir := range []string{s.Dir.Logs(), s.Dir.Contexts()} {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return nil, err
 		}

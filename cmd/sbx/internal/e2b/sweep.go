@@ -3,19 +3,13 @@ package e2b
 import (
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"sbx/pkg/api"
 )
 
-const (
-	sweepEvery = time.Minute
-	// uploadsKept is counted from an archive's last use.
-	uploadsKept = 7 * 24 * time.Hour
-)
+const sweepEvery = time.Minute
 
 func (s *Server) keepSweeping() {
 	var missing map[string]bool
@@ -25,7 +19,7 @@ func (s *Server) keepSweeping() {
 			return
 		case <-time.After(sweepEvery):
 		}
-		s.sweepUploads()
+		s.archives.sweep()
 		var err error
 		if missing, err = s.sweep(s.ctx, missing); err != nil && s.ctx.Err() == nil {
 			s.Log.Warn("could not tidy up the E2B API's sandboxes", "error", err)
@@ -75,13 +69,4 @@ func (s *Server) settle(ctx context.Context, box sandbox) (err error) {
 		_, err = s.Client.SetTimers(ctx, box.Name, box.retention(box.pausedAt()))
 	}
 	return errors.Join(err, s.sandboxes.put(box.ID, box.record))
-}
-
-func (s *Server) sweepUploads() {
-	entries, _ := os.ReadDir(s.Dir.Uploads()) // the next sweep tries again
-	for _, entry := range entries {
-		if info, err := entry.Info(); err == nil && time.Since(info.ModTime()) > uploadsKept {
-			os.Remove(filepath.Join(s.Dir.Uploads(), entry.Name()))
-		}
-	}
 }

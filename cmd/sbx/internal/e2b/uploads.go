@@ -10,7 +10,6 @@ import (
 	"net/http"
 	"net/url"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -18,7 +17,6 @@ import (
 	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
 	"sbx/internal/proto/untar"
-	"sbx/internal/sys/durable"
 )
 
 const (
@@ -30,8 +28,6 @@ const (
 
 func isHash(text string) bool { return len(text) == 64 && strings.Trim(text, "0123456789abcdef") == "" }
 
-func (s *Server) uploadPath(hash string) string { return filepath.Join(s.Dir.Uploads(), hash) }
-
 // uploadAddress signs the address, because the SDKs send no key to it.
 func (s *Server) uploadAddress(c *call) error {
 	hash, until := c.PathValue("hash"), strconv.FormatInt(time.Now().Add(uploadTime).Unix(), 10)
@@ -42,8 +38,7 @@ func (s *Server) uploadAddress(c *call) error {
 	if c.TLS != nil || c.Header.Get("X-Forwarded-Proto") == "https" {
 		address.Scheme = "https"
 	}
-	missing := os.Chtimes(s.uploadPath(hash), time.Time{}, time.Now())
-	return c.reply(http.StatusCreated, object{"present": missing == nil, "url": address.String()})
+	return c.reply(http.StatusCreated, object{"present": s.archives.use(hash), "url": address.String()})
 }
 
 func (s *Server) upload(c *call) error {
@@ -55,7 +50,7 @@ func (s *Server) upload(c *call) error {
 	if c.ContentLength > maxUpload {
 		return tooLarge
 	}
-	if err := durable.Write(s.uploadPath(hash), 0o600, func(w io.Writer) error {
+	if err := s.archives.put(hash, c.ContentLength, func(w io.Writer) error {
 		if n, err := io.Copy(w, io.LimitReader(c.Body, maxUpload+1)); err != nil || n <= maxUpload {
 			return err
 		}
@@ -69,7 +64,7 @@ func (s *Server) upload(c *call) error {
 // unpack makes dir, and drops an archive that is of no use, so that the next build sends it again.
 // room is how much more the build may unpack.
 func (s *Server) unpack(ctx context.Context, hash, dir string, room *int64) error {
-	file, err := os.Open(s.uploadPath(hash))
+	file, err := os.Open(s.archives.path(hash))
 	if err != nil {
 		return problem.New(problem.NotFound, "the files of the step have not been uploaded").Next("build again")
 	}
