@@ -72,7 +72,9 @@ func (a *agent) hello(from *connection, g agentproto.Greeting) agentproto.Acknow
 	}
 	warn(a.mountVolumes(g.Mounts, g.User))
 	ack.WantCerts = g.CertsDigest != installedCertsDigest("/")
-	a.defaults.Store(&defaults{user: g.User, workdir: g.Workdir, env: g.RawEnv.Strings(), networkEnv: g.NetworkEnv, networkFiles: g.Files})
+	d := &defaults{user: g.User, workdir: g.Workdir, env: g.RawEnv.Strings(), networkEnv: g.NetworkEnv, networkFiles: g.Files}
+	warn(d.updateEnviron())
+	a.defaults.Store(d)
 	return ack
 }
 

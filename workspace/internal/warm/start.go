@@ -11,6 +11,7 @@ import (
 	"sbx/internal/base/image"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/timeouts"
+	"sbx/internal/proto/agentproto"
 	"sbx/internal/state/hook"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
@@ -28,10 +29,11 @@ const (
 
 // EnvHook writes a workspace's variables to a file in its guest. A process that was
 // captured with the template is older than they are, and has no other way to learn them.
+// The agent keeps the file current from then on, unless it is an older one.
 func EnvHook() hook.Hook {
 	return hook.Hook{
 		Name: "the template's update of its variables", Optional: true,
-		Commands: []hook.Command{{Argv: hook.Shell("umask 077; exec cat /proc/self/environ >/dev/shm/sbx-environ")}},
+		Commands: []hook.Command{{Argv: hook.Shell("umask 077; exec cat /proc/self/environ >" + agentproto.EnvironFile)}},
 	}
 }
 
