@@ -1,12 +1,12 @@
 package templates
 
 import (
-	"bytes"
 	"context"
 	"embed"
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"sbx/internal/base/progress"
 	"sbx/internal/sys/hostnet"
@@ -22,9 +22,6 @@ import (
 //go:embed builtin
 var contexts embed.FS
 
-// e2bBase is the only template but the default that others start from.
-const e2bBase = "e2b-base"
-
 type builtIn struct{ name, holds string }
 
 func builtIns() []builtIn {
@@ -36,8 +33,9 @@ func builtIns() []builtIn {
 		{"python", "Python 3 with pip, and a C compiler"},
 		{"browser", "headless Chromium for Playwright"},
 		{"docker", "Docker"},
-		{e2bBase, "Python 3 and Node.js, for the user that E2B has"},
+		{"e2b-base", "Python 3 and Node.js, for the user that E2B has"},
 		{"code-interpreter-v1", "Jupyter kernels for Python, JavaScript and bash"},
+		{"code-interpreter-full", "the same, and for R and Java"},
 		{"desktop", "XFCE and Chromium, for sbx desktop"},
 	}
 }
@@ -90,9 +88,10 @@ func (b Builder) base(ctx context.Context) (stored.Image, error) {
 // contextOf gives the files of a built-in template, and the stamp of its build on a base.
 func contextOf(name string, base stored.Image) (map[string][]byte, string) {
 	files, inputs := store.Embedded(contexts, "builtin/"+name)
-	if bytes.HasPrefix(files["Dockerfile"], []byte("FROM "+namespace+e2bBase+"\n")) {
-		_, parent := contextOf(e2bBase, base)
-		inputs = append(inputs, parent)
+	first, _, _ := strings.Cut(string(files["Dockerfile"]), "\n")
+	if parent, derived := strings.CutPrefix(first, "FROM "+namespace); derived && parent != Default {
+		_, stamp := contextOf(parent, base)
+		inputs = append(inputs, stamp)
 	}
 	return files, store.Digest(append([]string{base.ID}, inputs...)...)
 }

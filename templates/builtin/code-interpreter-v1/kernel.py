@@ -15,7 +15,7 @@ from jupyter_client.manager import AsyncKernelManager
 from languages import Language
 from refusal import Refusal
 
-# sbx writes the workspace's variables here at each create and boot.
+# sbx writes the workspace's variables here whenever they change.
 WORKSPACE_ENV = Path("/dev/shm/sbx-environ")
 # These describe the process that wrote the file.
 NOT_INHERITED = {"HOME", "USER", "LOGNAME", "PWD", "OLDPWD", "SHLVL", "_"}
@@ -41,7 +41,8 @@ def workspace_env() -> dict[str, str]:
 class Kernel:
     def __init__(self, language: Language) -> None:
         self.language = language
-        self.env = workspace_env()
+        # The variables that the kernel's code can see.
+        self.env: dict[str, str] = {}
         self.used = False
         self.stopped = False
         self.directory = Path(tempfile.mkdtemp(prefix="sbx-kernel-", dir="/dev/shm"))
@@ -53,7 +54,10 @@ class Kernel:
         self.manager._kernel_spec = language.spec
 
     async def start(self, cwd: str) -> None:
-        env = self.env | {"HOME": str(Path.home()), "USER": "root", "LOGNAME": "root"}
+        env = workspace_env()
+        if self.language.inherits_variables:
+            self.env = dict(env)
+        env |= {"HOME": str(Path.home()), "USER": "root", "LOGNAME": "root"}
         # A kernel must not outlive a server that was killed, and not all of them watch their parent.
         self.language.spec.argv = ["setpriv", "--pdeathsig", "KILL", *self.manager.format_kernel_cmd()]
         try:
@@ -118,7 +122,8 @@ class Kernel:
         wanted = workspace_env() | env
         lines = [] if self.used else [self.language.at_first_use]
         if set_variable := self.language.set_variable:
-            lines += [set_variable(name, wanted.get(name)) for name in wanted | self.env if wanted.get(name) != self.env.get(name)]
+            changes = [set_variable(name, wanted.get(name)) for name in wanted | self.env if wanted.get(name) != self.env.get(name)]
+            lines += [self.language.join(changes)] if changes else []
         elif env:
             raise Refusal(400, f"variables cannot be set for one execution in {self.language.name}")
         self.env, self.used = wanted, True

@@ -1,6 +1,7 @@
 """What differs between the kernels."""
 
 import json
+import logging
 import re
 import shlex
 import sys
@@ -13,6 +14,8 @@ from refusal import Refusal
 
 HERE = Path(__file__).parent
 ALIASES = {"py": "python", "python3": "python", "js": "javascript", "ts": "typescript", "sh": "bash", "shell": "bash"}
+# The server is root, and `jupyter kernelspec install --user` is run by the user.
+USERS_KERNELS = "/home/user/.local/share/jupyter/kernels"
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,10 @@ class Language:
     at_first_use: str = ""
     # Unix sockets keep a kernel's five ports out of the workspace's list.
     transport: str = "tcp"
+    # False where set_variable sets something other than the process's variables, so that it has to set them all.
+    inherits_variables: bool = True
+    # Makes one piece of code of several statements.
+    join: Callable[[list[str]], str] = "\n".join
 
 
 def python_variable(name: str, value: str | None) -> str:
@@ -48,6 +55,19 @@ def bash_variable(name: str, value: str | None) -> str:
 def r_variable(name: str, value: str | None) -> str:
     key = json.dumps(name, ensure_ascii=False)
     return f"Sys.unsetenv({key})" if value is None else f"Sys.setenv({key} = {json.dumps(value, ensure_ascii=False)})"
+
+
+def java_string(text: str) -> str:
+    """The kernel looks for its own % commands even in literals, and the compiler bounds their length."""
+    pieces = [json.dumps(text[at : at + 10_000]).replace("%", "\\045") for at in range(0, len(text) or 1, 10_000)]
+    return pieces[0] + "".join(f".concat({piece})" for piece in pieces[1:])
+
+
+def java_variable(name: str, value: str | None) -> str:
+    """Java cannot change its environment. Code that was written for E2B reads properties."""
+    if value is None:
+        return f"System.clearProperty({java_string(name)});"
+    return f"System.setProperty({java_string(name)}, {java_string(value)});"
 
 
 def python() -> Language:
@@ -73,8 +93,29 @@ def bash() -> Language:
     return Language("bash", KernelSpec(argv=argv), bash_variable, transport="ipc")
 
 
+def installed() -> dict[str, KernelSpec]:
+    """Gives the other Jupyter kernels by their names, and by their languages. One that is broken harms no other."""
+    manager = KernelSpecManager()
+    manager.kernel_dirs.insert(0, USERS_KERNELS)
+    by_name = {}
+    for name in sorted(manager.find_kernel_specs()):
+        try:
+            by_name[name] = manager.get_kernel_spec(name)
+        except Exception as error:  # noqa: BLE001
+            logging.getLogger(__name__).warning("the kernel %s cannot be used: %s", name, error)
+    return {spec.language.lower(): spec for spec in reversed(by_name.values()) if spec.language} | by_name
+
+
+def other(name: str, spec: KernelSpec) -> Language:
+    language = spec.language.lower()
+    if language == "java":
+        # JShell compiles each statement by itself, which is slow, unless they are in a block.
+        return Language(name, spec, java_variable, inherits_variables=False, join=lambda lines: "{" + " ".join(lines) + "}")
+    return Language(name, spec, {"python": python_variable, "r": r_variable, "bash": bash_variable}.get(language))
+
+
 def find(wanted: str | None) -> Language:
-    """Gives a built-in language, or that of any other Jupyter kernel that is installed."""
+    """Gives a built-in language, or any other Jupyter kernel that is installed."""
     name = (wanted or "python").strip().lower()
     name = ALIASES.get(name, name)
     if name == "python":
@@ -83,9 +124,10 @@ def find(wanted: str | None) -> Language:
         return bash()
     if name in ("javascript", "typescript"):
         return deno(name)
-    manager = KernelSpecManager()
-    specs = {spec.language.lower(): spec for spec in map(manager.get_kernel_spec, manager.find_kernel_specs())}
+    specs = installed()
     if name in specs:
-        return Language(name, specs[name], r_variable if name == "r" else None)
-    known = ", ".join(sorted({"python", "javascript", "typescript", "bash", *specs}))
+        return other(name, specs[name])
+    if name in ("r", "java"):
+        raise Refusal(400, f"there is no kernel for {name!r}: use the template code-interpreter-full")
+    known = ", ".join(sorted({"python", "javascript", "typescript", "bash", *specs} - ALIASES.keys()))
     raise Refusal(400, f"there is no kernel for {name!r:.60}: use one of {known}, or install a Jupyter kernel for it")

@@ -76,7 +76,7 @@ func (s *Server) startOf(ctx context.Context, r recipe) (start, error) {
 		return start{}, err
 	case b.Snapshot != "":
 		return start{}, unsupported("a build that starts from a snapshot").Next("start from a template or an image")
-	case slices.Contains([]string{baseTemplate, "code-interpreter-v1", "desktop"}, b.Template):
+	case slices.Contains([]string{baseTemplate, "code-interpreter-v1", "code-interpreter-full", "desktop"}, b.Template):
 		return start{"sbx/" + b.Template, defaultUser}, nil
 	default:
 		_, err = s.ownTemplate(ctx, b.Template)
