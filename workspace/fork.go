@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"time"
@@ -24,6 +25,9 @@ import (
 func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) ([]api.Workspace, error) {
 	if req.Count < 0 || req.Count > maxForks {
 		return nil, problem.New(problem.Invalid, "cannot make %d forks at once", req.Count).Next("choose --count from 1 to %d", maxForks)
+	}
+	if req.FirstNumber < 0 || req.FirstNumber > math.MaxInt32 {
+		return nil, problem.New(problem.Invalid, "forks cannot be numbered from %d", req.FirstNumber).Next("choose first_number from 1 to %d", math.MaxInt32)
 	}
 	if req.Paused && wantsBranch(req) {
 		return nil, problem.New(problem.Invalid, "--branch needs forks that run, so it cannot go with --paused").Next("switch branches with `sbx exec` when you use each fork")
@@ -112,7 +116,8 @@ func (c *creation) admitForks(ctx context.Context, parent string, captured layou
 }
 
 func (b *batch) addChildren(parent string, req api.ForkRequest, r record) (err error) {
-	for n := 1; n <= max(req.Count, 1) && err == nil; n++ {
+	first := max(req.FirstNumber, 1)
+	for n := first; n < first+max(req.Count, 1) && err == nil; n++ {
 		switch {
 		case req.Name == "":
 			err = b.addNumbered(parent, n, r)

@@ -95,7 +95,7 @@ func (w *workspace) describe() api.Workspace {
 		Parent: w.parent().Name, Snapshot: w.record.Snapshot, Labels: w.record.Labels,
 		CPUs: w.machine.Shape.CPUs, MemoryBytes: w.machine.Shape.MemoryBytes, DiskBytes: w.machine.Shape.DiskBytes,
 		User: w.machine.Config.User, Workdir: w.machine.Config.Workdir, Tools: templates.ToolsIn(w.machine.Config),
-		CreatedAt: w.record.CreatedAt, Volumes: w.mounts(), Services: w.serviceNames(),
+		CreatedAt: w.record.CreatedAt, Volumes: w.mounts(), Services: w.serviceNames(), Throwaway: w.record.Lease != "",
 	}
 	w.describeGit(&info)
 	info.NextSize, info.Egress = w.nextSize(), w.record.Containment.Egress.Mode

@@ -33,6 +33,8 @@ type Workspace struct {
 	Tools []string `json:"tools,omitempty"`
 	// ID stays through a rename, and no other workspace ever has it. It is empty if the record cannot be read.
 	ID string `json:"id"`
+	// Throwaway says that it is removed when its lease ends.
+	Throwaway bool `json:"throwaway,omitempty"`
 	// Services are the names of its Compose services.
 	Services []string `json:"services,omitempty"`
 	// Parent is the workspace that this one was forked from. It may be gone.
@@ -117,6 +119,8 @@ type ForkRequest struct {
 	// Without it, the children take the parent's name and the first free numbers.
 	Name  string `json:"name,omitempty"`
 	Count int    `json:"count,omitempty"`
+	// FirstNumber is where the children's numbers begin, if not at 1.
+	FirstNumber int `json:"first_number,omitempty"`
 	// Branch puts each child on a new branch, BranchPrefix and its name. A prefix implies it.
 	Branch       bool   `json:"branch,omitempty"`
 	BranchPrefix string `json:"branch_prefix,omitempty"`

@@ -6,15 +6,19 @@
 package cluster
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
-	"sync"
+	"net"
+	"os"
+	"time"
 
 	"github.com/go-logr/logr"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/client-go/util/connrotation"
 	"k8s.io/klog/v2"
 
 	"sbx/internal/base/problem"
@@ -31,7 +35,9 @@ type Cluster struct {
 	Leases     *Collection[Lease, *Lease]
 	Secrets    *Collection[Secret, *Secret]
 
-	heard sync.Map // by the name of a lease, its renewal
+	hearing hearing
+	// dialer is nil unless Connect made the client.
+	dialer *connrotation.Dialer
 }
 
 // Connect finds the API server and the namespace as kubectl does: by $KUBECONFIG, or from within a pod. It sends nothing.
@@ -48,11 +54,22 @@ func Connect(log *slog.Logger) (*Cluster, error) {
 	}
 	// The API server's own fairness limits the rate. The library's would hold creates to five a second.
 	config.QPS, config.UserAgent = -1, "sbx/"+version.String()
+	dialer := connrotation.NewDialer((&net.Dialer{Timeout: requestLimit, KeepAlive: 30 * time.Second}).DialContext)
+	config.Dial = dialer.DialContext
 	client, err := dynamic.NewForConfig(config)
 	if err != nil {
 		return nil, fmt.Errorf("connect to Kubernetes: %w", err)
 	}
-	return New(client, namespace), nil
+	c := New(client, cmp.Or(os.Getenv("POD_NAMESPACE"), namespace))
+	c.dialer = dialer
+	return c, nil
+}
+
+// Reconnect drops the connections to the API server. All requests and watches share one, which can take most of a minute to be found dead.
+func (c *Cluster) Reconnect() {
+	if c.dialer != nil {
+		c.dialer.CloseAll()
+	}
 }
 
 // New is Connect with a client that has been made already.
@@ -66,7 +83,7 @@ func New(client dynamic.Interface, namespace string) *Cluster {
 		Leases:     newCollection[Lease](in("coordination.k8s.io", "leases"), "coordination.k8s.io/v1", "Lease", NodeLabel),
 		Secrets:    newCollection[Secret](in("", "secrets"), "v1", "Secret", sharedLabel),
 	}
-	c.Leases.OnChange(c.hear)
+	c.Leases.OnChange(c.hearing.hear)
 	return c
 }
 

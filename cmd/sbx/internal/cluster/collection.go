@@ -4,6 +4,8 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -46,10 +48,47 @@ func (c *Collection[T, P]) Fetch(ctx context.Context, name string) (*T, error) {
 	})
 }
 
+// FetchAll is to List what Fetch is to Get.
+func (c *Collection[T, P]) FetchAll(ctx context.Context) ([]*T, error) {
+	ctx, cancel := timeouts.Within(ctx, 6*requestLimit)
+	defer cancel()
+	list, err := c.resource.List(ctx, metav1.ListOptions{LabelSelector: c.selector})
+	if err != nil {
+		return nil, unavailable(err)
+	}
+	var all []*T
+	for _, u := range list.Items {
+		if o := new(T); convert(u.Object, o) == nil {
+			all = append(all, o)
+		}
+	}
+	return all, nil
+}
+
+// Closing reports whether Kubernetes is deleting every object of this kind, along with their
+// definition or their namespace. It then refuses to create one, which is tried in a dry run.
+func (c *Collection[T, P]) Closing(ctx context.Context) (closing bool, err error) {
+	probe := new(T)
+	P(probe).SetName("probe")
+	_, err = c.exchange(ctx, probe, func(ctx context.Context, u *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		_, err := c.resource.Create(ctx, u, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+		closing = apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), "terminat")
+		if closing || apierrors.IsAlreadyExists(err) || apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
+			err = nil
+		}
+		return u, err
+	})
+	return closing, err
+}
+
 // Create leaves the status out.
 func (c *Collection[T, P]) Create(ctx context.Context, o *T) (*T, error) {
 	return c.exchange(ctx, o, func(ctx context.Context, u *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-		return c.resource.Create(ctx, u, metav1.CreateOptions{})
+		made, err := c.resource.Create(ctx, u, metav1.CreateOptions{})
+		if apierrors.IsNotFound(err) {
+			err = fmt.Errorf("the definition of a %s, or the namespace, is missing", c.kind)
+		}
+		return made, err
 	})
 }
 
@@ -143,5 +182,9 @@ func explain(err error) error {
 	case apierrors.IsInvalid(err), apierrors.IsRequestEntityTooLargeError(err):
 		return problem.New(problem.Invalid, "%w", err)
 	}
+	return unavailable(err)
+}
+
+func unavailable(err error) error {
 	return problem.New(problem.Unavailable, "Kubernetes did not take the request: %w", err).Next("try again when its API server is back; running workspaces go on meanwhile")
 }

@@ -6,6 +6,8 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"slices"
+	"strings"
+	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -17,6 +19,8 @@ const (
 	ReportAnnotation = Group + "/report"
 	// DrainAnnotation is set on the lease of a node that is to take no workspaces, and to give up those it has.
 	DrainAnnotation = Group + "/drain"
+	// LostAnnotation is set on the lease of a node before any workspace is taken from it, and removed by that node.
+	LostAnnotation = Group + "/lost"
 
 	// TagLength is that of a [Tag].
 	TagLength = 8
@@ -30,6 +34,11 @@ type Lease struct {
 		LeaseDurationSeconds int              `json:"leaseDurationSeconds,omitempty"`
 		RenewTime            metav1.MicroTime `json:"renewTime"`
 	} `json:"spec"`
+}
+
+// Lasts is how long a renewal holds.
+func (l *Lease) Lasts() time.Duration {
+	return time.Duration(l.Spec.LeaseDurationSeconds) * time.Second
 }
 
 // A Report is what a node says of itself with each renewal.
@@ -47,6 +56,12 @@ type Report struct {
 	FreeDiskBytes   int64 `json:"free_disk_bytes"`
 	Workspaces      int   `json:"workspaces"`
 	Running         int   `json:"running"`
+
+	// Stopping says that it is shutting down, or has.
+	Stopping bool `json:"stopping,omitempty"`
+	// Tenants has an entry for each tenant that is being deleted: what the node still has of it, in words.
+	// That is [NothingKept] for an empty state directory, and empty for none at all.
+	Tenants map[string]string `json:"tenants,omitempty"`
 }
 
 // A Node is a lease, as it has been watched.
@@ -56,55 +71,101 @@ type Node struct {
 	Draining bool
 	// Heard is when its lease was last renewed, by this host's clock.
 	Heard time.Time
-	// Live says that it has kept up with the others. When none is heard, as with
-	// the API server away, it therefore stays as it was.
+	// Lost says that it has been silent for longer than its lease while others were heard. Time
+	// in which none is heard, as with the API server or this process away, does not count.
+	Lost bool
+	// Live says that it takes calls: it is neither lost nor shutting down.
 	Live bool
+}
+
+// hearing is the renewals of the leases, as this process has seen them come.
+type hearing struct {
+	mu       sync.Mutex
+	renewals map[string]*renewal
+	latest   time.Time
 }
 
 type renewal struct {
 	Node
 	at    time.Time
 	lasts time.Duration
+	until time.Time
 }
 
-func (c *Cluster) hear(name string, lease *Lease) {
+func (h *hearing) hear(name string, lease *Lease) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
 	if lease == nil {
-		c.heard.Delete(name)
+		delete(h.renewals, name)
 		return
 	}
-	now := renewal{Node{Name: name, Heard: time.Now()}, lease.Spec.RenewTime.Time, time.Duration(lease.Spec.LeaseDurationSeconds) * time.Second}
+	now := &renewal{Node: Node{Name: name, Heard: time.Now()}, at: lease.Spec.RenewTime.Time, lasts: lease.Lasts()}
 	_, now.Draining = lease.Annotations[DrainAnnotation]
 	_ = json.Unmarshal([]byte(lease.Annotations[ReportAnnotation]), &now.Report) // without an address it is not live
-	// Another host's clock is believed only for what happened before the watch began.
-	if before, known := c.heard.Load(name); known && before.(renewal).at.Equal(now.at) {
-		now.Heard = before.(renewal).Heard
-	} else if !known && now.at.Before(now.Heard) {
-		now.Heard = now.at
+	before := h.renewals[name]
+	switch {
+	case before != nil && before.at.Equal(now.at):
+		now.Heard, now.until = before.Heard, before.until
+	case before == nil && now.at.Before(now.Heard):
+		// Another host's clock is believed only for what happened before the watch began.
+		now.Heard, now.until = now.at, now.at.Add(now.lasts)
+	default:
+		now.until = now.Heard.Add(now.lasts)
+		// After a silence of all, those who were not lost before it get time to find their way back.
+		for _, r := range h.renewals {
+			if now.Heard.Sub(h.latest) > now.lasts/2 && !r.until.Before(h.latest) {
+				r.until = now.Heard.Add(2 * r.lasts)
+			}
+		}
 	}
-	c.heard.Store(name, now)
+	if h.renewals == nil {
+		h.renewals = map[string]*renewal{}
+	}
+	if h.renewals[name] = now; now.Heard.After(h.latest) {
+		h.latest = now.Heard
+	}
+}
+
+func (r *renewal) judged(latest time.Time) Node {
+	n := r.Node
+	n.Lost = r.until.Before(latest)
+	n.Live = !n.Lost && n.Address != "" && !n.Stopping
+	return n
 }
 
 // Nodes lists them by name.
 func (c *Cluster) Nodes() []Node {
-	var renewals []renewal
-	var latest time.Time
-	for _, value := range c.heard.Range {
-		r := value.(renewal)
-		if renewals = append(renewals, r); r.Heard.After(latest) {
-			latest = r.Heard
-		}
+	c.hearing.mu.Lock()
+	nodes := make([]Node, 0, len(c.hearing.renewals))
+	for _, r := range c.hearing.renewals {
+		nodes = append(nodes, r.judged(c.hearing.latest))
 	}
-	nodes := make([]Node, len(renewals))
-	for i, r := range renewals {
-		nodes[i] = r.Node
-		nodes[i].Live = r.Address != "" && latest.Sub(r.Heard) <= r.lasts
-	}
+	c.hearing.mu.Unlock()
 	slices.SortFunc(nodes, func(a, b Node) int { return cmp.Compare(a.Name, b.Name) })
 	return nodes
+}
+
+// Node gives one of [Cluster.Nodes].
+func (c *Cluster) Node(name string) (_ Node, known bool) {
+	c.hearing.mu.Lock()
+	defer c.hearing.mu.Unlock()
+	if r := c.hearing.renewals[name]; r != nil {
+		return r.judged(c.hearing.latest), true
+	}
+	return Node{}, false
 }
 
 // Tag stands for a node in the names and IDs of throwaway workspaces, which have no object.
 func Tag(node string) string {
 	sum := sha256.Sum256([]byte(node))
 	return hex.EncodeToString(sum[:TagLength/2])
+}
+
+// TagOf gives the last part of a workspace's name, if that has the form of a tag.
+func TagOf(name string) string {
+	tag := name[strings.LastIndexByte(name, '-')+1:]
+	if _, err := hex.DecodeString(tag); err != nil || len(tag) != TagLength {
+		return ""
+	}
+	return tag
 }
