@@ -22,7 +22,7 @@ const (
 
 // Attach adds an environment to a request that may change something.
 func Attach(r *http.Request, env []string) {
-	if r.Method == http.MethodGet && r.Header.Get("Upgrade") == "" {
+	if r.Method == http.MethodGet && r.Header.Get("Upgrade") == "" || r.Context().Value(withheld{}) != nil {
 		return
 	}
 	var all []byte
@@ -33,6 +33,11 @@ func Attach(r *http.Request, env []string) {
 	}
 	r.Header.Set(header, base64.StdEncoding.EncodeToString(all))
 }
+
+type withheld struct{}
+
+// Withhold is for calls that are made on behalf of someone else, who is not to have this process's logins or git identity.
+func Withhold(ctx context.Context) context.Context { return context.WithValue(ctx, withheld{}, true) }
 
 // Detach is for a request from elsewhere that is passed on to a Unix socket, where its environment would count.
 func Detach(h http.Header) { h.Del(header) }

@@ -12,6 +12,7 @@ import (
 
 	"sbx/cmd/sbx/internal/e2b/envd"
 	"sbx/internal/base/problem"
+	"sbx/internal/proto/caller"
 	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 	"sbx/pkg/client"
@@ -59,7 +60,7 @@ type Server struct {
 
 // Open gives a server that works until ctx ends.
 func Open(ctx context.Context, options Options) (*Server, error) {
-	s := &Server{Options: options, ctx: ctx, envd: envd.New(options.Client), control: http.NewServeMux()}
+	s := &Server{Options: options, ctx: caller.Withhold(ctx), envd: envd.New(options.Client), control: http.NewServeMux()}
 	var failures [5]error
 	s.sandboxes, failures[0] = openTable[record](s.Dir.Sandboxes(), s.Log)
 	s.templates, failures[1] = openTable[template](s.Dir.Templates(), s.Log)
@@ -159,6 +160,7 @@ func (s *Server) keyed(handle handler) handler {
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	defer s.Busy()()
+	r = r.WithContext(caller.Withhold(r.Context()))
 	if to, forSandbox := destinationOf(r); forSandbox {
 		s.answer(func(c *call) error { return s.serveSandbox(c, to) }).ServeHTTP(w, r)
 		return
