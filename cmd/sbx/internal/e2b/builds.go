@@ -162,7 +162,7 @@ func (s *Server) carryOut(ctx context.Context, b *build, r recipe, file *dockerf
 	guest := s.requestFor(*b, size{})
 	if _, err := c.BuildTemplate(ctx, api.BuildRequest{
 		Name: b.Template, Context: dir, Dockerfile: strings.Join(file.lines, "\n"), DockerfileName: dockerfileName, Args: file.args, Untrusted: !s.HostRegistries,
-		NoCache: r.Force || slices.ContainsFunc(r.Steps, func(s step) bool { return s.Force }), Start: r.StartCmd, Ready: r.ReadyCmd,
+		NoCache: r.Force, Start: r.StartCmd, Ready: r.ReadyCmd,
 		Driver: guest.Driver, Isolation: guest.Isolation, CPUs: guest.CPUs, MemoryBytes: guest.MemoryBytes, DiskBytes: guest.DiskBytes,
 	}); err != nil {
 		failure := sessionproto.Problem(err)

@@ -119,11 +119,16 @@ func (r recipe) translate(from start) (*dockerfile, error) {
 		d.add("USER %s", defaultUser)
 		d.add("WORKDIR %s", defaultHome)
 	}
+	firstForced := slices.IndexFunc(r.Steps, func(s step) bool { return s.Force })
 	for i, s := range r.Steps {
 		d.name, d.title = stepName(i), s.Type
 		// The values of variables may be secrets.
 		if s.Type != "ENV" {
 			d.title = fmt.Sprintf("%.20s %.200s", s.Type, strings.Join(strings.Fields(strings.Join(s.Args, " ")), " "))
+		}
+		if i == firstForced && !r.Force {
+			// Each later RUN has this in its key, so none of them is in the cache.
+			d.add("ARG SBX_UNCACHED=%s", randomHex(8))
 		}
 		if err := d.addStep(s); err != nil {
 			return nil, fmt.Errorf("step %s: %w", d.name, err)
