@@ -34,7 +34,7 @@ func controlCases(h *rig.Host, python string, classes ...string) {
 func TestE2BWithThePythonSDK(t *testing.T) {
 	t.Parallel()
 	if python := rig.Python(t, "python"); outside.Alone(t, "e2b-base") {
-		controlCases(rig.New(t).WithE2B(), python, "Lifecycle", "Reach", "Faults", "Storage")
+		controlCases(rig.New(t, "GIT_AUTHOR_NAME=The Owner").WithE2B(), python, "Lifecycle", "Reach", "Faults", "Storage")
 	}
 }
 
@@ -53,6 +53,14 @@ func TestE2BWithTheJavaScriptSDK(t *testing.T) {
 		h := rig.New(t).WithE2B().With(rig.Effort("LONG=", "LONG=1"))
 		rig.Equal(t, "the script", h.Output(h.Tool(node, rig.Absolute(t, "js", "e2b.js"))), "done")
 		rig.Equal(t, "what is left", h.States(), "")
+	}
+}
+
+// It needs about 4 GiB of memory.
+func TestE2BWithAHundredSandboxesAtOnce(t *testing.T) {
+	rig.Long(t)
+	if python := rig.Python(t, "python"); outside.Alone(t, "e2b-base") {
+		controlCases(rig.New(t, "SBX_POOL=2").WithE2B(), python, "Crowd")
 	}
 }
 

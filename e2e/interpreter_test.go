@@ -136,12 +136,56 @@ func TestTheInterpretersLanguages(t *testing.T) {
 		i.expect(cell{Code: code, Language: language, Env: map[string]string{"WHO": "\"$1\"\n\\'"}}, "stdout \"$1\"\n\\'")
 		i.expect(cell{Code: code, Language: language}, "stdout it's a")
 	}
+	i.h.Sbx("set", "a", "--env", "WHO=set later")
+	i.expect(cell{Code: "os.environ['WHO']"}, "result set later")
+	i.expect(cell{Code: "echo $WHO", Language: "bash"}, "stdout set later")
+
+	// A kernel that the user installs is found by its name, whatever is broken beside it.
+	i.h.Sh("a", `python -m ipykernel install --user --name mine --env FROM spec && cd ~/.local/share/jupyter/kernels && mkdir broken && echo { >broken/kernel.json`)
+	i.expect(cell{Code: "import os; os.environ['FROM'] + os.environ['ONCE']", Language: "mine", Env: map[string]string{"ONCE": "!"}}, "result spec!")
+	expectIn(i.h, i.answer("POST", "/execute", cell{Language: "R"}), "use the template code-interpreter-full")
+
 	// The user can change what the kernel's root has made, and the kernel sees what the user installs.
 	i.expect(cell{Code: "open('made', 'w').close()"}, "")
 	i.h.Sh("a", "echo more >>made && pip install --quiet cowsay")
 	i.expect(cell{Code: "import cowsay"}, "")
 	expectIn(i.h, i.answer("POST", "/execute", cell{Language: "cobol"}), "400 there is no kernel for 'cobol'")
 	expectIn(i.h, i.answer("POST", "/execute", map[string]int{"code": 1}), "400 code must be a string")
+}
+
+func TestTheInterpreterWithRAndJava(t *testing.T) {
+	rig.Long(t)
+	i := interpreter{rig.New(t), "a"}
+	i.h.Sbx("create", "a", "--template", "code-interpreter-full", "--env", "WHO=it's a")
+	for language, code := range map[string]struct{ set, use, show, fail string }{
+		"r":    {"x <- 6", "cat(x * 7)", "cat(Sys.getenv('WHO'))", "stop('far')"},
+		"java": {"int x = 6;", "System.out.print(x * 7);", `System.out.print(System.getProperty("WHO"));`, `throw new RuntimeException("far");`},
+	} {
+		i.says(cell{Code: code.set, Language: language})
+		i.expect(cell{Code: code.use, Language: language}, "stdout 42")
+		awkward := "\"$1\"\n%env é😀 =%x \\u000a\\" + strings.Repeat("y", 70_000)
+		if got := i.says(cell{Code: code.show, Language: language, Env: map[string]string{"WHO": awkward}}); got != "stdout "+awkward {
+			t.Errorf("in %s the variable is %.100q", language, got)
+		}
+		i.expect(cell{Code: code.show, Language: language}, "stdout it's a")
+		if got := i.says(cell{Code: code.fail, Language: language}); !strings.HasPrefix(got, "error ") || !strings.Contains(got, "far") {
+			t.Errorf("%s gives %q", code.fail, got)
+		}
+	}
+	results, summary := i.run(cell{Code: "plot(1:3)", Language: "r"})
+	rig.Equal(t, "the results of "+summary, len(results), 1)
+	_, err := png.Decode(bytes.NewReader(results[0].PNG))
+	rig.Must(t, err)
+
+	for language, code := range map[string]struct{ wait, use string }{
+		"r":    {"cat('on\\n'); flush.console(); Sys.sleep(1000)", "cat(x)"},
+		"java": {`System.out.println("on"); Thread.sleep(1000000);`, "System.out.print(x);"},
+	} {
+		until, hangUp := i.follow(cell{Code: code.wait, Language: language})
+		until("stdout")
+		rig.Must(t, hangUp())
+		i.expect(cell{Code: code.use, Language: language}, "stdout 6")
+	}
 }
 
 func TestTheInterpretersResults(t *testing.T) {

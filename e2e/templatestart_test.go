@@ -44,6 +44,9 @@ func TestATemplateIsCapturedOnceItIsReady(t *testing.T) {
 		h.Expect(name, `tr '\0' '\n' </dev/shm/sbx-environ | grep ^WHO=`, "WHO="+name)
 	}
 
+	h.Sbx("set", "c", "--env", "WHO=later")
+	h.Expect("c", `tr '\0' '\n' </dev/shm/sbx-environ | grep ^WHO=`, "WHO=later")
+
 	h.Sbx("stop", "a")
 	h.Eventually("a boot has started it again", func() bool { return h.Sh("a", "wget -Y off -qO- 127.0.0.1:8080/starts | wc -l") == "2" })
 

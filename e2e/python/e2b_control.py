@@ -99,6 +99,7 @@ class Lifecycle(Case):
         metadata = {"job": "one", "a key": "100% & more+\nlines", "sbx.mcp": "default"}
         box = self.create(metadata=metadata, envs={"WHO": "me"})
         self.assertEqual(box.commands.run("echo $WHO $(id -un) $PWD").stdout, "me user /home/user\n")
+        self.assertNotIn("The Owner", box.commands.run("git config --list").stdout)  # whom the test has made the daemon's user
         self.assertEqual(workspaces()[box.sandbox_id]["labels"], {"job": "one", "sbx.e2b": "base"})
         self.assertEqual([b.metadata for b in Sandbox.list(SandboxQuery(metadata=metadata)).next_items()], [metadata])
         self.assertEqual(Sandbox.list(SandboxQuery(metadata={"job": "two"})).next_items(), [])
@@ -367,12 +368,41 @@ class Storage(Case):
             self.assertEqual([t.names for t in Template.list().next_items()], [Template.get_info("site").names])
 
 
+class Crowd(Case):
+    def test_a_hundred_at_once(self) -> None:
+        """With the SDK's own time-outs. All are asked for together, and all run together."""
+
+        async def use(n: int) -> AsyncSandbox:
+            box = await AsyncSandbox.create(envs={"N": str(n)}, timeout=1800)
+            await box.files.write("own", box.sandbox_id)
+            return box
+
+        async def crowd() -> None:
+            boxes = await asyncio.gather(*map(use, range(100)))
+            self.assertEqual(len(workspaces()), 100)
+            ran = await asyncio.gather(*(box.commands.run("echo $N; cat own") for box in boxes))
+            self.assertEqual([r.stdout for r in ran], [f"{n}\n{box.sandbox_id}" for n, box in enumerate(boxes)])
+            self.assertEqual(await asyncio.gather(*(box.kill() for box in boxes)), [True] * 100)
+
+        asyncio.run(crowd())
+
+
 class Images(Case):
     def test_a_build_from_an_image(self) -> None:
         template = Template().from_image(os.environ["IMAGE"]).run_cmd("id -un >first").set_user("other").run_cmd("id -un >/tmp/second")
         Template.build(template, "image")
         self.addCleanup(Sandbox.delete_snapshot, "image")
         self.assertEqual(self.create("image").commands.run("cat /home/user/first /tmp/second; id -un").stdout, "user\nother\nother\n")
+
+    def test_skipping_the_cache_from_a_step_on(self) -> None:
+        draw = "cat /proc/sys/kernel/random/uuid >>drawn"
+        template = Template().from_image(os.environ["IMAGE"]).run_cmd(draw).skip_cache().run_cmd(draw)
+        self.addCleanup(Sandbox.delete_snapshot, "skip")
+        drawn = []
+        for _ in range(2):
+            Template.build(template, "skip")
+            drawn.append(self.create("skip").files.read("drawn").split())
+        self.assertEqual([before == after for before, after in zip(*drawn, strict=True)], [True, False])
 
     def test_a_build_that_the_daemon_does_not_outlive(self) -> None:
         info = Template.build_in_background(Template().from_base_image().run_cmd("echo begun; sleep 1000"), "slow")
