@@ -14,12 +14,15 @@ func OldPython(t testing.TB) string {
 	return Need(t, Absolute(t, "..", "bin", "python-old", "bin", "python"))
 }
 
-// Absolute gives the path of something below the tests' directory, for a command that runs elsewhere.
+// Absolute gives the path of something below e2e/, for a command that runs elsewhere.
 func Absolute(t testing.TB, parts ...string) string {
 	t.Helper()
-	path, err := filepath.Abs(filepath.Join(parts...))
+	dir, err := os.Getwd()
 	Must(t, err)
-	return path
+	if filepath.Base(filepath.Dir(dir)) == "e2e" {
+		dir = filepath.Dir(dir)
+	}
+	return filepath.Join(dir, filepath.Join(parts...))
 }
 
 // WithE2B gives the same host with the variables that `sbx e2b env` prints, and with $SBX naming the program.

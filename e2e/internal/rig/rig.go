@@ -87,9 +87,7 @@ func Need(t testing.TB, program string) string {
 // Python gives a program of the environment that scripts/test makes from e2e/python/requirements.txt.
 func Python(t testing.TB, program string) string {
 	t.Helper()
-	path, err := filepath.Abs(filepath.Join("..", "bin", "python", "bin", program))
-	Must(t, err)
-	return Need(t, path)
+	return Need(t, Absolute(t, "..", "bin", "python", "bin", program))
 }
 
 // A Host is a state directory of its own, with the shared test cache. At the
