@@ -91,7 +91,7 @@ func BenchmarkE2BInterpreter(b *testing.B) {
 	h.Output(h.Tool("sh", "-ec", `mkdir root; tar -C root -xf "$1"; rm -f root/dev/null root/dev/urandom; mknod root/dev/null c 1 3; mknod root/dev/urandom c 1 9`, "sh", img.Tar))
 	var cold rig.Samples
 	for range rounds {
-		took, err := time.ParseDuration(h.Output(h.With("HOME=/root").Tool("chroot", "root", "python3", "-c", coldKernel)) + "s")
+		took, err := time.ParseDuration(h.Output(h.With("HOME=/root").Tool("chroot", "root", "/opt/venv/bin/python", "-c", coldKernel)) + "s")
 		rig.Must(b, err)
 		cold = append(cold, took)
 	}
