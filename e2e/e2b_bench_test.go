@@ -2,10 +2,10 @@ package e2e
 
 import (
 	"crypto/rand"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
-	"strings"
 	"testing"
 	"time"
 
@@ -17,21 +17,35 @@ import (
 	"sbx/templates"
 )
 
-// throughSDK gives the times that python/e2b_bench.py took.
-func throughSDK(h *rig.Host, what string, rounds int) (samples rig.Samples) {
-	for seconds := range strings.FieldsSeq(h.Output(h.Tool(rig.Python(h.T, "python"), rig.Absolute(h.T, "python", "e2b_bench.py"), what, strconv.Itoa(rounds)))) {
-		took, err := time.ParseDuration(seconds + "s")
+// inTurns has python/e2b_bench.py time one thing, and times the baseline after each of its rounds, so that
+// both meet the same load. The first rounds are left out.
+func inTurns(h *rig.Host, what string, warmUp, rounds int, baseline func() time.Duration) (sdk, base rig.Samples) {
+	cmd := h.Tool(rig.Python(h.T, "python"), rig.Absolute(h.T, "python", "e2b_bench.py"), what)
+	cmd.Stderr = os.Stderr
+	ask, err := cmd.StdinPipe()
+	rig.Must(h.T, err)
+	defer ask.Close()
+	answers, err := cmd.StdoutPipe()
+	rig.Must(h.T, err)
+	rig.Must(h.T, cmd.Start())
+	for range warmUp + rounds {
+		var seconds float64
+		_, err := fmt.Fprintln(ask)
 		rig.Must(h.T, err)
-		samples = append(samples, took)
+		_, err = fmt.Fscanln(answers, &seconds)
+		rig.Must(h.T, err)
+		sdk, base = append(sdk, time.Duration(seconds*float64(time.Second))), append(base, baseline())
 	}
-	return samples
+	rig.Must(h.T, errors.Join(ask.Close(), cmd.Wait()))
+	return sdk[warmUp:], base[warmUp:]
 }
 
-func repeated(rounds int, do func()) (samples rig.Samples) {
-	for range rounds {
-		samples.Time(do)
+func timing(do func()) func() time.Duration {
+	return func() time.Duration {
+		began := time.Now()
+		do()
+		return time.Since(began)
 	}
-	return samples
 }
 
 // poolWarmUp is how many creates come before the pool has spares.
@@ -44,30 +58,39 @@ func BenchmarkE2B(b *testing.B) {
 	h, rounds := rig.New(b, "SBX_POOL=2").WithE2B(), rig.Rounds(30)
 	runc := newBundle(h).runc()
 	bundle := runc.describe("true")
-	h.Report("create", throughSDK(h, "create", rounds+poolWarmUp)[poolWarmUp:], repeated(rounds, func() { runc.do("run", "--bundle", bundle, "once") }))
+	compare := func(row, what string, baseline func()) {
+		sdk, base := inTurns(h, what, poolWarmUp, rounds, timing(baseline))
+		h.Report(row, sdk, base)
+	}
+	compare("create", "create", func() { runc.do("run", "--bundle", bundle, "once") })
 
-	// The SDK runs every command in a login shell.
 	h.Sbx("create", "own", "--template", "e2b-base")
-	c, commands := h.Client(), throughSDK(h, "command", rounds)
-	for what, argv := range map[string]api.Argv{"command": {"/bin/bash", "-l", "-c", "true"}, "command-against-no-shell": {"true"}} {
-		h.Report(what, commands, repeated(rounds, func() {
+	c := h.Client()
+	run := func(argv ...string) func() {
+		return func() {
 			_, err := c.Run(b.Context(), "own", api.ExecRequest{Argv: argv}, client.Streams{})
 			rig.Must(b, err)
-		}))
+		}
 	}
+	// The SDK runs every command in a login shell.
+	compare("command", "command", run("/bin/bash", "-l", "-c", "true"))
+	compare("command-against-no-shell", "command", run("true"))
 
 	data := make([]byte, 100_000_000)
 	rand.Read(data)
 	rig.Must(b, os.WriteFile(filepath.Join(h.Dir, "data"), data, 0o644))
-	h.Rate("upload", int64(len(data)), throughSDK(h, "upload", 5), repeated(5, func() { h.Sbx("cp", "data", "own:data") }))
-	h.Rate("download", int64(len(data)), throughSDK(h, "download", 5), repeated(5, func() { h.Sbx("cp", "own:data", "data") }))
+	for _, way := range [][3]string{{"upload", "data", "own:data"}, {"download", "own:data", "data"}} {
+		sdk, base := inTurns(h, way[0], 0, 5, timing(func() { h.Sbx("cp", way[1], way[2]) }))
+		h.Rate(way[0], int64(len(data)), sdk, base)
+	}
 }
 
 // BenchmarkE2BCrowd fails if any sandbox does.
 func BenchmarkE2BCrowd(b *testing.B) {
 	if outside.Alone(b, "e2b-base") {
-		h, count := rig.New(b, "SBX_POOL=2").WithE2B(), rig.Rounds(100)
-		h.Report(strconv.Itoa(count)+"-at-once", throughSDK(h, "crowd", count), nil)
+		h := rig.New(b, "SBX_POOL=2").WithE2B()
+		sdk, _ := inTurns(h, "crowd", 0, 1, timing(func() {}))
+		h.Report("100-at-once", sdk, nil)
 	}
 }
 
@@ -89,11 +112,10 @@ func BenchmarkE2BInterpreter(b *testing.B) {
 	img, err := templates.Get(b.Context(), testcache.Dir(b), template)
 	rig.Must(b, err)
 	h.Output(h.Tool("sh", "-ec", `mkdir root; tar -C root -xf "$1"; rm -f root/dev/null root/dev/urandom; mknod root/dev/null c 1 3; mknod root/dev/urandom c 1 9`, "sh", img.Tar))
-	var cold rig.Samples
-	for range rounds {
+	sdk, cold := inTurns(h, "cell", poolWarmUp, rounds, func() time.Duration {
 		took, err := time.ParseDuration(h.Output(h.With("HOME=/root").Tool("chroot", "root", "/opt/venv/bin/python", "-c", coldKernel)) + "s")
 		rig.Must(b, err)
-		cold = append(cold, took)
-	}
-	h.Report("create-and-cell", throughSDK(h, "cell", rounds+poolWarmUp)[poolWarmUp:], cold)
+		return took
+	})
+	h.Report("create-and-cell", sdk, cold)
 }

@@ -1,4 +1,4 @@
-"""Times one thing through E2B's SDK, and prints the seconds of each round. The arguments are the thing and the rounds."""
+"""Times the thing that its argument names through E2B's SDK: one round for each line of input, answered with its seconds."""
 
 import asyncio
 import os
@@ -9,21 +9,21 @@ from collections.abc import Callable
 from e2b import AsyncSandbox, Sandbox
 from e2b_code_interpreter import Sandbox as Interpreter  # type: ignore[import-untyped, unused-ignore]
 
-what, rounds = sys.argv[1], int(sys.argv[2])
+CROWD = 100
 
 
-def timed(work: Callable[[], object]) -> None:
+def timed(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
-    print(time.perf_counter() - began)
+    return time.perf_counter() - began
 
 
-def from_scratch(work: Callable[[list[Sandbox]], object]) -> None:
-    for _ in range(rounds):
-        made: list[Sandbox] = []
-        timed(lambda: work(made))  # noqa: B023
-        made[0].kill()
-        time.sleep(1)  # for the warm pool
+def from_scratch(work: Callable[[list[Sandbox]], object]) -> float:
+    made: list[Sandbox] = []
+    took = timed(lambda: work(made))
+    made[0].kill()
+    time.sleep(1)  # for the warm pool, whose refill must not slow the baseline either
+    return took
 
 
 def first_command(made: list[Sandbox]) -> None:
@@ -37,24 +37,31 @@ def first_cell(made: list[Sandbox]) -> None:
     assert box.run_code("import pandas; 1").text == "1"
 
 
-async def crowd() -> None:
+async def crowd() -> float:
     async def one(n: int) -> AsyncSandbox:
         box = await AsyncSandbox.create(timeout=3600, request_timeout=600)
         assert (await box.commands.run(f"echo {n}", timeout=600)).stdout == f"{n}\n"
         return box
 
     began = time.perf_counter()
-    boxes = await asyncio.gather(*map(one, range(rounds)))
-    print(time.perf_counter() - began)
+    boxes = await asyncio.gather(*map(one, range(CROWD)))
+    took = time.perf_counter() - began
     assert all(await asyncio.gather(*(box.kill() for box in boxes)))
+    return took
 
 
+def serve(one_round: Callable[[], float]) -> None:
+    for _ in sys.stdin:
+        print(f"{one_round():.9f}", flush=True)
+
+
+what = sys.argv[1]
 if what == "create":
-    from_scratch(first_command)
+    serve(lambda: from_scratch(first_command))
 elif what == "cell":
-    from_scratch(first_cell)
+    serve(lambda: from_scratch(first_cell))
 elif what == "crowd":
-    asyncio.run(crowd())
+    serve(lambda: asyncio.run(crowd()))
 else:
     with Sandbox.create(timeout=3600) as sandbox:
         data = os.urandom(0 if what == "command" else 100_000_000)
@@ -64,5 +71,4 @@ else:
             "upload": lambda: sandbox.files.write("data", data),
             "download": lambda: sandbox.files.read("data", format="bytes"),
         }
-        for _ in range(rounds):
-            timed(steps[what])
+        serve(lambda: timed(steps[what]))
