@@ -47,6 +47,19 @@ type step struct {
 	ForceUpload, ResolveSymlinks, Gzip bool
 }
 
+func (s step) title() string {
+	words := s.Args
+	switch {
+	case s.Type == "ENV":
+		return s.Type // the values may be secrets
+	case s.Type == "RUN" && len(words) > 1 && words[1] != "":
+		words = []string{"(as " + words[1] + ")", words[0]}
+	case s.Type == "COPY":
+		words = words[:min(len(words), 2)]
+	}
+	return fmt.Sprintf("%.20s %.200s", s.Type, strings.Join(strings.Fields(strings.Join(words, " ")), " "))
+}
+
 func stepName(index int) string { return strconv.Itoa(index + 1) }
 
 // A start is what a recipe's FROM names. It has a user unless it has yet to be provisioned.
@@ -121,11 +134,7 @@ func (r recipe) translate(from start) (*dockerfile, error) {
 	}
 	firstForced := slices.IndexFunc(r.Steps, func(s step) bool { return s.Force })
 	for i, s := range r.Steps {
-		d.name, d.title = stepName(i), s.Type
-		// The values of variables may be secrets.
-		if s.Type != "ENV" {
-			d.title = fmt.Sprintf("%.20s %.200s", s.Type, strings.Join(strings.Fields(strings.Join(s.Args, " ")), " "))
-		}
+		d.name, d.title = stepName(i), s.title()
 		if i == firstForced && !r.Force {
 			// Each later RUN has this in its key, so none of them is in the cache.
 			d.add("ARG SBX_UNCACHED=%s", randomHex(8))
