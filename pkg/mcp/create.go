@@ -24,7 +24,7 @@ const cloneLimit = 20 * 60 * 1000
 
 type creation struct {
 	Name     string `json:"name,omitempty" jsonschema:"lower-case letters, digits and hyphens"`
-	Template string `json:"template,omitempty" jsonschema:"base, debian13, go, node, python, browser, code-interpreter-v1 (for run_code) or desktop (for screenshot, click and so on)"`
+	Template string `json:"template,omitempty" jsonschema:"base, debian13, go, node, python, browser, code-interpreter-v1 (for run_code), code-interpreter-full (the same with R and Java) or desktop (for screenshot, click and so on)"`
 	Snapshot string `json:"snapshot,omitempty" jsonschema:"start from this snapshot, with its processes"`
 	Repo     string `json:"repo,omitempty" jsonschema:"the https URL of a public repository to clone; without it, the workspace has the user's repository if there is one"`
 	Ref      string `json:"ref,omitempty" jsonschema:"the branch, tag or commit to check out"`
@@ -93,7 +93,7 @@ func (s *server) request(ctx context.Context, in creation) (api.CreateRequest, e
 	// One that the user has built may hold their files.
 	all, err := s.client.Templates(ctx)
 	if err == nil && !slices.ContainsFunc(all, func(t api.Template) bool { return t.Name == in.Template && t.Kind == "built-in" }) {
-		return invalid("that is not a built-in template", "leave it out, or choose base, debian13, go, node, python, browser, code-interpreter-v1 or desktop")
+		return invalid("that is not a built-in template", "leave it out, or choose base, debian13, go, node, python, browser, code-interpreter-v1, code-interpreter-full or desktop")
 	}
 	req.Template, req.Image, req.Devcontainer = in.Template, "", ""
 	return req, err

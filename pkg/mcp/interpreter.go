@@ -80,7 +80,7 @@ func (e execution) text() string {
 func (s *server) runCode(ctx context.Context, in struct {
 	target
 	Code     string            `json:"code"`
-	Language string            `json:"language,omitempty" jsonschema:"python, which is the default, javascript, typescript or bash; each has variables of its own"`
+	Language string            `json:"language,omitempty" jsonschema:"python, which is the default, javascript, typescript or bash, and in the template code-interpreter-full also r or java; each has variables of its own"`
 	Env      map[string]string `json:"env,omitempty" jsonschema:"for this call alone"`
 	deadline
 }) (out execution, _ error) {
@@ -119,7 +119,7 @@ func (s *server) runCode(ctx context.Context, in struct {
 }
 
 func noInterpreter(w api.Workspace) error {
-	if w.Template == interpreterTemplate {
+	if w.Template == interpreterTemplate || w.Template == "code-interpreter-full" {
 		return problem.New(problem.Unavailable, "the interpreter of %s is not running", w.Name).Next("try again, as it may be starting; or, %s", rebootAdvice)
 	}
 	return problem.New(problem.Conflict, "%s has no code interpreter", w.Name).Next("call create with the template %s, or run a script with exec", interpreterTemplate)
