@@ -69,6 +69,12 @@ type Workspace struct {
 	// Git is the last known state of its checkouts. Push is its rule for pushes, or "" if it has no access.
 	Git  []GitState `json:"git"`
 	Push string     `json:"push"`
+	// Offloaded is the address in S3 of its disk and memory, or empty while the host has them.
+	Offloaded string `json:"offloaded"`
+	// OffloadAfterMS is how long it sleeps before it is offloaded, or 0 for ever.
+	OffloadAfterMS int64 `json:"offload_after_ms"`
+	// Backup is null if it has had none.
+	Backup *Backup `json:"backup"`
 	// Problem says why a workspace is broken, or that it stopped by a crash.
 	Problem string `json:"problem,omitempty"`
 }

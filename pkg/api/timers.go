@@ -22,6 +22,8 @@ type Timers struct {
 	OnExpire string `json:"on_expire,omitempty"`
 	// CheckpointEveryMS is how often a disk-only snapshot is taken while it runs. 0 is off, which is the default.
 	CheckpointEveryMS *int64 `json:"checkpoint_every_ms,omitempty"`
+	// OffloadAfterMS is how long it may sleep before it is moved to the daemon's store. 0 is off, which is the default.
+	OffloadAfterMS *int64 `json:"offload_after_ms,omitempty"`
 	// Warn says whether its terminals are told of an expiry that is near. The default is true.
 	Warn *bool `json:"warn,omitempty"`
 }
