@@ -8,6 +8,7 @@ import (
 
 	"sbx/cmd/sbx/internal/daemon"
 	"sbx/cmd/sbx/internal/doctor"
+	"sbx/cmd/sbx/internal/tenant"
 	"sbx/internal/base/problem"
 	"sbx/internal/sys/payload"
 	"sbx/pkg/api"
@@ -26,6 +27,8 @@ func runAsSubprocess() {
 	switch os.Args[1] {
 	case payload.Role:
 		os.Exit(guest.Main(os.Args[2:]))
+	case tenant.Role:
+		os.Exit(tenant.Main(os.Args[2:]))
 	case workspace.SupervisorRole:
 		os.Exit(workspace.SupervisorMain())
 	}

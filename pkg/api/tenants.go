@@ -9,6 +9,14 @@ type Tenant struct {
 	Quota     Quota     `json:"quota"`
 	// Used is what counts against the quota now.
 	Used Resources `json:"used"`
+	// Problem says why Quota or Used is not known.
+	Problem string `json:"problem,omitempty"`
+}
+
+// TenantRequest describes a new tenant.
+type TenantRequest struct {
+	Name  string `json:"name"`
+	Quota Quota  `json:"quota,omitzero"`
 }
 
 // Resources are what a quota counts. CPUs and memory count while a workspace runs.

@@ -14,6 +14,7 @@ import (
 	"context"
 	"crypto/tls"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"path/filepath"
@@ -39,6 +40,12 @@ type Options struct {
 	Token string
 	TLS   *tls.Config
 
+	// Tenant is the tenant that the operator acts as.
+	Tenant string
+	// Dial, if set, takes the place of Home and Host, and the calls carry none of this process's
+	// environment. Unless start is set it starts no daemon, and gives [ErrNoDaemon] if there is none.
+	Dial func(ctx context.Context, start bool) (*net.UnixConn, error)
+
 	// Progress, if set, is given news of each call that is under way.
 	Progress func(api.Progress)
 }
@@ -59,6 +66,7 @@ func New(options Options) (*Client, error) {
 	c := &Client{options: options}
 	var err error
 	switch {
+	case options.Dial != nil:
 	case options.Host != "":
 		if err := c.parseHost(); err != nil {
 			return nil, sessionproto.Error(err)

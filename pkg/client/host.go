@@ -92,6 +92,13 @@ func (c *Client) transport(ctx context.Context, req request, out *http.Request, 
 
 // dialSocket also gives the environment in which the daemon is to run git for this call.
 func (c *Client) dialSocket(ctx context.Context, passive bool) (conn *net.UnixConn, env []string, err error) {
+	if c.options.Dial != nil {
+		conn, err = c.options.Dial(ctx, !passive)
+		if err != nil && !errors.Is(err, ErrNoDaemon) {
+			err = sessionproto.Error(err)
+		}
+		return conn, nil, err
+	}
 	if c.relay == nil {
 		conn, err = c.dialLocal(ctx, passive)
 		return conn, os.Environ(), err

@@ -112,6 +112,9 @@ func (c *Client) prepare(ctx context.Context, req request) (out *http.Request, e
 	if key, ok := ctx.Value(idempotencyKey{}).(string); ok {
 		out.Header.Set(sessionproto.KeyHeader, key)
 	}
+	if c.options.Tenant != "" {
+		out.Header.Set(sessionproto.TenantHeader, c.options.Tenant)
+	}
 	if c.options.Progress == nil {
 		out.Header.Set(sessionproto.QuietHeader, "1")
 	}

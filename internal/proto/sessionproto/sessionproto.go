@@ -26,6 +26,9 @@ const (
 	ReplayHeader = "Idempotent-Replayed"
 )
 
+// TenantHeader names the tenant that the operator acts as.
+const TenantHeader = "Sbx-Tenant"
+
 // MaxPage is the most that one reply lists.
 const MaxPage = 10_000
 

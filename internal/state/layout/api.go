@@ -15,5 +15,8 @@ func (h Home) Replies() string { return in(h.API(), "replies") }
 // Uploads holds the files that remote clients have sent for a call. Nothing in it outlives a daemon.
 func (h Home) Uploads() string { return in(h, "uploads") }
 
+// TokenUploads is the part of that which tokens have sent.
+func (h Home) TokenUploads() string { return in(h.Uploads(), "tokens") }
+
 // Remote holds, on a client, the ssh config and keys for another machine's workspaces.
 func (h Home) Remote(id string) Home { return Home(in(h, "remotes", id)) }

@@ -27,6 +27,8 @@ const (
 	Editor = "editor"
 	// Host is the machine that the CLI works on, if not this one.
 	Host = "host"
+	// TenantSources names the hosts at private addresses from which tenants may have repositories and images fetched.
+	TenantSources = "tenant-sources"
 
 	pool = "pool"
 )
@@ -38,7 +40,7 @@ const Tool = "tool"
 func AllKeys() []string {
 	// The command line reads these apart from Keys, because they depend on other flags.
 	containment := []string{"egress", "bandwidth", "max-connections", "audit-keep"}
-	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, E2BListen, E2BDomain, E2BCert, E2BKey, E2BHostRegistries, Editor, Host, pool})
+	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, E2BListen, E2BDomain, E2BCert, E2BKey, E2BHostRegistries, Editor, Host, TenantSources, pool})
 }
 
 // PoolSize is how many guests the daemon keeps ready. After an error it is 0.

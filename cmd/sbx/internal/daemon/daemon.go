@@ -18,7 +18,9 @@ import (
 	"sbx/cmd/sbx/internal/config"
 	"sbx/cmd/sbx/internal/daemon/auth"
 	"sbx/cmd/sbx/internal/daemon/idempotency"
+	"sbx/cmd/sbx/internal/tenant"
 	"sbx/internal/base/problem"
+	"sbx/internal/base/tenancy"
 	"sbx/internal/base/timeouts"
 	"sbx/internal/base/version"
 	"sbx/internal/state/layout"
@@ -47,6 +49,13 @@ type daemon struct {
 	program    program
 	gateway    *gateway
 	e2b        *e2bHost
+	uploads    uploads
+
+	// tenant is whose daemon this is, or "" for the operator's.
+	tenant  string
+	tenants *tenant.Store
+	// managing keeps a tenant from going while it is changed or given a token.
+	managing sync.Mutex
 
 	// quitting is canceled by quit, or with the context of Run.
 	quitting context.Context
@@ -58,6 +67,9 @@ type daemon struct {
 
 // Run serves until ctx ends or a client stops it. Workspaces go on without it.
 func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
+	if err := tenant.CheckOwn(home); err != nil {
+		return err
+	}
 	if err := home.Prepare(); err != nil {
 		return err
 	}
@@ -69,8 +81,8 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	d := &daemon{
 		info:    api.Daemon{Version: version.String(), PID: os.Getpid(), Home: string(home), Cache: string(cache), StartedAt: time.Now().UTC()},
 		log:     slog.New(slog.NewTextHandler(logfile.New(home.DaemonLog()), nil)),
-		program: findProgram(),
-		home:    home, tokens: auth.NewStore(home), replies: idempotency.Store(home.Replies()), metrics: metrics.NewSet(),
+		program: findProgram(), tenant: tenancy.Name(), tenants: tenant.Open(home, cache),
+		home: home, tokens: auth.NewStore(home), replies: idempotency.Store(home.Replies()), metrics: metrics.NewSet(),
 	}
 	if err := errors.Join(os.RemoveAll(home.Uploads()), os.MkdirAll(home.Uploads(), 0o700), os.MkdirAll(home.Replies(), 0o700)); err != nil {
 		d.log.Error("could not prepare for uploads and idempotency keys", "error", err)
@@ -104,6 +116,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	defer background.Wait()
 	defer d.quit()
 	background.Go(func() { d.workspaces.KeepPool(d.quitting, poolSize) })
+	background.Go(d.keepTenants)
 	background.Go(func() { d.workspaces.ExpireRemoved(d.quitting) })
 	d.log.Info("serving", "version", d.info.Version, "pid", d.info.PID)
 	defer d.workspaces.KeepTimers(d.quitting)()

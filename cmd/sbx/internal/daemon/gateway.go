@@ -89,16 +89,16 @@ func (d *daemon) connectRemote(ctx context.Context, name string, remote sshgw.Re
 
 func (d *daemon) gatewayRoutes() []handler {
 	return []handler{
-		upgrading(d, d.openSSH).as("POST"+workspacePath+"/ssh", "openSSH", "Speak SSH to a workspace in a session, with the owner's key", ownerOnly),
-		upgrading(d, d.openDial).as("POST"+workspacePath+"/dial", "openPort", "Connect to a port of a workspace in a session"),
+		upgrading(d, d.openSSH).as("POST"+workspacePath+"/ssh", "openSSH", "Speak SSH to a workspace in a session, with the owner's key", passedOn, onWorkspace),
+		upgrading(d, d.openDial).as("POST"+workspacePath+"/dial", "openPort", "Connect to a port of a workspace in a session", onWorkspace),
 		operation(d, d.preview).as("POST"+workspacePath+"/previews", "createPreview", "Give the address of a workspace's web server on the host's loopback"),
-		named(d, d.workspaces.Ports).as("GET"+workspacePath+"/ports", "listPorts", "List the TCP ports that listen in a workspace"),
-		listing(d, d.workspaces.Forwards).as("GET /v1/forwards", "listForwards", "List the host's ports that the daemon forwards to workspaces", watches),
+		named(d, d.workspaces.Ports).as("GET"+workspacePath+"/ports", "listPorts", "List the TCP ports that listen in a workspace", onWorkspace, reads),
+		listingCovered(d, d.workspaces.Forwards, d.coversForward).as("GET /v1/forwards", "listForwards", "List the host's ports that the daemon forwards to workspaces", watches, filters, reads),
 		operation(d, d.workspaces.AddForwards).as("POST"+workspacePath+"/forwards", "addForwards", "Forward ports of the host to a workspace, for as long as it exists", ownerOnly),
 		operation(d, d.workspaces.EndForwards).as("POST"+workspacePath+"/forwards/end", "endForwards", "End some or all of the forwards to a workspace", ownerOnly),
 
-		get(d, func() (api.Gateway, error) { return d.gateway.status, nil }).as("GET /v1/gateway", "getGateway", "Say where the daemon listens for SSH"),
-		get(d, d.sshIdentity).as("GET /v1/gateway/identity", "getSSHIdentity", "Give the gateway's host key and the owner's private key", ownerOnly),
+		get(d, func() (api.Gateway, error) { return d.gateway.status, nil }).as("GET /v1/gateway", "getGateway", "Say where the daemon listens for SSH", filters, reads),
+		get(d, d.sshIdentity).as("GET /v1/gateway/identity", "getSSHIdentity", "Give the gateway's host key and the owner's private key", passedOn, filters),
 		listing(d, func() ([]api.Key, error) { return d.gateway.grants.List() }).as("GET /v1/keys", "listKeys", "List the keys that may log in over TCP", ownerOnly),
 		operation(d, d.addKeys).as("POST /v1/keys", "addKeys", "Let keys log in", ownerOnly),
 		named(d, func(_ context.Context, key string) ([]api.Key, error) { return d.gateway.grants.Remove(key) }).
@@ -106,6 +106,7 @@ func (d *daemon) gatewayRoutes() []handler {
 	}
 }
 
+// sshIdentity gives a key that opens only what openSSH leads to, so that it is of no use once a token has gone.
 func (d *daemon) sshIdentity() (api.SSHIdentity, error) {
 	identity, err := sshgw.LoadIdentity(d.home)
 	if err != nil {

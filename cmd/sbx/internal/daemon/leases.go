@@ -1,6 +1,10 @@
 package daemon
 
-import "net/http"
+import (
+	"net/http"
+
+	"sbx/cmd/sbx/internal/principal"
+)
 
 // lease holds a lease for as long as the request's connection lasts.
 func (d *daemon) lease(w http.ResponseWriter, r *http.Request) {
@@ -8,7 +12,7 @@ func (d *daemon) lease(w http.ResponseWriter, r *http.Request) {
 		fail(w, err)
 		return
 	}
-	release, err := d.workspaces.HoldLease(r.PathValue("name"))
+	release, err := d.workspaces.HoldLease(leaseOf(principal.Of(r.Context()), r.PathValue("name")))
 	if err != nil {
 		fail(w, err)
 		return

@@ -40,6 +40,9 @@ func (s *statusSeen) Unwrap() http.ResponseWriter { return s.ResponseWriter }
 
 // noteStatus is for an outcome that the reply's own status does not tell.
 func noteStatus(w http.ResponseWriter, status int) {
+	if discreet, ok := w.(*discreetWriter); ok {
+		w = discreet.ResponseWriter
+	}
 	if seen, ok := w.(*statusSeen); ok {
 		seen.status = status
 	}
@@ -65,9 +68,11 @@ func (d *daemon) writeMetrics(_ *call, w io.Writer) error {
 	metrics.WriteGaugeUint64(&text, "sbx_sessions", uint64(sessions))
 	metrics.WriteGaugeUint64(&text, "sbx_snapshots", uint64(len(snapshots)))
 	metrics.WriteGaugeUint64(&text, "sbx_pool_guests", uint64(d.workspaces.PoolSize()))
-	metrics.WriteGaugeUint64(&text, "sbx_disk_free_bytes", uint64(free))
 	d.metrics.WritePrometheus(&text)
-	metrics.WriteProcMetrics(&text)
+	if d.tenant == "" {
+		metrics.WriteGaugeUint64(&text, "sbx_disk_free_bytes", uint64(free))
+		metrics.WriteProcMetrics(&text)
+	}
 	_, err = text.WriteTo(w)
 	return err
 }

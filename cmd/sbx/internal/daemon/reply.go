@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/base/termtext"
@@ -47,7 +48,7 @@ func answer[Result any](d *daemon, w http.ResponseWriter, r *http.Request, do fu
 	}
 	result, err := do(c)
 	if r.Method != http.MethodGet {
-		d.log.Info(r.Method, "path", r.URL.Path, "token", principalOf(c.ctx).token, "took", time.Since(began).Round(time.Millisecond), "error", err)
+		d.log.Info(r.Method, "path", r.URL.Path, "token", principal.Of(c.ctx).Token, "took", time.Since(began).Round(time.Millisecond), "error", err)
 	}
 	mu.Lock()
 	maps.Copy(w.Header(), notices.Clone())

@@ -10,6 +10,7 @@ import (
 
 	"sbx/cmd/sbx/internal/daemon/idempotency"
 	"sbx/cmd/sbx/internal/daemon/openapi"
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/proto/sessionproto"
 )
 
@@ -24,6 +25,18 @@ const (
 	// creates takes an idempotency key.
 	creates
 	public
+
+	// A route with none of the next four is refused to tenants and to narrowed tokens. [principal.Access] has their meanings.
+	forTenants
+	reads
+	onWorkspace
+	filters
+
+	// passedOn is for the owner, tenants and the tokens of routers. A daemon's own tokens never had it.
+	passedOn
+	// operators is served by the operator's daemon, whoever asks, and by a tenant's only with anyDaemon.
+	operators
+	anyDaemon
 )
 
 // A handler serves a route, and says what it takes and gives.
@@ -37,13 +50,37 @@ type handler struct {
 func (h handler) as(pattern, id, summary string, options ...routeOption) handler {
 	h.Pattern, h.ID, h.Summary = pattern, id, summary
 	for _, option := range options {
-		h.options |= option
+		h = h.with(option)
 	}
-	if h.options&creates != 0 {
+	return h
+}
+
+// all adds an option to each of a group of routes.
+func all(option routeOption, group []handler) []handler {
+	for i, h := range group {
+		group[i] = h.with(option)
+	}
+	return group
+}
+
+func (h handler) with(option routeOption) handler {
+	option &^= h.options
+	h.options |= option
+	if option&creates != 0 {
 		h = h.taking(openapi.Parameter{Name: sessionproto.KeyHeader, Header: true, Type: "string", About: "A repeat with the same key gives the first result."})
 	}
-	if h.options&ownerOnly != 0 {
+	if option&ownerOnly != 0 {
 		h.Summary += " (not over TCP)"
+	}
+	if option&passedOn != 0 {
+		h.Summary += " (over TCP only for tenants and through a router)"
+	}
+	for own, access := range map[routeOption]principal.Access{
+		ownerOnly: principal.OwnerOnly, forTenants: principal.ForTenants, reads: principal.Reads, onWorkspace: principal.OnWorkspace, filters: principal.Filters,
+	} {
+		if option&own != 0 {
+			h.Access |= access
+		}
 	}
 	h.Public = h.options&public != 0
 	return h
@@ -105,7 +142,7 @@ func exchangeOnce[Request, Result any](d *daemon, do func(*call, Request) (Resul
 			if find != nil {
 				work.Find = func(ctx context.Context) (Result, bool, error) { return find(ctx, c.name, req) }
 			}
-			result, replayed, err := idempotency.Once(c.ctx, d.replies, principalOf(c.ctx).token, key, []any{r.URL.Path, req}, work)
+			result, replayed, err := idempotency.Once(c.ctx, d.replies, callerKey(principal.Of(c.ctx)), key, []any{r.URL.Path, req}, work)
 			if replayed {
 				w.Header().Set(sessionproto.ReplayHeader, "true")
 			}
@@ -163,12 +200,20 @@ func paging() []openapi.Parameter {
 }
 
 func listing[Item any](d *daemon, do func() ([]Item, error)) handler {
+	return listingCovered(d, do, nil)
+}
+
+// listingCovered is listing for a route that gives a held token only what it covers.
+func listingCovered[Item any](d *daemon, do func() ([]Item, error), covers func(principal.Principal, Item) bool) handler {
 	return exchange(d, func(c *call, _ none) ([]Item, error) {
 		offset, limit, err := c.page()
 		if err != nil {
 			return nil, err
 		}
 		all, err := do()
+		if who := principal.Of(c.ctx); covers != nil && who.Held() {
+			all = slices.DeleteFunc(slices.Clone(all), func(item Item) bool { return !covers(who, item) })
+		}
 		all = all[min(offset, len(all)):]
 		return all[:min(limit, len(all))], err
 	}).taking(paging()...)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"os"
 
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/sessionproto"
 	"sbx/internal/sys/unixsock"
@@ -53,8 +54,8 @@ func (d *daemon) holdUpgrade() (release func()) {
 func (d *daemon) counted(handle http.HandlerFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		d.mu.Lock()
-		// A client over TCP could not start it, and nor could the E2B server.
-		if d.active == 0 && principalOf(r.Context()).token == "" && d.program.replaced() && !fromItself(r) {
+		// A client over TCP could not start it, and nor could the E2B server. The operator's daemon starts a tenant's.
+		if d.active == 0 && (principal.Of(r.Context()).Token == "" || d.tenant != "") && d.program.replaced() && !fromItself(r) {
 			d.quit()
 		}
 		d.active++

@@ -7,6 +7,7 @@ import (
 	"io"
 	"time"
 
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 )
@@ -23,7 +24,8 @@ func writeLines[T any](w io.Writer, values []T) error {
 }
 
 func (d *daemon) events(c *call, w io.Writer) error {
-	return d.workspaces.Events(c.ctx, api.EventsRequest{Measure: c.flag("measure")}, func(events []api.Event) error { return writeLines(w, events) })
+	filter := eventFilter(principal.Of(c.ctx))
+	return d.workspaces.Events(c.ctx, api.EventsRequest{Measure: c.flag("measure")}, func(events []api.Event) error { return writeLines(w, filter(events)) })
 }
 
 func (d *daemon) audit(c *call, w io.Writer) error {
@@ -31,7 +33,21 @@ func (d *daemon) audit(c *call, w io.Writer) error {
 	if text := c.text("since"); text != "" && since.UnmarshalText([]byte(text)) != nil {
 		return problem.New(problem.Invalid, "since=%.40q is not a time", text).Next("write it like 2026-01-31T09:00:00Z")
 	}
-	err := d.workspaces.Audit(c.ctx, c.name, since, c.flag("follow"), func(events []api.AuditEvent) error { return writeLines(w, events) })
+	who := principal.Of(c.ctx)
+	if who.Label != "" {
+		// The log goes back to earlier workspaces of this name, which may have been anybody's.
+		if now, err := d.workspaces.Get(c.name); err != nil {
+			return err
+		} else if since.Before(now.CreatedAt) {
+			since = now.CreatedAt
+		}
+	}
+	err := d.workspaces.Audit(c.ctx, c.name, since, c.flag("follow"), func(events []api.AuditEvent) error {
+		if err := d.checkCovered(who, c.name); err != nil {
+			return err
+		}
+		return writeLines(w, events)
+	})
 	return cmp.Or(err, c.ctx.Err())
 }
 

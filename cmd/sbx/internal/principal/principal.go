@@ -10,6 +10,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/caller"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
 
@@ -28,6 +29,7 @@ func (p Principal) Attach(h http.Header) {
 	text, _ := json.Marshal(p) // strings and booleans cannot fail
 	h.Set(Header, base64.StdEncoding.EncodeToString(text))
 	h.Del("Authorization")
+	h.Del(sessionproto.TenantHeader)
 	caller.Detach(h)
 }
 

@@ -2,6 +2,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -12,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
@@ -21,7 +23,9 @@ import (
 )
 
 const (
-	format    = 1
+	plainFormat = 1
+	// format is that of a file with any scope in it. An older sbx would take such a token for one with all powers.
+	format    = 2
 	maxTokens = 1000
 )
 
@@ -85,18 +89,21 @@ func (s *Store) change(edit func(all []stored) ([]stored, error)) error {
 	if err != nil {
 		return err
 	}
-	return durable.WriteRecord(s.path, format, all)
+	if slices.ContainsFunc(all, func(t stored) bool { return t.Scope != api.Scope{} }) {
+		return durable.WriteRecord(s.path, format, all)
+	}
+	return durable.WriteRecord(s.path, plainFormat, all)
 }
 
 // Create makes a token. The result is the only place that has its secret.
 func (s *Store) Create(req api.TokenRequest) (api.Token, error) {
-	if err := names.CheckToken(req.Name); err != nil {
+	if err := cmp.Or(names.CheckToken(req.Name), principal.CheckScope(req.Scope)); err != nil {
 		return api.Token{}, err
 	}
 	if req.LifetimeMS < 0 || req.LifetimeMS > units.MaxDuration.Milliseconds() {
 		return api.Token{}, problem.New(problem.Invalid, "a token cannot last for %d ms", req.LifetimeMS).Next("use 0 for no limit")
 	}
-	token := api.Token{Name: req.Name, CreatedAt: time.Now().UTC()}
+	token := api.Token{Name: req.Name, CreatedAt: time.Now().UTC(), Scope: req.Scope}
 	if req.LifetimeMS > 0 {
 		token.ExpiresAt = new(token.CreatedAt.Add(time.Duration(req.LifetimeMS) * time.Millisecond))
 	}
@@ -133,16 +140,41 @@ func (s *Store) Remove(name string) error {
 		if at < 0 {
 			return nil, problem.New(problem.NotFound, "there is no %s named %q", s.kind.Noun, name).Next("`%s ls` lists them", s.kind.Command)
 		}
-		if l, used := s.lives[name]; used {
-			l.end()
-			delete(s.lives, name)
-		}
+		s.end(name)
 		return slices.Delete(all, at, at+1), nil
 	})
 }
 
-// Check names the token with that secret, and gives a context that ends when it is removed or expires.
+// RemoveOfTenant is Remove for all the tokens of a tenant, if it has any.
+func (s *Store) RemoveOfTenant(name string) error {
+	if err := names.CheckTenant(name); err != nil {
+		return err
+	}
+	return s.change(func(all []stored) ([]stored, error) {
+		return slices.DeleteFunc(all, func(t stored) bool {
+			if t.Tenant == name {
+				s.end(t.Name)
+			}
+			return t.Tenant == name
+		}), nil
+	})
+}
+
+func (s *Store) end(name string) {
+	if l, used := s.lives[name]; used {
+		l.end()
+		delete(s.lives, name)
+	}
+}
+
+// Check is Identify for a kind of token that has no scopes.
 func (s *Store) Check(secret string) (name string, valid context.Context, _ error) {
+	who, valid, err := s.Identify(secret)
+	return who.Token, valid, err
+}
+
+// Identify says who has that secret, and gives a context that ends when the token is removed or expires.
+func (s *Store) Identify(secret string) (who principal.Principal, valid context.Context, _ error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	all, err := s.read()
@@ -150,7 +182,7 @@ func (s *Store) Check(secret string) (name string, valid context.Context, _ erro
 	at := slices.IndexFunc(all, func(t stored) bool { return subtle.ConstantTimeCompare(t.Digest, digest[:]) == 1 })
 	// Why the tokens cannot be read is not for a stranger to know.
 	if err != nil || at < 0 || all[at].ExpiresAt != nil && time.Now().After(*all[at].ExpiresAt) {
-		return "", nil, problem.New(problem.Unauthorized, "the request has no valid %s", s.kind.Noun).Next("%s", s.kind.Missing)
+		return who, nil, problem.New(problem.Unauthorized, "the request has no valid %s", s.kind.Noun).Next("%s", s.kind.Missing)
 	}
 	t := all[at]
 	l, used := s.lives[t.Name]
@@ -161,5 +193,5 @@ func (s *Store) Check(secret string) (name string, valid context.Context, _ erro
 		}
 		s.lives[t.Name] = l
 	}
-	return t.Name, l, nil
+	return principal.Principal{Token: t.Name, Scope: t.Scope}, l, nil
 }

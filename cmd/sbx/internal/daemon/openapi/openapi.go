@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/jsonschema-go/jsonschema"
 
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/pkg/api"
 )
 
@@ -27,6 +28,8 @@ type Operation struct {
 	Upgrades bool
 	// Public needs no token.
 	Public bool
+	// Access says which tokens may call it.
+	Access principal.Access
 }
 
 // A Parameter is in the query, unless it says otherwise.
