@@ -59,7 +59,7 @@ type Report struct {
 
 	// Stopping says that it is shutting down, or has.
 	Stopping bool `json:"stopping,omitempty"`
-	// Tenants has an entry for each tenant that is being deleted: what the node still has of it, in words.
+	// Tenants has, by the UID of each tenant that is being deleted, what the node still has of it, in words.
 	// That is [NothingKept] for an empty state directory, and empty for none at all.
 	Tenants map[string]string `json:"tenants,omitempty"`
 }
@@ -71,6 +71,8 @@ type Node struct {
 	Draining bool
 	// Heard is when its lease was last renewed, by this host's clock.
 	Heard time.Time
+	// Lasts is how long that renewal holds.
+	Lasts time.Duration
 	// Lost says that it has been silent for longer than its lease while others were heard. Time
 	// in which none is heard, as with the API server or this process away, does not count.
 	Lost bool
@@ -88,7 +90,6 @@ type hearing struct {
 type renewal struct {
 	Node
 	at    time.Time
-	lasts time.Duration
 	until time.Time
 }
 
@@ -99,7 +100,7 @@ func (h *hearing) hear(name string, lease *Lease) {
 		delete(h.renewals, name)
 		return
 	}
-	now := &renewal{Node: Node{Name: name, Heard: time.Now()}, at: lease.Spec.RenewTime.Time, lasts: lease.Lasts()}
+	now := &renewal{Node: Node{Name: name, Heard: time.Now(), Lasts: lease.Lasts()}, at: lease.Spec.RenewTime.Time}
 	_, now.Draining = lease.Annotations[DrainAnnotation]
 	_ = json.Unmarshal([]byte(lease.Annotations[ReportAnnotation]), &now.Report) // without an address it is not live
 	before := h.renewals[name]
@@ -108,13 +109,13 @@ func (h *hearing) hear(name string, lease *Lease) {
 		now.Heard, now.until = before.Heard, before.until
 	case before == nil && now.at.Before(now.Heard):
 		// Another host's clock is believed only for what happened before the watch began.
-		now.Heard, now.until = now.at, now.at.Add(now.lasts)
+		now.Heard, now.until = now.at, now.at.Add(now.Lasts)
 	default:
-		now.until = now.Heard.Add(now.lasts)
+		now.until = now.Heard.Add(now.Lasts)
 		// After a silence of all, those who were not lost before it get time to find their way back.
 		for _, r := range h.renewals {
-			if now.Heard.Sub(h.latest) > now.lasts/2 && !r.until.Before(h.latest) {
-				r.until = now.Heard.Add(2 * r.lasts)
+			if now.Heard.Sub(h.latest) > now.Lasts/2 && !r.until.Before(h.latest) {
+				r.until = now.Heard.Add(2 * r.Lasts)
 			}
 		}
 	}

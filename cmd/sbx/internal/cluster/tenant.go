@@ -39,6 +39,8 @@ type TenantStatus struct {
 	Shares map[string]Share `json:"shares,omitempty"`
 	// Recall goes up when a node is short, and asks the others for all that they do not use.
 	Recall int64 `json:"recall,omitempty"`
+	// Problem says why its spec is not followed, or why it stays although it has been deleted.
+	Problem string `json:"problem,omitempty"`
 }
 
 // A Share is the part of a quota that a node may use without asking.

@@ -49,6 +49,7 @@ type WorkspaceStatus struct {
 	State     api.State  `json:"state,omitempty"`
 	ExpiresAt *time.Time `json:"expiresAt,omitempty"`
 	Problem   string     `json:"problem,omitempty"`
+	Summary
 	// CPUModel and Runtime are those of the node that last had it.
 	CPUModel string `json:"cpuModel,omitempty"`
 	Runtime  string `json:"runtime,omitempty"`
@@ -66,6 +67,24 @@ type WorkspaceStatus struct {
 	// Notices wait for the next call by someone who will read them.
 	Notices []string `json:"notices,omitempty"`
 }
+
+// A Summary is what a list shows of a workspace whose node does not answer.
+type Summary struct {
+	Labels      map[string]string `json:"labels,omitempty"`
+	Template    string            `json:"template,omitempty"`
+	CPUs        int               `json:"cpus,omitempty"`
+	MemoryBytes int64             `json:"memoryBytes,omitempty"`
+	CreatedAt   time.Time         `json:"createdAt,omitzero"`
+}
+
+// The states that only an object can have.
+const (
+	Moving api.State = "moving"
+	// Lost waits for its node, or for one that can take its backup.
+	Lost api.State = "lost"
+	// Failed was applied, and could not be made.
+	Failed api.State = "failed"
+)
 
 // A Backup is a workspace's copy in the store.
 type Backup struct {
