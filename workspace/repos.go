@@ -6,7 +6,9 @@ import (
 	"crypto/rand"
 	"fmt"
 	"path"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"sbx/gitsync"
 	"sbx/internal/base/fault"
@@ -69,9 +71,17 @@ func (g *gitAccess) fetchRepos(ctx context.Context, req api.CreateRequest, scrat
 		c.Grant(&grant.Access, &login)
 		r.list = append(r.list, c)
 	}
+	// What a token has uploaded goes with the create, and anything may be at its path later.
+	grant.Sources = slices.DeleteFunc(grant.Sources, func(s checkouts.Source) bool { return strings.HasPrefix(s.Address, g.tokenUploads()+"/") })
 	g.logins.begin(grant.ID, login)
 	seal, err := g.logins.seal(g.home, grant)
 	return repos{r.list, grant, seal}, err
+}
+
+// tokenUploads is that directory as git names it.
+func (g *gitAccess) tokenUploads() string {
+	real, _ := filepath.EvalSymlinks(g.home.TokenUploads()) // there is none until the first upload
+	return cmp.Or(real, g.home.TokenUploads())
 }
 
 // first is the repository in which commands start, or nil.

@@ -39,7 +39,7 @@ func (a *app) complete(cmd *cobra.Command) {
 		}
 		return a.candidates(cmd.Context(), word, typed), cobra.ShellCompDirectiveNoFileComp
 	}
-	for flag, word := range map[string]string{"from": "SNAPSHOT", "snapshot": "SNAPSHOT", "template": "TEMPLATE", "rescue": "NAME", "volume": "VOLUME", "driver": "DRIVER", "isolation": "ISOLATION", "egress": "MODE", "on-expire": "ACTION"} {
+	for flag, word := range map[string]string{"from": "SNAPSHOT", "snapshot": "SNAPSHOT", "template": "TEMPLATE", "rescue": "NAME", "tenant": "TENANT", "volume": "VOLUME", "driver": "DRIVER", "isolation": "ISOLATION", "egress": "MODE", "on-expire": "ACTION"} {
 		if cmd.Flags().Lookup(flag) != nil {
 			_ = cmd.RegisterFlagCompletionFunc(flag, func(cmd *cobra.Command, _ []string, typed string) ([]string, cobra.ShellCompDirective) {
 				return a.candidates(cmd.Context(), word, typed), cobra.ShellCompDirectiveNoFileComp
@@ -87,7 +87,7 @@ func namesSomethingNew(cmd *cobra.Command, word string) bool {
 	switch cmd.CommandPath() {
 	case "sbx snapshot", "sbx snapshot create", "sbx snapshot import":
 		return word == "SNAPSHOT"
-	case "sbx set":
+	case "sbx set", "sbx tenant set":
 		return false
 	}
 	return slices.Contains([]string{"create", "build", "set"}, cmd.Name())
@@ -115,6 +115,8 @@ func (a *app) candidates(ctx context.Context, word, typed string) (names []strin
 		names = namesOf(ctx, c.Volumes, func(v api.Volume) string { return v.Name })
 	case "TOKEN":
 		names = namesOf(ctx, c.Tokens, func(t api.Token) string { return t.Name })
+	case "TENANT":
+		names = namesOf(ctx, c.Tenants, func(t api.Tenant) string { return t.Name })
 	case "SECRET":
 		names = namesOf(ctx, c.Secrets, func(s api.StoredSecret) string { return s.Name })
 	case "DRIVER":

@@ -84,8 +84,8 @@ func (a *app) daemonStop() *cobra.Command {
 		Args:    needs(0),
 		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) error {
 			var outcome error
-			if pause {
-				outcome = a.pauseAll(ctx, c)
+			if c = c.AsTenant(""); pause {
+				outcome = a.pauseEveryones(ctx, c)
 			}
 			if _, err := c.Daemon(ctx); err == nil {
 				if forwards, _ := c.Forwards(ctx); len(forwards) > 0 {
@@ -95,8 +95,24 @@ func (a *app) daemonStop() *cobra.Command {
 			return cmp.Or(c.StopDaemon(ctx), outcome)
 		}),
 	}
-	cmd.Flags().BoolVar(&pause, "pause", false, "first sync and then pause every workspace, as before a shutdown")
+	cmd.Flags().BoolVar(&pause, "pause", false, "first sync and then pause every workspace, the tenants' too, as before a shutdown")
 	return cmd
+}
+
+// pauseEveryones is pauseAll for the operator and each tenant, side by side.
+func (a *app) pauseEveryones(ctx context.Context, c *client.Client) error {
+	var pausing errgroup.Group
+	pausing.Go(func() error { return a.pauseAll(ctx, c) })
+	tenants, err := c.Tenants(ctx)
+	if failedWith(err, problem.NotFound) || failedWith(err, problem.Forbidden) {
+		err = nil // an older daemon has none, and a token has none
+	}
+	for _, t := range tenants {
+		if t.Used.Workspaces > 0 || t.Problem != "" {
+			pausing.Go(func() error { return a.pauseAll(ctx, c.AsTenant(t.Name)) })
+		}
+	}
+	return cmp.Or(pausing.Wait(), err)
 }
 
 // pauseAll works on several at once, since a shutdown does not wait for long.

@@ -30,7 +30,10 @@ A removed workspace is kept for undelete, and prune deletes it.`,
 			for _, item := range usage.Items {
 				rows = append(rows, []string{item.Kind, item.Name, size(item.OwnBytes), size(item.SharedBytes)})
 			}
-			total := fmt.Sprintf("In all: %s of state and %s more in the cache, with %s free", size(usage.StateBytes), size(usage.CacheBytes), size(usage.FreeBytes))
+			total := fmt.Sprintf("In all: %s of state and %s more in the cache", size(usage.StateBytes), size(usage.CacheBytes))
+			if usage.FreeBytes > 0 { // a tenant is not told
+				total += ", with " + size(usage.FreeBytes) + " free"
+			}
 			return a.report(asJSON, usage, append(rows, nil, []string{total})...)
 		}),
 	}

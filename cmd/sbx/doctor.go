@@ -29,7 +29,7 @@ With --fix, show each remedy that takes one command as root, ask, and run it. Th
 				return a.fixHost(ctx, c)
 			}
 			examine := examineHere
-			if a.remote() {
+			if a.apart() {
 				examine = c.Diagnose
 			}
 			report, err := examine(a.reporting(ctx), state)

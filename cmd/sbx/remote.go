@@ -44,6 +44,7 @@ func clientOptions() (options client.Options, err error) {
 		err = canHost()
 	}
 	options.Token = strings.TrimSpace(os.Getenv("SBX_TOKEN"))
+	options.Tenant = strings.TrimSpace(os.Getenv("SBX_TENANT"))
 	if path := os.Getenv("SBX_CA"); path != "" {
 		options.TLS = &tls.Config{RootCAs: x509.NewCertPool()}
 		if pem, _ := os.ReadFile(path); !options.TLS.RootCAs.AppendCertsFromPEM(pem) {
@@ -60,7 +61,7 @@ func (a *app) connect() (*client.Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	if a.host = options.Host; !a.progress.quiet {
+	if a.host, a.tenant = options.Host, options.Tenant; !a.progress.quiet {
 		options.Progress = a.progress.show
 	}
 	return client.New(options)
@@ -68,8 +69,11 @@ func (a *app) connect() (*client.Client, error) {
 
 func (a *app) remote() bool { return a.host != "" }
 
+// apart says that the daemon cannot read this user's files: it is another machine's, or a tenant's.
+func (a *app) apart() bool { return a.remote() || a.tenant != "" }
+
 func (a *app) carry(ctx context.Context, c *client.Client, req *api.CreateRequest) error {
-	if !a.remote() {
+	if !a.apart() {
 		return nil
 	}
 	return carry(a.reporting(ctx), c, req)

@@ -18,6 +18,8 @@ type app struct {
 	progress              *display
 	// host is the machine that connect chose, or empty for this one.
 	host string
+	// tenant is the one that it acts as, if any.
+	tenant string
 	// signals carries the first signal to run, unless a command takes it over.
 	signals chan os.Signal
 }
@@ -51,7 +53,7 @@ func (a *app) root() *cobra.Command {
 		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.rm(), a.undelete(), a.fork(), a.snapshot(), a.volume(), a.template()}},
 		{"Git:", []*cobra.Command{a.git(), a.diff()}},
 		{"Containment:", a.containmentCommands()},
-		{"Access:", []*cobra.Command{a.sshConfig(), a.sshProxy(), a.open(), a.cp(), a.forward(), a.ports(), a.url(), a.key(), a.token(), a.mcp(), a.e2b()}},
+		{"Access:", []*cobra.Command{a.sshConfig(), a.sshProxy(), a.open(), a.cp(), a.forward(), a.ports(), a.url(), a.key(), a.token(), a.tenantCommand(), a.mcp(), a.e2b()}},
 		{"This host:", []*cobra.Command{a.doctor(), a.df(), a.prune(), a.daemon(), a.version()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 
 	"github.com/gliderlabs/ssh"
 	"github.com/spf13/cobra"
@@ -79,14 +80,21 @@ func (a *app) writeSSHConfig(ctx context.Context, c *client.Client) (layout.Home
 	}
 	// An editor starts ssh with none of the shell's variables, and the config file may name another host by then.
 	settings := sshconfig.Settings{Home: home, Proxy: []string{program, "ssh-proxy", "--host", cmp.Or(a.host, localHost)}}
-	if a.remote() {
-		settings.Home = home.Remote(fmt.Sprintf("%.8x", sha256.Sum256([]byte(a.host))))
-		settings.HostKey, err = fetchIdentity(ctx, c, settings.Home)
-	} else {
+	if a.tenant != "" {
+		settings.Proxy = append(settings.Proxy, "--tenant", a.tenant)
+	}
+	if !a.remote() {
 		settings.Proxy = append(settings.Proxy, "--home", string(home), "--cache", string(cache))
 		if path, err := layout.FindConfig(); err == nil && os.Getenv("SBX_CONFIG") != "" {
 			settings.Proxy = append(settings.Proxy, "--config", path)
 		}
+	}
+	if a.apart() {
+		settings.Home = home.Remote(fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.TrimSuffix(a.host+" "+a.tenant, " ")))))
+		if settings.HostKey, err = fetchIdentity(ctx, c, settings.Home); err == nil && strings.HasPrefix(a.host, "http") {
+			err = keepToken(&settings)
+		}
+	} else {
 		var identity sshgw.Identity
 		if identity, err = sshgw.LoadIdentity(home); err == nil {
 			settings.HostKey = identity.Host.PublicKey()
@@ -107,6 +115,19 @@ func fetchIdentity(ctx context.Context, c *client.Client, home layout.Home) (hos
 	}
 	hostKey, _, _, _, err = ssh.ParseAuthorizedKey([]byte(identity.HostKey))
 	return hostKey, errors.Join(err, os.MkdirAll(home.SSH(), 0o700), durable.WriteFile(home.SSHClientKey(), []byte(identity.PrivateKey), 0o600))
+}
+
+// keepToken has the proxy find the token and the certificate without the shell's variables.
+func keepToken(settings *sshconfig.Settings) error {
+	settings.Proxy = append(settings.Proxy, "--token-file", settings.Home.SSHToken())
+	if os.Getenv("SBX_CA") != "" {
+		path, err := filepath.Abs(os.Getenv("SBX_CA"))
+		if err != nil {
+			return err
+		}
+		settings.Proxy = append(settings.Proxy, "--ca", path)
+	}
+	return durable.WriteFile(settings.Home.SSHToken(), []byte(os.Getenv("SBX_TOKEN")), 0o600)
 }
 
 // lastingProgram prefers this program's name on the PATH, which a package manager keeps from one version to the next.

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"os/signal"
@@ -39,9 +40,20 @@ func (a *app) sshProxy() *cobra.Command {
 			return context.Cause(ctx)
 		}),
 	}
-	for _, name := range []string{"home", "cache", "config", "host"} {
+	for _, name := range []string{"home", "cache", "config", "host", "tenant", "ca"} {
 		variable := "SBX_" + strings.ToUpper(name)
 		cmd.Flags().Func(name, "use this `value` as $"+variable, func(path string) error { return os.Setenv(variable, path) })
+	}
+	cmd.Flags().Func("token-file", "read $SBX_TOKEN from this `file`", func(path string) error {
+		token, err := os.ReadFile(path)
+		return cmp.Or(err, os.Setenv("SBX_TOKEN", string(token)))
+	})
+	// The config has the keys of one tenant, whichever the shell has named since.
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		if cmd.Flags().Changed("host") && !cmd.Flags().Changed("tenant") {
+			return os.Unsetenv("SBX_TENANT")
+		}
+		return nil
 	}
 	return cmd
 }

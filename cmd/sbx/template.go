@@ -74,7 +74,7 @@ so each workspace has the program running from its first moment.`,
 			if err != nil {
 				return err
 			}
-			if a.remote() {
+			if a.apart() {
 				if req.Context, err = stage(ctx, c, req.Context, req.Context); err != nil {
 					return err
 				}

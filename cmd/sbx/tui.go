@@ -42,7 +42,7 @@ func (a *app) tui(cmd *cobra.Command, args []string) error {
 			Attach: func(name, session string) *exec.Cmd { return exec.Command(options.Program, "attach", name, session) },
 			Request: func(repo, ref, snapshot string) (api.CreateRequest, error) {
 				req, err := standingRequest(repo, ref, snapshot)
-				if err == nil && options.Host != "" {
+				if err == nil && options.Host+options.Tenant != "" {
 					err = carry(ctx, c, &req)
 				}
 				return req, err

@@ -15,6 +15,7 @@ import (
 
 	"sbx/gitsync/internal/remote"
 	"sbx/internal/base/problem"
+	"sbx/internal/base/tenancy"
 	"sbx/internal/sys/hostnet"
 )
 
@@ -84,7 +85,8 @@ func (g guard) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	r := g.client.remote
 	// A server that the user named may send its clients to another of its own ports.
-	if !r.Stranger && !g.client.explicit && strings.EqualFold(request.URL.Hostname(), r.Address.Host) || !r.Stranger && site(request.URL) == remote.Site(r.Address) {
+	named := !r.Stranger && tenancy.Name() == ""
+	if named && !g.client.explicit && strings.EqualFold(request.URL.Hostname(), r.Address.Host) || named && site(request.URL) == remote.Site(r.Address) {
 		return g.trusted.RoundTrip(request)
 	}
 	switch proxy, _, err := remote.Route(request.Context(), r.Git(), request.URL); {

@@ -17,6 +17,7 @@ import (
 	"sbx/gitsync/internal/hostgit"
 	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
+	"sbx/internal/base/tenancy"
 	"sbx/internal/base/timeouts"
 )
 
@@ -79,13 +80,15 @@ func New(ctx context.Context, a gitaddr.Address, stranger bool, options Options)
 		}
 		r.Address.Path, r.Address.Public = r.Local.Root, r.Local.Root
 		return r, nil
+	case tenancy.Name() != "":
+		if r.git, err = confineTenant(ctx, options.Git, a); err != nil {
+			return nil, err
+		}
+		return r, nil
 	case a.Scheme == "ssh":
 		r.git = r.git.Setenv("GIT_SSH_COMMAND=" + r.SSHCommand(ctx))
 	case a.IsHTTP() && a.User+a.Password != "":
-		// The user's helpers are left out, or one would store it.
-		const helper = `!f() { test "$1" != get || printf 'username=%s\npassword=%s\n' "$SBX_GIT_USERNAME" "$SBX_GIT_PASSWORD"; }; f`
-		r.git = r.git.Set("credential.helper", "").Set("credential."+a.Scheme+"://"+a.Authority()+".helper", helper).
-			Setenv("SBX_GIT_USERNAME="+a.User, "SBX_GIT_PASSWORD="+a.Password)
+		r.git = withPassword(r.git, a)
 	}
 	// Beside the usual four, those that the user's insteadOf may lead to.
 	r.git = r.git.Setenv("GIT_ALLOW_PROTOCOL=https:http:ssh:git:file:codecommit:persistent-https:sso")

@@ -9,6 +9,7 @@ import (
 	"sbx/gitsync/internal/hostgit"
 	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
+	"sbx/internal/base/tenancy"
 	"sbx/internal/sys/hostnet"
 )
 
@@ -26,6 +27,7 @@ func (r *Remote) Related(ctx context.Context, reference string) (*Remote, error)
 	}
 	// With another login, ssh would reach whatever that account can read.
 	sameLogin := a.Scheme != "ssh" || a.User == "git" || own.Scheme == "ssh" && a.User == own.User
+	sameLogin = sameLogin && (a.IsHTTP() || tenancy.Name() == "") // a tenant has no ssh
 	trusted := !r.Stranger && sameLogin && Site(a) == Site(own)
 	// A forge is as often named by https as by ssh.
 	if !trusted && !r.Stranger && sameLogin && strings.EqualFold(a.Host, own.Host) && a.Port == "" && (a.Scheme == "https" || a.Scheme == "ssh") {
@@ -85,7 +87,9 @@ func Route(ctx context.Context, git hostgit.Git, target *url.URL) (*url.URL, []n
 // Locate is [hostnet.Locate], with the next step for a repository.
 func Locate(ctx context.Context, host string) ([]netip.Addr, error) {
 	addrs, err := hostnet.Locate(ctx, host)
-	if problem.Is(err, problem.Invalid) {
+	if problem.Is(err, problem.Invalid) && tenancy.Name() != "" {
+		err = hostnet.RefuseTenant(host)
+	} else if problem.Is(err, problem.Invalid) {
 		err = problem.New(problem.Invalid, "%v", err).Next("if you trust it, clone it with another --repo")
 	}
 	return addrs, err

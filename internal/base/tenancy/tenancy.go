@@ -19,7 +19,7 @@ func Name() string { return os.Getenv(Variable) }
 // Opens reports whether the operator lets tenants fetch from a host, whatever its address.
 func Opens(host string) bool {
 	for source := range strings.FieldsSeq(strings.ReplaceAll(os.Getenv(SourcesVariable), ",", " ")) {
-		if strings.EqualFold(strings.Trim(source, "[]"), strings.TrimSuffix(host, ".")) {
+		if Name() != "" && strings.EqualFold(strings.Trim(source, "[]"), strings.TrimSuffix(host, ".")) {
 			return true
 		}
 	}

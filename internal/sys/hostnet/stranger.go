@@ -13,6 +13,7 @@ import (
 	"unicode"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/base/tenancy"
 )
 
 // Forbidden ends the message of each refusal by [Locate].
@@ -26,9 +27,9 @@ func ForStranger(ctx context.Context, stranger bool) context.Context {
 }
 
 // Reach gives the Proxy and the DialContext of an [http.Transport]. For a
-// stranger they refuse what [Locate] does, after a redirect too.
+// stranger they refuse what [Locate] does, after a redirect too. A tenant is always one.
 func (p Proxies) Reach(ctx context.Context, dialer net.Dialer) (func(*http.Request) (*url.URL, error), func(context.Context, string, string) (net.Conn, error)) {
-	if stranger, _ := ctx.Value(strangerKey{}).(bool); !stranger {
+	if stranger, _ := ctx.Value(strangerKey{}).(bool); !stranger && tenancy.Name() == "" {
 		return func(r *http.Request) (*url.URL, error) { return p.Route(r.URL) }, dialer.DialContext
 	}
 	var proxies sync.Map // they are the user's choice, and may be on the host
@@ -53,7 +54,8 @@ func (p Proxies) Reach(ctx context.Context, dialer net.Dialer) (func(*http.Reque
 		return err
 	}
 	return route, func(ctx context.Context, network, address string) (net.Conn, error) {
-		if _, isProxy := proxies.Load(address); isProxy {
+		host, _, _ := net.SplitHostPort(address)
+		if _, isProxy := proxies.Load(address); isProxy || tenancy.Opens(host) {
 			return dialer.DialContext(ctx, network, address)
 		}
 		return checked.DialContext(ctx, network, address)
@@ -61,6 +63,7 @@ func (p Proxies) Reach(ctx context.Context, dialer net.Dialer) (func(*http.Reque
 }
 
 // Locate resolves a name, and refuses one that leads to the host or to its cloud's services.
+// For a tenant it refuses private networks too, and nothing that the operator has opened.
 func Locate(ctx context.Context, host string) ([]netip.Addr, error) {
 	own, err := net.InterfaceAddrs()
 	if err != nil {
@@ -73,7 +76,7 @@ func locate(host string, own []net.Addr, lookUp func() ([]netip.Addr, error)) ([
 	refused := problem.New(problem.Invalid, "%.200q %s", host, Forbidden)
 	// curl takes 0x7f.1 for an address, and any name under localhost for the loopback.
 	labels := strings.Split(strings.TrimSuffix(strings.ToLower(host), "."), ".")
-	if _, err := netip.ParseAddr(host); err != nil {
+	if _, err := netip.ParseAddr(host); err != nil && !tenancy.Opens(host) {
 		last := labels[len(labels)-1]
 		if last == "" || last == "localhost" || last[0] <= '9' || strings.ContainsFunc(host, func(r rune) bool { return r > unicode.MaxASCII || r == '%' }) {
 			return nil, refused
@@ -87,6 +90,12 @@ func locate(host string, own []net.Addr, lookUp func() ([]netip.Addr, error)) ([
 	for i, addr := range addrs {
 		addr = addr.Unmap().WithZone("")
 		addrs[i] = addr
+		if tenancy.Opens(host) {
+			continue
+		}
+		if tenancy.Name() != "" && isInternal(addr) {
+			return nil, refused
+		}
 		isOwn := slices.ContainsFunc(own, func(a net.Addr) bool { return strings.HasPrefix(a.String(), addr.String()+"/") })
 		if !addr.IsGlobalUnicast() || addr.Is4() && addr.As4()[0] == 0 || isOwn || slices.Contains(metadata, addr.String()) {
 			return nil, refused

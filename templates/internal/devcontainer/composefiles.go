@@ -55,6 +55,12 @@ func (f *composeFiles) uncommitted(name string) bool {
 		return false
 	}
 	_, inCommit := fs.Lstat(f.config.source.FS, inside)
+	// The tree may be a stranger's upload, whose links must not tell what else the host has.
+	real, _ := filepath.EvalSymlinks(name)
+	folder, _ := filepath.EvalSymlinks(f.config.source.Folder)
+	if !f.config.source.Trust && (real == "" || !holds(folder, real)) {
+		return false
+	}
 	info, err := os.Stat(name)
 	return errors.Is(inCommit, fs.ErrNotExist) && err == nil && info.Mode().IsRegular()
 }

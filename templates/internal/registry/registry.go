@@ -20,6 +20,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/remote/transport"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/base/tenancy"
 	"sbx/internal/base/termtext"
 	"sbx/internal/base/timeouts"
 	"sbx/internal/base/version"
@@ -78,6 +79,9 @@ func Forbidden(what string, err error) error {
 	// Package remote keeps only the text of some errors.
 	if err == nil || !strings.Contains(err.Error(), hostnet.Forbidden) {
 		return nil
+	}
+	if tenancy.Name() != "" {
+		return hostnet.RefuseTenant("the server of " + what)
 	}
 	return problem.New(problem.Invalid, "the server of %.200s %s", what, hostnet.Forbidden).Next("if you trust the repository, add --trust")
 }
