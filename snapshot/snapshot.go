@@ -77,6 +77,7 @@ type removals struct {
 	discarded map[string]bool
 
 	after func()
+	admit func(ctx context.Context, name string, staged layout.Machine) (release func(), _ error)
 }
 
 func NewStore(home layout.Home, machines *machine.Store) *Store {
@@ -87,6 +88,12 @@ func NewStore(home layout.Home, machines *machine.Store) *Store {
 
 // AfterRemoval has do called whenever a snapshot has been removed. It comes before any other use of the store.
 func (s *Store) AfterRemoval(do func()) { s.after = do }
+
+// BeforeCommit has admit asked about each new snapshot once it is whole. release is called when that is listed, or
+// has failed. It comes before any other use of the store.
+func (s *Store) BeforeCommit(admit func(ctx context.Context, name string, staged layout.Machine) (release func(), _ error)) {
+	s.admit = admit
+}
 
 // Take makes a snapshot of the machine that capture writes. It is listed whole or not at all.
 func (s *Store) Take(ctx context.Context, name string, origin Origin, capture func(dst layout.Machine) error) (api.Snapshot, error) {
@@ -109,6 +116,13 @@ func (s *Store) Take(ctx context.Context, name string, origin Origin, capture fu
 	}
 	if err := durable.WriteRecord(staged.Record(), format, record{origin, time.Now().UTC(), attempt.ID(ctx)}); err != nil {
 		return api.Snapshot{}, err
+	}
+	if s.admit != nil {
+		admitted, err := s.admit(ctx, name, staged.Machine())
+		if err != nil {
+			return api.Snapshot{}, err
+		}
+		defer admitted()
 	}
 	if err := cmp.Or(fault.At("snapshot-staged"), context.Cause(ctx)); err != nil {
 		return api.Snapshot{}, err

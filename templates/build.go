@@ -41,6 +41,8 @@ type Builder struct {
 	Template func(ctx context.Context, name string) (*image.Image, error)
 	// Try runs the start of a template that has one, before the template gets its name. It may be nil.
 	Try func(ctx context.Context, img *image.Image, start image.Start) error
+	// Admit is asked about a template's size before it gets its name, and release is called afterwards. It may be nil.
+	Admit func(ctx context.Context, bytes int64) (release func(), _ error)
 }
 
 // A Dockerfile is one with all that its build needs.
@@ -91,6 +93,13 @@ func (b Builder) BuildTemplate(ctx context.Context, name string, d Dockerfile) (
 	}
 	if err != nil {
 		return api.Template{}, err
+	}
+	if b.Admit != nil {
+		release, err := b.Admit(ctx, describe(entry{}, img).SizeBytes)
+		if err != nil {
+			return api.Template{}, err
+		}
+		defer release()
 	}
 	c := catalog{b.store()}
 	if err := c.put(kindBuilt, name, "", img); err != nil {

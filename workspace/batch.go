@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -22,6 +23,7 @@ import (
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
+	"sbx/workspace/internal/allowance"
 )
 
 // A batch is the new workspaces of one create or fork. They come to be all
@@ -34,6 +36,10 @@ type batch struct {
 	ctx     context.Context
 	members []*workspace
 	timers  api.Timers
+	// admitted are the IDs that the quota has room for, and no member has yet.
+	admitted []string
+	// size is what a member counts for, if it has not been admitted beforehand.
+	size api.Resources
 
 	releases  []func()
 	committed bool
@@ -44,7 +50,7 @@ func (c *creation) newBatch(ctx context.Context) (*batch, error) {
 	if err := c.checkDiskFree(ctx); err != nil {
 		return nil, err
 	}
-	b := &batch{creation: c, id: cmp.Or(attempt.ID(ctx), rand.Text()), ctx: ctx}
+	b := &batch{creation: c, id: cmp.Or(attempt.ID(ctx), rand.Text()), ctx: ctx, size: api.Resources{Workspaces: 1}}
 	if err := os.WriteFile(c.batchFile(b.id), nil, 0o600); err != nil {
 		return nil, err
 	}
@@ -60,6 +66,30 @@ func taken(name string) error {
 		Next("use it with `sbx ssh %s`, or choose another name", name)
 }
 
+// admit claims the quota for count members to come, all or none. Once their directories are there, they would count as already had.
+func (b *batch) admit(work string, count int, each api.Resources) error {
+	wanted := allowance.Holdings{}
+	for range count {
+		id := make([]byte, 16)
+		rand.Read(id)
+		wanted[hex.EncodeToString(id)] = each
+	}
+	release, err := b.creation.allowance.Claim(b.ctx, work, wanted)
+	if err == nil {
+		b.admitted, b.releases = slices.AppendSeq(b.admitted, maps.Keys(wanted)), append(b.releases, release)
+	}
+	return err
+}
+
+// claim raises what a member counts for, until the batch ends.
+func (b *batch) claim(w *workspace, r api.Resources) error {
+	release, err := b.creation.claim(b.ctx, "creating "+w.name, w.holder(), r)
+	if err == nil {
+		b.releases = append(b.releases, release)
+	}
+	return err
+}
+
 // add reserves a name, with r as the rest of its record.
 func (b *batch) add(name string, r record) error {
 	if err := names.CheckWorkspace(name); err != nil {
@@ -67,6 +97,11 @@ func (b *batch) add(name string, r record) error {
 	}
 	if b.creation.exists(name) {
 		return taken(name)
+	}
+	if len(b.admitted) == 0 {
+		if err := b.admit("creating "+name, 1, b.size); err != nil {
+			return err
+		}
 	}
 	// A name that is taken is busy with its owner's operations, which are not
 	// worth waiting for. A free one is busy only until a removal has finished.
@@ -77,9 +112,7 @@ func (b *batch) add(name string, r record) error {
 		return err
 	}
 	w := &workspace{name: name, dir: b.creation.home.Workspace(name), record: r, state: api.Creating}
-	id := make([]byte, 16)
-	rand.Read(id)
-	w.record.ID, w.record.Batch, w.record.CreatedAt = hex.EncodeToString(id), b.id, time.Now().UTC()
+	w.record.ID, w.record.Batch, w.record.CreatedAt = b.admitted[0], b.id, time.Now().UTC()
 	if err := b.publish(w); errors.Is(err, fs.ErrExist) {
 		release()
 		return taken(name)
@@ -92,6 +125,7 @@ func (b *batch) add(name string, r record) error {
 		return err
 	}
 	b.ctx, b.members, b.releases = ctx, append(b.members, w), append(b.releases, release)
+	b.admitted = b.admitted[1:]
 	b.creation.auditCreation(w)
 	return fault.At("reserved")
 }

@@ -14,6 +14,7 @@ import (
 	"sbx/internal/base/progress"
 	"sbx/internal/base/units"
 	"sbx/internal/state/netpolicy"
+	"sbx/internal/state/quota"
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/supervisorapi"
@@ -137,6 +138,11 @@ func (c *containment) Egress(name string) (api.EgressReport, error) {
 		return report, err
 	}
 	report.Egress = policy.Egress()
+	limits, err := quota.Read(c.home)
+	if err != nil {
+		return report, err
+	}
+	report.Ceiling = quota.Ceiling(limits)
 	for _, secret := range w.record.Containment.Secrets {
 		report.Secrets = append(report.Secrets, api.Secret{Name: secret.Name, Hosts: secret.Hosts, Header: secret.Header})
 	}

@@ -70,12 +70,12 @@ func (c *creation) createOn(ctx context.Context, req api.CreateRequest, r record
 	if err := c.checkVolumes(req.Volumes, base.Driver); err != nil {
 		return api.Workspace{}, err
 	}
-	b, w, err := c.reserve(ctx, req, r)
+	b, w, err := c.reserve(ctx, req, r, r.sized(base.Shape))
 	if err != nil {
 		return api.Workspace{}, err
 	}
 	defer b.end()
-	return b.commitUnless(c.buildFromImage(b.ctx, w, req, base))
+	return b.commitUnless(c.buildFromImage(b, w, req, base))
 }
 
 // A recipe is all that goes into a workspace that is made from an image.
@@ -88,7 +88,8 @@ type recipe struct {
 }
 
 // buildFromImage fills and starts a reserved workspace. base has its driver and its size.
-func (c *creation) buildFromImage(ctx context.Context, w *workspace, req api.CreateRequest, base warm.Base) error {
+func (c *creation) buildFromImage(b *batch, w *workspace, req api.CreateRequest, base warm.Base) error {
+	ctx := b.ctx
 	scratch, release, err := c.machines.Stage()
 	if err != nil {
 		return err
@@ -111,6 +112,9 @@ func (c *creation) buildFromImage(ctx context.Context, w *workspace, req api.Cre
 		base.Template, base.Image, err = c.images.requestedImage(ctx, req)
 	} else {
 		base, plan, err = c.prepareDevContainer(ctx, w, req, config, base, scratch)
+	}
+	if err == nil {
+		err = b.claim(w, w.record.sized(base.Shape)) // hostRequirements may have raised it
 	}
 	if err == nil && req.Template != "" {
 		base.Start, err = image.StartOf(base.Image.Labels)
@@ -156,17 +160,19 @@ func (c *creation) newRecord(ctx context.Context, req api.CreateRequest) (record
 }
 
 // reserve begins a batch of one, whose end the caller defers.
-func (c *creation) reserve(ctx context.Context, req api.CreateRequest, r record) (*batch, *workspace, error) {
+func (c *creation) reserve(ctx context.Context, req api.CreateRequest, r record, size api.Resources) (*batch, *workspace, error) {
 	b, err := c.newBatch(ctx)
 	if err != nil {
 		return nil, nil, err
 	}
-	b.timers = req.Timers
+	b.timers, b.size = req.Timers, size
 	if err := b.addNamed(req, r); err != nil {
 		b.end()
 		return nil, nil, err
 	}
-	return b, b.members[0], nil
+	w := b.members[0]
+	b.ctx = sponsor{w.holder(), w.subject(), size}.in(b.ctx)
+	return b, w, nil
 }
 
 // addNamed reserves the name asked for, or else one after the repository or the snapshot.

@@ -11,6 +11,7 @@ import (
 	"sbx/internal/state/timers"
 	"sbx/pkg/api"
 	"sbx/workspace/internal/alarms"
+	"sbx/workspace/internal/allowance"
 )
 
 // maxExpiring bounds the captures and shutdowns when many timers run out together, as after a suspend.
@@ -138,7 +139,7 @@ func (e *expiry) keepAndDelete(ctx context.Context, w *workspace) (kept string, 
 	until := time.Now().UTC().Add(timers.Keep)
 	origin := w.origin()
 	origin.ExpiresAt = &until
-	if _, err := e.snapshots.Take(ctx, kept, origin, func(dst layout.Machine) error { return e.power.capture(ctx, w, dst) }); err != nil {
+	if _, err := e.snapshots.Take(allowance.Exempt(ctx), kept, origin, func(dst layout.Machine) error { return e.power.capture(ctx, w, dst) }); err != nil {
 		return "", err
 	}
 	e.snapshotAlarms.Put(kept, until)

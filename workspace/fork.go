@@ -56,6 +56,13 @@ func (c *creation) Fork(ctx context.Context, name string, req api.ForkRequest) (
 		child := record{Parent: name, ParentID: parent.record.ID, Env: parent.record.Env, Labels: parent.record.Labels, NeverWoken: req.Paused}
 		child.Git = parent.record.Git
 		child.Containment, child.Size = parent.record.Containment, parent.record.Size
+		work, count := "a fork of "+name, max(req.Count, 1)
+		if count > 1 {
+			work = fmt.Sprintf("forking %s %d times", name, count)
+		}
+		if err := b.admit(work, count, resourcesOf(child, parent.machine, parent.state != api.Stopped, !req.Paused)); err != nil {
+			return err
+		}
 		if err := b.addChildren(name, req, child); err != nil {
 			return err
 		}

@@ -38,7 +38,7 @@ func (c *creation) createFromSnapshot(ctx context.Context, req api.CreateRequest
 	if err := cmp.Or(c.checkVolumes(r.Volumes, choice), refuseCoveredCheckouts(r.Volumes, contents.Git.Repos), envvar.Check(r.Env)); err != nil {
 		return api.Workspace{}, err
 	}
-	b, w, err := c.reserve(ctx, req, r)
+	b, w, err := c.reserve(ctx, req, r, resourcesOf(r, contents, true, true))
 	if err != nil {
 		return api.Workspace{}, err
 	}

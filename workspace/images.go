@@ -79,11 +79,17 @@ func (i *images) starter(req api.CreateRequest, containment supervisorapi.Contai
 		if err := cmp.Or(err, i.checkDiskFree(ctx)); err != nil {
 			return nil, err
 		}
-		base := warm.Base{Driver: choice, Template: name, Image: img, Shape: shape}
-		guest, err := buildguest.Start(ctx, i.machines, i.supervisors, i.warm, base, supervisorapi.Config{Containment: containment, Home: i.home, Cache: i.cache})
+		shape, release, err := i.claimBuildGuest(ctx, shape)
 		if err != nil {
 			return nil, err
 		}
-		return guest, nil
+		base := warm.Base{Driver: choice, Template: name, Image: img, Shape: shape}
+		config := supervisorapi.Config{Containment: containment, Home: i.home, Cache: i.cache, Meter: new(sponsorOf(ctx).subject)}
+		guest, err := buildguest.Start(ctx, i.machines, i.supervisors, i.warm, base, config)
+		if err != nil {
+			release()
+			return nil, err
+		}
+		return claimedGuest{guest, release}, nil
 	}
 }

@@ -17,6 +17,8 @@ type nameLocks struct {
 	queues map[string][]*waiter // the first of a queue has the lock
 	// capturing has the names whose holder is only copying the workspace.
 	capturing sync.Map
+	// released, unless it is nil, is told of the end of each operation.
+	released func(name string)
 }
 
 type waiter struct {
@@ -48,6 +50,9 @@ func (t *nameLocks) lockUnless(ctx context.Context, name string, pointless func(
 	release := sync.OnceFunc(func() {
 		t.leave(name, mine)
 		cancel(nil)
+		if t.released != nil {
+			t.released(name)
+		}
 	})
 	for ctx.Err() == nil {
 		select {

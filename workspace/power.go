@@ -16,6 +16,7 @@ import (
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
+	"sbx/workspace/internal/allowance"
 	"sbx/workspace/internal/supervisorapi"
 )
 
@@ -106,6 +107,12 @@ func (p *power) startSupervisor(ctx context.Context, w *workspace, fresh bool) e
 	if err := p.reshape(ctx, w); err != nil {
 		return err
 	}
+	// Every way to wake or boot a workspace leads here. From the launch on, its lock shows that it runs.
+	release, err := p.claim(ctx, "starting "+w.name, w.holder(), w.resources(true))
+	if err != nil {
+		return err
+	}
+	defer release()
 	if now := choice.Runtime.Isolation; now != w.machine.Isolation {
 		progress.Notice(ctx, "the isolation of %s is now %s; it was %s", w.name, now, w.machine.Isolation)
 		w.machine.Isolation = now
@@ -117,6 +124,7 @@ func (p *power) startSupervisor(ctx context.Context, w *workspace, fresh bool) e
 		progress.Step(ctx, "Booting %s", w.name)
 	}
 	cfg := p.supervisorConfig(w, choice.Runtime, fresh)
+	cfg.Meter = new(w.subject())
 	if cfg.Git, err = p.git.gitConfig(ctx, w, fresh); err != nil {
 		return err
 	}
@@ -164,7 +172,7 @@ func (p *power) stop(ctx context.Context, w *workspace) error {
 	err := p.supervisors.Stop(ctx, w.dir)
 	if errors.Is(err, supervisorapi.ErrGone) && machine.HasMemory(w.dir.Machine()) {
 		// Its processes get to finish their writes, as they would in a running workspace.
-		if err = p.startAsleep(ctx, w); err == nil {
+		if err = p.startAsleep(allowance.Exempt(ctx), w); err == nil {
 			err = p.supervisors.Stop(ctx, w.dir)
 		} else if ctx.Err() == nil {
 			progress.Notice(ctx, "%s could not be woken to shut down (%v), so its disk stays as it was at the pause", w.name, err)

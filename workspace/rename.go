@@ -61,11 +61,16 @@ func (e *expiry) rename(ctx context.Context, w *workspace, to string) error {
 	if err := e.finishRename(w); err != nil {
 		return fmt.Errorf("finish the last rename of %s: %w", w.name, err)
 	}
+	release, err := e.keepPlace(ctx, w)
+	if err != nil {
+		return err
+	}
+	defer release()
 	from, wasRunning := w.name, w.state == api.Running
 	if wasRunning {
 		progress.Step(ctx, "Pausing %s", from)
 	}
-	err := e.power.pauseBy(ctx, w, func(ctx context.Context, dir layout.Workspace) error {
+	err = e.power.pauseBy(ctx, w, func(ctx context.Context, dir layout.Workspace) error {
 		return e.supervisors.Do(ctx, dir, supervisorapi.Request{Op: supervisorapi.OpPause, RenamedTo: to})
 	})
 	if err != nil {

@@ -12,6 +12,7 @@ import (
 	"sbx/internal/state/layout"
 	"sbx/internal/state/machine"
 	"sbx/internal/sys/durable"
+	"sbx/internal/sys/host"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 	"sbx/workspace/internal/supervisorapi"
@@ -35,7 +36,7 @@ func (c *creation) createRescue(ctx context.Context, req api.CreateRequest, r re
 	if err != nil {
 		return api.Workspace{}, err
 	}
-	b, w, err := c.reserve(ctx, req, r)
+	b, w, err := c.reserve(ctx, req, r, r.sized(shape))
 	if err != nil {
 		return api.Workspace{}, err
 	}
@@ -71,6 +72,10 @@ func (c *creation) buildRescue(ctx context.Context, w *workspace, req api.Create
 		return err
 	}
 	contents.Volumes = []machine.Volume{{Mount: agentproto.Mount{Path: rescuePath, Subdir: subdir}, Bytes: maxDisk}}
+	// Under a quota the copy must not grow without end. A microVM's is held by its own file system.
+	if c.allowance.Limits().DiskBytes > 0 && kind == "gvisor" {
+		contents.Volumes[0].Bytes = min(host.Allocated(copied)/sizeStep*sizeStep+minDisk, maxDisk)
+	}
 	if err := errors.Join(machine.DropMemory(w.dir), durable.Rename(copied, driver.VolumeDir(dir.Disk(), 0)), contents.Write(dir)); err != nil {
 		return err
 	}

@@ -39,6 +39,11 @@ func (p *power) Resize(ctx context.Context, name string, req api.Size) (api.Work
 				Next("it takes up the host's space only as it fills; deleting files in it gives that back")
 		}
 		w.record.Size = api.Size(size)
+		release, err := p.claimResize(ctx, w, req)
+		if err != nil {
+			return err
+		}
+		defer release()
 		if err := w.record.write(w.dir); err != nil {
 			return err
 		}

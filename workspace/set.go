@@ -52,6 +52,9 @@ func (c *containment) Set(ctx context.Context, name string, req api.SetRequest) 
 		if err := c.publishSettings(context.WithoutCancel(ctx), w, &before); err != nil {
 			return err
 		}
+		if w.state == api.Running && !maps.Equal(before.record.Labels, w.record.Labels) {
+			c.supervisors.LabelsChanged(ctx, w.dir)
+		}
 		c.audit(name).Record(api.AuditEvent{Kind: api.AuditSet, Detail: strings.Join(changes, "; ")})
 		added := slices.DeleteFunc(w.startCommands(), func(command string) bool { return slices.Contains(before.startCommands(), command) })
 		c.settleStartCommands(w)
@@ -119,7 +122,7 @@ func differences(what string, before, after map[string]string) (changes []string
 
 func (c *containment) publishSettings(ctx context.Context, w, before *workspace) error {
 	if maps.Equal(w.record.Env, before.record.Env) && w.record.NextOnStart == nil {
-		return w.record.write(w.dir) // Labels are nothing to a supervisor.
+		return w.record.write(w.dir) // A supervisor reads the labels from there.
 	}
 	return c.publishRecord(ctx, w, func() error {
 		return c.supervisors.Set(ctx, w.dir, supervisorapi.Settings{Env: envvar.List(w.record.Env), OnStart: w.startSequences()})

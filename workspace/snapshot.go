@@ -92,6 +92,11 @@ func (s *snapshotting) Restore(ctx context.Context, name string, req api.Restore
 		if _, err := s.drivers.Choose(ctx, contents.Driver); err != nil {
 			return err
 		}
+		release, err := s.claimRestore(ctx, w, req.Snapshot, contents)
+		if err != nil {
+			return err
+		}
+		defer release()
 		if result.Kept, err = s.replaceMachine(ctx, w, req.Snapshot); err != nil {
 			return err
 		}

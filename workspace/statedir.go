@@ -13,6 +13,7 @@ import (
 	"sbx/snapshot"
 	"sbx/sshgw"
 	"sbx/workspace/internal/alarms"
+	"sbx/workspace/internal/allowance"
 	"sbx/workspace/internal/drivers"
 	"sbx/workspace/internal/room"
 	"sbx/workspace/internal/supervisorapi"
@@ -30,6 +31,8 @@ type stateDir struct {
 	drivers     drivers.Set
 	supervisors supervisorapi.Client
 	room        *room.Ledger
+	allowance   *allowance.Gate
+	meter       *metering
 
 	machines  *machine.Store
 	snapshots *snapshot.Store
@@ -72,7 +75,13 @@ func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set dri
 	s.snapshots = snapshot.NewStore(home, s.machines)
 	s.warm = warm.NewCache(home, cache, s.machines, supervisors)
 	s.pool = warm.NewPool(s.warm, ledger, log)
-	s.snapshots.AfterRemoval(s.pool.DismissOrphans)
+	s.allowance, s.meter = allowance.New(home, s.survey), newMetering(s)
+	s.locks.released = s.meter.touch
+	s.snapshots.BeforeCommit(s.claimSnapshot)
+	s.snapshots.AfterRemoval(func() {
+		s.pool.DismissOrphans()
+		s.meter.touch("")
+	})
 	return s
 }
 

@@ -3,6 +3,7 @@ package workspace
 import (
 	"cmp"
 	"context"
+	"crypto/rand"
 	"os"
 	"path/filepath"
 
@@ -22,7 +23,10 @@ import (
 func (i *images) Templates() []api.Template { return templates.List(i.cache) }
 
 // RemoveTemplate deletes a template or a cached image. What was made from it stays.
-func (i *images) RemoveTemplate(name string) error { return templates.Remove(i.cache, name) }
+func (i *images) RemoveTemplate(name string) error {
+	defer i.meter.touch(touchedTemplates)
+	return templates.Remove(i.cache, name)
+}
 
 // BuildTemplate runs a Dockerfile and names the result.
 func (i *images) BuildTemplate(ctx context.Context, req api.BuildRequest) (api.Template, error) {
@@ -39,6 +43,14 @@ func (i *images) BuildTemplate(ctx context.Context, req api.BuildRequest) (api.T
 	if err := cmp.Or(envvar.Check(req.Args), isolation.CheckDemand(req.Isolation), shapeErr, driverErr, startErr); err != nil {
 		return api.Template{}, err
 	}
+	by := sponsor{holder: rand.Text(), size: computeOf(shape)}
+	release, err := i.claim(ctx, "building "+req.Name, by.holder, by.size)
+	if err != nil {
+		return api.Template{}, err
+	}
+	defer release()
+	defer i.meter.touch(touchedTemplates)
+	ctx = by.in(ctx)
 	choice.TellOnce(ctx, i.home)
 	d := templates.Dockerfile{
 		Name: cmp.Or(req.DockerfileName, "Dockerfile"), Text: []byte(req.Dockerfile),
@@ -54,6 +66,9 @@ func (i *images) BuildTemplate(ctx context.Context, req api.BuildRequest) (api.T
 			return err
 		}
 		return i.warm.Prepare(ctx, warm.Base{Driver: choice, Template: req.Name, Image: img, Shape: shape, Start: start})
+	}
+	builder.Admit = func(ctx context.Context, bytes int64) (func(), error) {
+		return i.claim(ctx, "the template "+req.Name, "templates/"+req.Name, api.Resources{DiskBytes: bytes})
 	}
 	return builder.BuildTemplate(hostnet.ForStranger(ctx, req.Untrusted), req.Name, d)
 }

@@ -106,6 +106,11 @@ func (e *expiry) bringBack(ctx context.Context, k removedWorkspace, name string)
 	if _, err := os.Lstat(string(w.dir)); errors.Is(err, fs.ErrNotExist) {
 		return e.notKept(k.id())
 	}
+	unclaim, err := e.claim(ctx, "undeleting "+k.name, cmp.Or(w.record.ID, "workspaces/"+name), w.resources(false))
+	if err != nil {
+		return err
+	}
+	defer unclaim()
 	if err := e.settleRemoved(ctx, k); err != nil {
 		return err
 	}

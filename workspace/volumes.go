@@ -37,6 +37,11 @@ func (m *Manager) CreateVolumeContext(ctx context.Context, req api.VolumeRequest
 		return api.Volume{}, problem.New(problem.Invalid, "a volume cannot have %s", units.FormatSize(req.SizeBytes)).
 			Next("choose --size from %s to %s", units.FormatSize(minDisk), units.FormatSize(maxDisk))
 	}
+	unclaim, err := m.claim(ctx, "the volume "+req.Name, "volumes/"+req.Name, api.Resources{DiskBytes: shape.DiskBytes})
+	if err != nil {
+		return api.Volume{}, err
+	}
+	defer unclaim()
 	staged, release, err := m.machines.Stage()
 	if err != nil {
 		return api.Volume{}, err
@@ -54,6 +59,7 @@ func (m *Manager) RemoveVolume(name string) error {
 	if err != nil {
 		return err
 	}
+	defer m.meter.touch("")
 	return purge()
 }
 

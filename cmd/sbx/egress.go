@@ -91,5 +91,9 @@ func policyRows(report api.EgressReport) [][]string {
 	if report.BandwidthBytes > 0 {
 		rows = append(rows, []string{"bandwidth", units.FormatSize(report.BandwidthBytes) + "/s"})
 	}
+	if report.Ceiling != nil {
+		ceiling, _ := netpolicy.Parse(*report.Ceiling) // the daemon has checked it
+		rows = append(rows, []string{"ceiling", ceiling.String()})
+	}
 	return append(rows, []string{"max-connections", strconv.Itoa(report.MaxConnections)})
 }

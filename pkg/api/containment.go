@@ -75,6 +75,8 @@ type EgressReport struct {
 	Denials []AuditEvent `json:"denials"`
 	// Proposal is an allowlist that covers what the workspace has been let through to.
 	Proposal []string `json:"proposal"`
+	// Ceiling is that of its tenant. The workspace reaches only what both allow.
+	Ceiling *Egress `json:"ceiling,omitempty"`
 }
 
 // A StoredSecret describes a value that the host keeps for any workspace that is granted it.

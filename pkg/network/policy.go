@@ -48,6 +48,15 @@ func NewPolicy(egress api.Egress, granted []Secret, authority *tls.Certificate) 
 	return p, nil
 }
 
+// Under gives a policy that allows only what both p and ceiling do, within the lower of their limits.
+func (p *Policy) Under(ceiling api.Egress) (_ *Policy, err error) {
+	capped := *p
+	if capped.egress.Ceiling, err = netpolicy.ParseCeiling(ceiling); err != nil {
+		return nil, err
+	}
+	return &capped, nil
+}
+
 // SetPolicy replaces the policy. When it returns, the connections that the new
 // one does not allow have been reset.
 func (s *Stack) SetPolicy(p *Policy) {

@@ -146,6 +146,9 @@ func (s *Stack) serve(settings hostnet.Host, roots func() *x509.CertPool) error 
 // to the gateway do not count.
 func (s *Stack) Traffic() uint64 { return s.gate.Traffic() }
 
+// Sent is the part of Traffic that the guest has sent. more has a value once that may have grown, for one reader.
+func (s *Stack) Sent() (bytes int64, more <-chan struct{}) { return s.gate.Sent() }
+
 // Close closes the link and ends every connection. It does not wait for the
 // guest, and may be called again.
 func (s *Stack) Close() error { return s.close() }

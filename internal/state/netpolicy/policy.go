@@ -32,6 +32,8 @@ type Policy struct {
 	HostPorts      []uint16
 	BandwidthBytes int64
 	MaxConnections int
+	// Ceiling, unless it is nil, must allow whatever this allows. Only a network heeds it.
+	Ceiling *Policy
 }
 
 // Parse checks a policy.
@@ -63,6 +65,13 @@ func Parse(e api.Egress) (Policy, error) {
 		return p, fmt.Errorf("--deny: %w", err)
 	}
 	return p, nil
+}
+
+// ParseCeiling is Parse, but sets no limit on connections that e does not.
+func ParseCeiling(e api.Egress) (*Policy, error) {
+	e.MaxConnections = cmp.Or(e.MaxConnections, maxConnections)
+	p, err := Parse(e)
+	return &p, err
 }
 
 func modeOf(e api.Egress) api.EgressMode {

@@ -33,6 +33,7 @@ const (
 	opAudit  = "audit"
 	opSecret = "secret"
 	opAccept = "accept"
+	opSent   = "sent"
 )
 
 // The longest messages from the supervisor, and from the network, which is not trusted.
@@ -48,6 +49,7 @@ type request struct {
 	Stream bool            `json:"stream,omitempty"`
 	Event  *api.AuditEvent `json:"event,omitempty"`
 	Secret string          `json:"secret,omitempty"`
+	Sent   int64           `json:"sent,omitempty"`
 }
 
 type reply struct {

@@ -109,7 +109,9 @@ func (in *inside) start(call *net.UnixConn, r request) error {
 		l = link.NewStream(conn)
 	}
 	stack, err := network.New(l, network.Config{Logger: slog.New(slog.NewTextHandler(os.Stderr, nil)), Policy: policy, Audit: in.audit})
-	in.stack.Store(stack)
+	if in.stack.Store(stack); err == nil {
+		go in.reportSent(stack)
+	}
 	return err
 }
 

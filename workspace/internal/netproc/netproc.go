@@ -46,6 +46,7 @@ type Process struct {
 	*child.Process
 	line    line
 	traffic atomic.Uint64
+	onSent  func(total int64)
 
 	mu        sync.Mutex
 	secrets   []network.Secret
@@ -195,6 +196,11 @@ func (p *Process) answer(r request, audit func(api.AuditEvent)) reply {
 	switch e := r.Event; {
 	case r.Op == opAudit && e != nil && (e.Kind == api.AuditAllowed || e.Kind == api.AuditDenied || e.Kind == api.AuditSecret):
 		audit(api.AuditEvent{Kind: e.Kind, Protocol: e.Protocol, Target: e.Target, Address: e.Address, Secret: e.Secret, Detail: e.Detail})
+		return reply{}
+	case r.Op == opSent:
+		if p.onSent != nil {
+			p.onSent(r.Sent)
+		}
 		return reply{}
 	case r.Op == opSecret && secret >= 0:
 		value, err := granted[secret].Value()

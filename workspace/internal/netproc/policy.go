@@ -13,11 +13,17 @@ type Policy struct {
 	Egress    api.Egress
 	Secrets   []network.Secret
 	Authority *tls.Certificate
+	// Ceiling, unless it is nil, is for [network.Policy.Under].
+	Ceiling *api.Egress
 }
 
 // Check gives the policy as the network will have it.
 func (p Policy) Check() (*network.Policy, error) {
-	return network.NewPolicy(p.Egress, p.Secrets, p.Authority)
+	checked, err := network.NewPolicy(p.Egress, p.Secrets, p.Authority)
+	if err != nil || p.Ceiling == nil {
+		return checked, err
+	}
+	return checked.Under(*p.Ceiling)
 }
 
 // policy is a Policy on the line. It has no secret's value: the network asks for that at each use.
@@ -26,10 +32,11 @@ type policy struct {
 	Secrets     []api.Secret `json:"secrets"`
 	Certificate []byte       `json:"certificate"`
 	Key         []byte       `json:"key"`
+	Ceiling     *api.Egress  `json:"ceiling,omitempty"`
 }
 
 func (p Policy) encode() (_ *policy, err error) {
-	sent := &policy{Egress: p.Egress}
+	sent := &policy{Egress: p.Egress, Ceiling: p.Ceiling}
 	for _, s := range p.Secrets {
 		sent.Secrets = append(sent.Secrets, api.Secret{Name: s.Name, Hosts: s.Hosts, Header: s.Header})
 	}
@@ -41,7 +48,7 @@ func (p Policy) encode() (_ *policy, err error) {
 }
 
 func (sent *policy) decode(value func(secret string) (string, error)) (_ *network.Policy, err error) {
-	p := Policy{Egress: sent.Egress}
+	p := Policy{Egress: sent.Egress, Ceiling: sent.Ceiling}
 	for _, s := range sent.Secrets {
 		p.Secrets = append(p.Secrets, network.Secret{Name: s.Name, Hosts: s.Hosts, Header: s.Header, Value: func() (string, error) { return value(s.Name) }})
 	}

@@ -2,7 +2,6 @@ package supervisor
 
 import (
 	"context"
-	"io"
 	"net"
 	"os"
 	"path/filepath"
@@ -31,14 +30,6 @@ type guestNetwork interface {
 	Traffic() uint64
 	Done() <-chan struct{}
 	Close() error
-}
-
-func launchNetwork(console io.Writer) (guestNetwork, error) {
-	p, err := netproc.Launch(console)
-	if err != nil {
-		return nil, err
-	}
-	return p, nil
 }
 
 // startNetwork comes before the guest runs, so its first packet meets its policy.

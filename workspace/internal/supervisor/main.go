@@ -21,6 +21,7 @@ import (
 	"sbx/internal/base/progress"
 	"sbx/internal/state/audit"
 	"sbx/internal/state/machine"
+	"sbx/internal/state/meter"
 	"sbx/internal/sys/lock"
 	"sbx/internal/sys/logfile"
 	"sbx/internal/sys/unixsock"
@@ -55,6 +56,7 @@ type supervisor struct {
 	agent       *agent
 	policy      netproc.Policy
 	guestEvents *audit.Throttle
+	metering    atomic.Pointer[meter.Run]
 
 	// ending is canceled, with the reason, when the machine is about to go.
 	ending   context.Context
@@ -98,7 +100,7 @@ func Main() int {
 	terminated := make(chan os.Signal, 1)
 	signal.Notify(terminated, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	s.machineLock <- struct{}{}
-	s.network, err = launchNetwork(s.console)
+	err = s.launchNetwork()
 	switch ctx := s.reporting(context.Background(), launch); {
 	case err != nil:
 	case s.Frozen:
@@ -181,6 +183,7 @@ func (s *supervisor) watch(terminated <-chan os.Signal) {
 			}
 			last = now
 			s.reviveForwards()
+			go s.followCeiling() //nolint:errcheck // a failure ends the network, which is seen above
 		}
 	}
 }
@@ -190,6 +193,8 @@ func (s *supervisor) close() {
 	if s.machine != nil {
 		s.machine.Kill()
 	}
+	s.metered((*meter.Run).End)
+	defer s.metered((*meter.Run).Close)
 	if s.network != nil {
 		s.network.Close()
 	}

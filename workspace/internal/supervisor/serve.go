@@ -9,6 +9,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/state/layout"
+	"sbx/internal/state/meter"
 	"sbx/internal/sys/unixsock"
 	"sbx/workspace/internal/supervisorapi"
 )
@@ -66,6 +67,11 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 	case supervisorapi.OpTimers, supervisorapi.OpWatch:
 		s.usage.nudged(req.Op)
 		c.Finish(nil)
+	case supervisorapi.OpCeiling:
+		c.Finish(s.followCeiling())
+	case supervisorapi.OpLabels:
+		s.metered((*meter.Run).Look)
+		c.Finish(nil)
 	case supervisorapi.OpReady:
 		s.usage.touch()
 		s.admit()
@@ -108,7 +114,7 @@ func (s *supervisor) serve(c *supervisorapi.Channel) {
 }
 
 func needsGuest(op string) bool {
-	return !slices.Contains([]string{supervisorapi.OpTimers, supervisorapi.OpWatch, supervisorapi.OpWeigh, supervisorapi.OpContain, supervisorapi.OpSet}, op)
+	return !slices.Contains([]string{supervisorapi.OpTimers, supervisorapi.OpWatch, supervisorapi.OpWeigh, supervisorapi.OpContain, supervisorapi.OpSet, supervisorapi.OpCeiling, supervisorapi.OpLabels}, op)
 }
 
 // admit waits for any operation to finish. If that ends the machine it never

@@ -19,6 +19,7 @@ func (s *supervisor) startSpare(ctx context.Context, launch *supervisorapi.Chann
 		return err
 	}
 	s.guestEvents.Redirect(s.Audit)
+	s.beginMeter()
 	if s.policy, err = s.newPolicy(ctx, s.Containment); err != nil {
 		return err
 	}

@@ -55,6 +55,7 @@ func (s *supervisor) runMachine(ctx context.Context, restored bool) (err error) 
 	if err := machine.ConsumeMemory(s.Dir.Machine()); err != nil {
 		return err
 	}
+	s.beginMeter()
 	if err := s.health.await(func() error { return s.machine.Run(ctx) }); err != nil {
 		return err
 	}

@@ -160,6 +160,11 @@ func (c Client) TimersChanged(ctx context.Context, dir layout.Workspace) {
 	_ = c.nudge(ctx, dir, OpTimers)
 }
 
+// LabelsChanged is TimersChanged for the labels.
+func (c Client) LabelsChanged(ctx context.Context, dir layout.Workspace) {
+	_ = c.nudge(ctx, dir, OpLabels)
+}
+
 // Watch asks a supervisor to measure its guest often. That is not a use of the workspace.
 func (c Client) Watch(ctx context.Context, dir layout.Workspace) error {
 	return c.nudge(ctx, dir, OpWatch)

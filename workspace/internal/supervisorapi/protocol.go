@@ -17,6 +17,7 @@ import (
 	"sbx/internal/state/audit"
 	"sbx/internal/state/hook"
 	"sbx/internal/state/layout"
+	"sbx/internal/state/meter"
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 	"sbx/sshgw"
@@ -52,6 +53,8 @@ type Config struct {
 	Spare bool
 	// Frozen has a spare wait before its guest runs.
 	Frozen bool
+	// Meter is whom the guest's use is put down to. It is nil for one that runs for sbx's own ends.
+	Meter *meter.Subject
 	// Authorities is the host's private certificate authorities, as PEM. The launch sets it.
 	Authorities []byte
 
@@ -91,6 +94,8 @@ const (
 	OpPorts    = "ports"    // list the guest's listening sockets
 	OpHealth   = "health"   // fail if the runtime hangs
 	OpWeigh    = "weigh"    // say how much memory the runtime has
+	OpCeiling  = "ceiling"  // read the egress ceiling again
+	OpLabels   = "labels"   // read the labels again, for the meter
 
 	OpSync        = "sync"         // have the guest flush its writes, whatever else is going on
 	OpDiskVersion = "disk-version" // sync the guest, and name the contents of its disk

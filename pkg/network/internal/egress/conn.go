@@ -57,6 +57,17 @@ func (c *Conn) count(n int) {
 	}
 }
 
+func (c *Conn) countSent(n int) {
+	if c.count(n); c.service || n <= 0 {
+		return
+	}
+	c.gate.sent.Add(int64(n))
+	select {
+	case c.gate.sending <- struct{}{}:
+	default:
+	}
+}
+
 // Flow is what the connection serves.
 func (c *Conn) Flow() *Flow { return c.flow }
 
@@ -105,7 +116,7 @@ func (c *Conn) Write(p []byte) (written int, err error) {
 			return written, err
 		}
 		n, err := c.Conn.Write(part)
-		c.count(n)
+		c.countSent(n)
 		if written += max(n, 0); err != nil || written == len(p) {
 			return written, err
 		}

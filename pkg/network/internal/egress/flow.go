@@ -50,7 +50,7 @@ func (fl *Flow) review(ctx context.Context, learn func(*facts)) error {
 	}
 	learn(&fl.facts)
 	var reason string
-	if fl.name, reason = fl.gate.rules.Load().judge(ctx, &fl.facts); reason == "" {
+	if fl.name, reason = fl.gate.rules.Load().judgeAll(ctx, &fl.facts); reason == "" {
 		return nil
 	}
 	t, address := fl.describe()

@@ -62,6 +62,9 @@ func (e *DeniedError) Error() string {
 
 // Unwrap gives the denial its next step, which only the user of the host can take.
 func (e *DeniedError) Unwrap() error {
+	if isByCeiling(e.Reason) {
+		return problem.New(problem.Forbidden, "%s", e.Reason).Next("`sbx egress NAME` shows the ceiling, which only the operator can raise")
+	}
 	next := "`sbx egress NAME` shows the policy"
 	switch e.Reason {
 	case notAllowed, noEgress:
@@ -84,6 +87,8 @@ type Gate struct {
 	audit   func(api.AuditEvent)
 	rules   atomic.Pointer[rules]
 	traffic atomic.Uint64
+	sent    atomic.Int64
+	sending chan struct{}
 	silent  silentNames
 	learned learnedNames
 
@@ -93,7 +98,7 @@ type Gate struct {
 
 // New returns a gate to the outside of host, which tells audit of each verdict.
 func New(host Host, policy netpolicy.Policy, audit func(api.AuditEvent)) *Gate {
-	g := &Gate{host: host, audit: audit, flows: map[*Flow]struct{}{}}
+	g := &Gate{host: host, audit: audit, sending: make(chan struct{}, 1), flows: map[*Flow]struct{}{}}
 	g.rules.Store(newRules(policy, host))
 	return g
 }
@@ -118,6 +123,9 @@ func (g *Gate) MaxConnections() int { return g.rules.Load().MaxConnections }
 
 // Traffic is the number of bytes that have crossed the gate, either way.
 func (g *Gate) Traffic() uint64 { return g.traffic.Load() }
+
+// Sent is the part of Traffic that went out, and a channel that has a value once it may have grown.
+func (g *Gate) Sent() (bytes int64, more <-chan struct{}) { return g.sent.Load(), g.sending }
 
 // Dial connects to t. It dials the very addresses that it judged, so a name
 // cannot change its meaning in between.

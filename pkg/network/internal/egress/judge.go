@@ -190,9 +190,11 @@ func (r *rules) judgeHostPort(t Target) string {
 // records a refusal, unless it is to be quiet.
 func (g *Gate) MayResolve(name string, quiet bool) bool {
 	r := g.rules.Load()
-	// No rule has port 0, so only those for every port apply.
-	reason := r.judgeName(name, 0)
-	if reason == "" || reason == notAllowed && slices.ContainsFunc(r.Allow, func(rule netpolicy.Rule) bool { return rule.Names(name) }) {
+	reason := r.judgeLookup(name)
+	if reason == "" && r.ceiling != nil {
+		reason = byCeiling(r.ceiling.judgeLookup(name))
+	}
+	if reason == "" {
 		return true
 	}
 	if !quiet {
@@ -201,8 +203,19 @@ func (g *Gate) MayResolve(name string, quiet bool) bool {
 	return false
 }
 
+func (r *rules) judgeLookup(name string) string {
+	// No rule has port 0, so only those for every port apply.
+	reason := r.judgeName(name, 0)
+	if reason == notAllowed && slices.ContainsFunc(r.Allow, func(rule netpolicy.Rule) bool { return rule.Names(name) }) {
+		return ""
+	}
+	return reason
+}
+
 // MayFollow reports whether an answer may lead by way of an alias. An allowed
 // name may have any that is not denied.
 func (g *Gate) MayFollow(alias string) bool {
-	return !g.rules.Load().Deny.HasName(alias, 0) || g.MayResolve(alias, false)
+	r := g.rules.Load()
+	isDenied := r.Deny.HasName(alias, 0) || r.ceiling != nil && r.ceiling.Deny.HasName(alias, 0)
+	return !isDenied || g.MayResolve(alias, false)
 }

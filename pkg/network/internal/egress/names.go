@@ -27,6 +27,7 @@ const (
 // rules is a policy in force.
 type rules struct {
 	netpolicy.Policy
+	ceiling  *rules // nil without one
 	host     Host
 	up, down *rate.Limiter // nil without a limit
 
@@ -42,8 +43,12 @@ type resolution struct {
 }
 
 func newRules(p netpolicy.Policy, host Host) *rules {
+	var ceiling *rules
+	if p = underCeiling(p); p.Ceiling != nil {
+		ceiling = newRules(*p.Ceiling, host)
+	}
 	return &rules{
-		Policy: p, host: host, up: newLimiter(p.BandwidthBytes), down: newLimiter(p.BandwidthBytes),
+		Policy: p, ceiling: ceiling, host: host, up: newLimiter(p.BandwidthBytes), down: newLimiter(p.BandwidthBytes),
 		resolved: map[string]*resolution{}, lookups: make(chan struct{}, maxLookups),
 	}
 }

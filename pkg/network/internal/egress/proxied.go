@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -45,7 +46,9 @@ func (g *Gate) Entrust(ctx context.Context, t Target, proxy string) (*Flow, Targ
 }
 
 func (g *Gate) mayLeadHome(ctx context.Context, t Target, proxy string) bool {
+	// Under a ceiling, it is not the workspace's user who may vouch for the host.
 	r := g.rules.Load()
+	r = cmp.Or(r.ceiling, r)
 	// The user has opened that very port, or chose the name, whose answers are then not the guest's to give.
 	chosen := func(rule netpolicy.Rule) bool { return !rule.Wildcard && rule.Names(netpolicy.Fold(t.Host)) }
 	if slices.Contains(r.HostPorts, t.Port) || r.Mode == api.EgressAllow && slices.ContainsFunc(r.Allow, chosen) {
