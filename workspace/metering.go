@@ -74,7 +74,6 @@ func (m *metering) keep(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			_ = m.update(false) // or the next daemon's survey has it
-			m.report.Close()
 			return
 		case <-folds.C:
 			err = meter.Fold(m.home, time.Now(), foldAt)

@@ -35,3 +35,9 @@ func (c *Client) Account(ctx context.Context, req api.AccountRequest) (api.Accou
 	}
 	return call[api.Account](ctx, c, http.MethodGet, "/v1/account?"+query.Encode(), nil)
 }
+
+// SettleQuota has the daemon tell its cluster's node what it uses, so that the node can give back the rest of its share.
+func (c *Client) SettleQuota(ctx context.Context) error {
+	_, err := call[struct{}](ctx, c, http.MethodPost, "/v1/quota/settle", nil)
+	return err
+}

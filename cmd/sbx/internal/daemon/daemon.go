@@ -117,6 +117,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	defer d.quit()
 	background.Go(func() { d.workspaces.KeepPool(d.quitting, poolSize) })
 	background.Go(d.keepTenants)
+	background.Go(func() { d.workspaces.KeepMeter(d.quitting) })
 	background.Go(func() { d.workspaces.ExpireRemoved(d.quitting) })
 	d.log.Info("serving", "version", d.info.Version, "pid", d.info.PID)
 	defer d.workspaces.KeepTimers(d.quitting)()

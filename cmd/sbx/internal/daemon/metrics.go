@@ -68,6 +68,7 @@ func (d *daemon) writeMetrics(_ *call, w io.Writer) error {
 	metrics.WriteGaugeUint64(&text, "sbx_sessions", uint64(sessions))
 	metrics.WriteGaugeUint64(&text, "sbx_snapshots", uint64(len(snapshots)))
 	metrics.WriteGaugeUint64(&text, "sbx_pool_guests", uint64(d.workspaces.PoolSize()))
+	d.writeUsageMetrics(&text)
 	d.metrics.WritePrometheus(&text)
 	if d.tenant == "" {
 		metrics.WriteGaugeUint64(&text, "sbx_disk_free_bytes", uint64(free))
