@@ -5,6 +5,9 @@ before:
   hooks:
     - go run ./cmd/sbx manual bin/man
     - sh -c 'gzip -9nf bin/man/*.1'
+    - rm -rf bin/release
+    - mkdir bin/release
+    - sh -c 'PATH=$PWD/bin/cluster/bin:$PATH helm package packaging/helm/sbx --version {{ .Version }} --app-version {{ .Version }} -d bin/release'
 
 builds:
   - main: ./cmd/sbx
@@ -14,6 +17,11 @@ builds:
     flags: [-trimpath]
     ldflags: ["-s -w -X sbx/internal/base/version.release={{ .Version }}"]
     mod_timestamp: "{{ .CommitTimestamp }}"
+    hooks:
+      # The container image, for the architecture of the host that builds it.
+      post: >-
+        sh -c '[ {{ .Os }}/{{ .Arch }} != linux/{{ .Runtime.Goarch }} ] ||
+        go run ./packaging/image -sbx "{{ .Path }}" -version {{ .Version }} -o bin/release/sbx_{{ .Version }}_image_{{ .Arch }}.tar'
 
 archives:
   - formats: [tar.gz]
@@ -54,6 +62,10 @@ nfpms:
 
 checksum:
   name_template: checksums.txt
+  extra_files: [{glob: bin/release/*}]
+
+release:
+  extra_files: [{glob: bin/release/*}]
 
 snapshot:
   version_template: "{{ incpatch .Version }}-dev.{{ .ShortCommit }}"
