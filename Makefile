@@ -10,13 +10,14 @@ export CGO_ENABLED ?= 0
 # packages that link one get the detector in test-long alone.
 LARGE = sentry/kernel |/go-git/|/buildkit/|/go-containerregistry/|/firecracker-go-sdk/
 TESTED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...)
-PLAIN = $(filter $(TESTED),$(shell go list -f '{{.ImportPath}} {{.Deps}}' ./... | grep -E '$(LARGE)' | cut -d' ' -f1) sbx/pkg/driver/qemu)
-RACED = $(filter-out $(PLAIN) sbx/e2e,$(TESTED))
+E2E = sbx/e2e sbx/e2e/cluster
+PLAIN = $(filter $(filter-out sbx/e2e/cluster,$(TESTED)),$(shell go list -f '{{.ImportPath}} {{.Deps}}' ./... | grep -E '$(LARGE)' | cut -d' ' -f1) sbx/pkg/driver/qemu)
+RACED = $(filter-out $(PLAIN) $(E2E),$(TESTED))
 
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
 ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk|TestAForkCopiesNoVolume|TestTheSyncBeforeAShutdown.*
 
-.PHONY: generate build build-raced build-foreign lint api test test-fast test-qemu test-raced test-long test-all-raced test-firecracker bench
+.PHONY: generate build build-raced build-foreign image lint lint-chart api test test-fast test-cluster test-qemu test-raced test-long test-all-raced test-firecracker bench
 
 # What is made from the command tree and the routes. Tests check that it is up to date.
 generate:
@@ -34,14 +35,23 @@ build-foreign:
 	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' -o /dev/null ./cmd/sbx
 	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/sbx
 
+# The container image, as an archive. With PUSH=REGISTRY/sbx it also goes to that repository.
+VERSION ?= 0.0.0
+image: build
+	go run ./packaging/image -sbx bin/sbx -version $(VERSION) -o bin/image.tar $(if $(PUSH),-push $(PUSH))
+
 # Fails if a program that imports the released packages could stop compiling.
 api:
 	go run ./internal/testkit/apicheck internal/testkit/apicheck/released.txt
 
-lint: api
+HELM = $(shell PATH="$(CURDIR)/bin/cluster/bin:$$PATH" command -v helm)
+lint-chart:
+	$(if $(HELM),$(HELM) lint --strict packaging/helm/sbx --set image.repository=sbx --set metrics.podMonitor=true,@echo 'NOT TESTED: the chart, since helm is not installed')
+
+lint: api lint-chart
 	go vet ./... github.com/santhosh-tekuri/jsonschema/v6/...
 	golangci-lint run --timeout 15m
-	shellcheck -x scripts/* workspace/personal/*.sh templates/packages.sh templates/builtin/desktop/*.sh templates/builtin/code-interpreter-v1/*.sh workspace/internal/warm/start.sh .ci/run packaging/postinst packaging/prerm
+	shellcheck -x scripts/* workspace/personal/*.sh templates/packages.sh templates/builtin/desktop/*.sh templates/builtin/code-interpreter-v1/*.sh workspace/internal/warm/start.sh .ci/run packaging/postinst packaging/prerm packaging/image/start.sh
 	bin/python/bin/ruff check --no-cache e2e/python templates/builtin/code-interpreter-v1
 	bin/python/bin/mypy --strict --cache-dir /dev/null e2e/python
 	npm run --silent --prefix e2e/js lint
@@ -50,14 +60,19 @@ lint: api
 test:
 	go test -vet=off -timeout 20m $(PLAIN)
 	go test -vet=off -timeout 20m -parallel 3 ./e2e
+	go test -vet=off -timeout 10m ./e2e/cluster
 	$(MAKE) -j2 --output-sync test-qemu test-raced
 
 test-fast:
-	go test -vet=off -short $(filter-out sbx/e2e,$(TESTED))
+	go test -vet=off -short $(filter-out $(E2E),$(TESTED))
 	@echo 'NOT TESTED: e2e, and every test that needs a guest or its template. `make test` runs them.'
 
 test-qemu:
 	SBX_TEST_DRIVER=qemu go test -vet=off -timeout 20m ./e2e -run '^($(ON_QEMU))$$'
+
+# Every test of a cluster, with the long run of faults and the image under runc. SBX_TEST_SEED picks other faults.
+test-cluster: image
+	SBX_TEST_LONG=1 SBX_TEST_IMAGE=$(CURDIR)/bin/image.tar go test -vet=off -v -count=1 -timeout 1h ./e2e/cluster
 
 # Some tests build sbx, which with cgo would compile gVisor a second time.
 test-raced:
@@ -70,7 +85,8 @@ test-long:
 		CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -o /dev/null ./cmd/sbx || exit; \
 	done
 	bin/python-old/bin/pip install -q --disable-pip-version-check -r e2e/python/requirements-agents.txt
-	SBX_TEST_LONG=1 go test -timeout 3h ./...
+	SBX_TEST_LONG=1 go test -timeout 3h $(filter-out sbx/e2e/cluster,$(TESTED))
+	$(MAKE) test-cluster
 	$(MAKE) test-qemu ON_QEMU='TestALivedInWorkspace|TestComposeServices'
 	$(MAKE) test-all-raced
 
@@ -89,4 +105,4 @@ test-firecracker:
 # BENCH picks benchmarks by name, as in: make bench BENCH=Lifecycle/qemu
 BENCH ?= .
 bench:
-	go test -p 1 ./e2e ./pkg/driver/firecracker -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h
+	go test -p 1 ./e2e ./e2e/cluster ./pkg/driver/firecracker -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h

@@ -105,6 +105,25 @@ func (c *Cluster) NodeOf(object string) *Pod {
 	return nil
 }
 
+// Secret gives the data of one in the pods' namespace.
+func (c *Cluster) Secret(name string) map[string][]byte {
+	c.T.Helper()
+	data, err := c.secret(name)
+	rig.Must(c.T, err)
+	return data
+}
+
+// May says whether the API server lets the account of the "router" or the "node" do something.
+func (c *Cluster) May(component, verb, group, resource, namespace string) bool {
+	c.T.Helper()
+	var review struct{ Status struct{ Allowed bool } }
+	rig.Must(c.T, c.call("POST", "/apis/authorization.k8s.io/v1/subjectaccessreviews", object{"spec": object{
+		"user":               "system:serviceaccount:" + c.Namespace + ":sbx-" + component,
+		"resourceAttributes": object{"verb": verb, "group": group, "resource": resource, "namespace": namespace},
+	}}, &review))
+	return review.Status.Allowed
+}
+
 // Helm runs `helm install` or `helm upgrade` with the release's values and more. Pods follow when they next start.
 func (c *Cluster) Helm(verb string, set ...string) error { return c.apply(verb, set...) }
 

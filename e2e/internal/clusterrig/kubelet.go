@@ -81,10 +81,13 @@ func (r *release) expand(w *workload, p *pod) (args, env []string) {
 	return args, env
 }
 
+func (w *workload) volume(m mount) volume {
+	return w.Volumes[slices.IndexFunc(w.Volumes, func(v volume) bool { return v.Name == m.Name })]
+}
+
 // source gives the directory that holds a volume. Only a host path outlasts the pod.
 func (w *workload) source(p *pod, m mount) (string, error) {
-	v := w.Volumes[slices.IndexFunc(w.Volumes, func(v volume) bool { return v.Name == m.Name })]
-	dir := filepath.Join(p.dir, m.Name)
+	v, dir := w.volume(m), filepath.Join(p.dir, m.Name)
 	if path, below := strings.CutPrefix(strings.TrimPrefix(m.MountPath, "/var"), "/run/"); below {
 		dir = filepath.Join(p.dir, "run", path)
 	}

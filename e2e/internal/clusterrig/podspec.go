@@ -1,5 +1,7 @@
 package clusterrig
 
+import "io/fs"
+
 // podSpec is the part of Kubernetes's type that the rig follows.
 type podSpec struct {
 	ServiceAccountName string
@@ -29,7 +31,6 @@ type securityContext struct {
 	Privileged, ReadOnlyRootFilesystem bool
 	AllowPrivilegeEscalation           *bool
 	Capabilities                       struct{ Add, Drop []string }
-	SeccompProfile                     struct{ Type string }
 }
 
 type mount struct {
@@ -41,9 +42,9 @@ type volume struct {
 	Name   string
 	Secret *struct {
 		SecretName  string
-		DefaultMode uint32
+		DefaultMode fs.FileMode
 	}
-	Projected          *struct{ DefaultMode uint32 }
+	Projected          *struct{ DefaultMode fs.FileMode }
 	HostPath, EmptyDir *struct{}
 }
 

@@ -17,6 +17,8 @@ type Options struct {
 	Nodes, Routers int
 	// Set has more values for the chart, as Helm's --set takes them.
 	Set []string
+	// Image is an archive of the container image, which runc is to run in place of the sbx under test. That takes root.
+	Image string
 }
 
 // A release is one installation of the chart, with its pods.
@@ -35,6 +37,7 @@ type release struct {
 	values         []string
 	router, node   *workload
 	routers, nodes []*pod
+	image          *image
 	service        *service
 	cuts           map[[2]*port]int
 }
@@ -79,13 +82,20 @@ func (s *site) install(o Options) (*release, error) {
 	if err := r.apply("install"); err != nil {
 		return nil, err
 	}
+	run := r.onHost
+	if o.Image != "" {
+		if r.image, err = unpack(o.Image, filepath.Join(s.dir, name, "image")); err != nil {
+			return nil, err
+		}
+		run = r.underRunc
+	}
 	for _, p := range r.nodes {
 		p.Home = filepath.Join(p.dir, "state", "state")
-		p.command = func() (*exec.Cmd, error) { return r.onHost(r.node, p) }
+		p.command = func() (*exec.Cmd, error) { return run(r.node, p) }
 		p.ready = func() bool { return r.probe(r.node, p) && r.renewed(p) }
 	}
 	for _, p := range r.routers {
-		p.command = func() (*exec.Cmd, error) { return r.onHost(r.router, p) }
+		p.command = func() (*exec.Cmd, error) { return run(r.router, p) }
 		p.ready = func() bool { return r.probe(r.router, p) }
 	}
 	if r.service, err = serve(r.Address, r.router.Containers[0], r.routers); err != nil {
@@ -141,7 +151,9 @@ func (r *release) mend() error {
 func (r *release) close() {
 	r.service.close()
 	for _, p := range slices.Concat(r.routers, r.nodes) {
-		p.Kill()
+		if p.Kill(); r.image != nil {
+			_ = r.deleteContainer(p) // only empty cgroups would be left
+		}
 	}
 	_ = os.RemoveAll(filepath.Dir(r.CA)) // the end of the run deletes what is left
 }

@@ -88,7 +88,7 @@ spec:
             capabilities:
               drop: [ALL]
               # To run each tenant and each sandbox as a user of its own, and to reach their files and processes.
-              add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETGID, SETUID]
+              add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, SETFCAP, SETGID, SETUID]
             # The runtimes' default profiles forbid user namespaces. Each sandbox has a stricter filter of its own.
             seccompProfile: {type: Unconfined}
             appArmorProfile: {type: Unconfined}
