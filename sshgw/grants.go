@@ -24,12 +24,13 @@ const (
 	maxKeyName   = 256
 )
 
-// Grants are the keys that may log in over TCP. Only the daemon has them.
+// Grants are the keys that may log in over TCP. One process changes them, and any may read them.
 type Grants struct {
 	home layout.Home
 
 	mu      sync.Mutex
-	keys    []api.Key // nil until they have been read
+	keys    []api.Key   // nil until they have been read
+	file    fs.FileInfo // what they were read from, or nil for no file
 	changed chan struct{}
 }
 
@@ -37,9 +38,11 @@ type Grants struct {
 func NewGrants(home layout.Home) *Grants { return &Grants{home: home, changed: make(chan struct{})} }
 
 func (g *Grants) load() error {
-	if g.keys != nil {
+	file, _ := os.Stat(g.home.SSHGrants()) // the read says what is wrong
+	if g.keys != nil && durable.Unchanged(g.file, file) {
 		return nil
 	}
+	g.keys, g.file = nil, file
 	var keys []api.Key
 	if err := durable.ReadRecord(g.home.SSHGrants(), grantsFormat, &keys); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return problem.New(problem.Conflict, "%w", err).Next("%s", cmp.Or(problem.From(err).Hint, "mend that file, or delete it and add the keys again"))
@@ -146,11 +149,11 @@ func (g *Grants) update(change func([]api.Key) ([]api.Key, error)) error {
 		return err
 	}
 	close(g.changed)
-	g.keys, g.changed = keys, make(chan struct{})
+	g.keys, g.changed = nil, make(chan struct{})
 	return nil
 }
 
-// find gives a key that has not expired, and a channel that is closed when the answer may have been changed.
+// find gives a key that has not expired, and a channel that is closed when this process changes the grants.
 func (g *Grants) find(fingerprint string) (key api.Key, found bool, changed <-chan struct{}) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
@@ -175,15 +178,11 @@ func (g *Grants) enforce(ctx context.Context, fingerprint, workspace string, end
 			end(problem.New(problem.Conflict, "your key's access to %s has ended", workspace).Next("ask its owner to grant it again"))
 			return
 		}
-		// A timer for the expiry itself would be late by any time that the host sleeps.
-		var tick <-chan time.Time
-		if key.ExpiresAt != nil {
-			tick = time.After(time.Second)
-		}
 		select {
 		case <-ctx.Done():
 		case <-changed:
-		case <-tick:
+		case <-time.After(time.Second):
+			// Another process may change the file, and a timer for the expiry itself would be late by any time that the host sleeps.
 		}
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"net"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,8 +30,11 @@ type Listener struct {
 	// Connect wakes a workspace and leads to its own gateway. It is called only
 	// for a client that has proved its right to that name, and ctx ends when the client has gone.
 	Connect func(ctx context.Context, workspace string, remote Remote) (net.Conn, error)
+	// Tenants, if set, have their keys let in too.
+	Tenants Tenants
 
-	lobby lobby
+	lobby  lobby
+	grants tenantsGrants
 }
 
 // Door is the former name of [Listener].
@@ -71,23 +75,26 @@ func (l *Listener) serve(ctx context.Context, conn net.Conn, delay time.Duration
 		return
 	}
 	var offered, admitted bool
+	sources := sync.OnceValue(l.sources)
 	Server{
 		HostKey: l.Identity.Host,
 		// The workspace plays no part yet, or a public key alone would tell which ones it opens.
 		Knows: func(key ssh.PublicKey) bool {
 			offered = true
-			_, found, _ := l.Grants.find(ssh.FingerprintSHA256(key))
-			return found
+			return slices.ContainsFunc(sources(), func(s source) bool {
+				_, found, _ := s.grants.find(ssh.FingerprintSHA256(key))
+				return found
+			})
 		},
 		Open: func(ctx context.Context, login Login) (Upstream, error) {
-			key, found, _ := l.Grants.find(ssh.FingerprintSHA256(login.Key))
-			if !found || !opens(key, login.User) {
-				return Upstream{}, ErrDenied
+			to, err := choose(sources(), login)
+			if err != nil {
+				return Upstream{}, err
 			}
 			admitted = true
 			l.lobby.leave(conn)
-			go l.Grants.enforce(ctx, key.Fingerprint, login.User, end)
-			return l.open(ctx, login.User, Remote{conn.RemoteAddr().String(), key.Fingerprint, key.Name})
+			go to.grants.enforce(ctx, to.key.Fingerprint, to.workspace, end)
+			return l.open(ctx, to, Remote{conn.RemoteAddr().String(), to.key.Fingerprint, to.key.Name})
 		},
 	}.Serve(ctx, conn)
 	if offered && !admitted {
@@ -96,18 +103,18 @@ func (l *Listener) serve(ctx context.Context, conn net.Conn, delay time.Duration
 	}
 }
 
-func (l *Listener) open(ctx context.Context, workspace string, remote Remote) (upstream Upstream, err error) {
-	conn, err := l.Connect(ctx, workspace, remote)
+func (l *Listener) open(ctx context.Context, to destination, remote Remote) (upstream Upstream, err error) {
+	conn, host, owner, err := l.connect(ctx, to, remote)
 	if err != nil {
 		return upstream, err
 	}
 	defer context.AfterFunc(ctx, func() { conn.Close() })()
 	var refusal string
-	upstream.Conn, upstream.Channels, upstream.Requests, err = ssh.NewClientConn(streams.Conn(conn), workspace, &ssh.ClientConfig{
+	upstream.Conn, upstream.Channels, upstream.Requests, err = ssh.NewClientConn(streams.Conn(conn), to.workspace, &ssh.ClientConfig{
 		Config:          ssh.Config{KeyExchanges: []string{agentproto.KeyExchange}},
 		User:            agentproto.DefaultLogin,
-		Auth:            []ssh.AuthMethod{ssh.PublicKeys(l.Identity.Owner)},
-		HostKeyCallback: ssh.FixedHostKey(l.Identity.Host.PublicKey()),
+		Auth:            []ssh.AuthMethod{ssh.PublicKeys(owner)},
+		HostKeyCallback: ssh.FixedHostKey(host),
 		BannerCallback:  func(text string) error { refusal = text; return nil },
 	})
 	if err != nil && refusal != "" {

@@ -15,9 +15,9 @@ import (
 	glider "github.com/gliderlabs/ssh"
 	"golang.org/x/crypto/ssh"
 
-	"sbx/internal/base/problem"
 	"sbx/internal/base/termtext"
 	"sbx/internal/base/timeouts"
+	"sbx/internal/proto/sessionproto"
 	"sbx/internal/sys/streams"
 	"sbx/pkg/api"
 )
@@ -128,7 +128,7 @@ func explained(err error) error {
 
 // describe words an error as the command line does, for a terminal that may be raw.
 func describe(err error) string {
-	p := problem.From(err)
+	p := sessionproto.Problem(err)
 	text := "sbx: " + termtext.Line(p.Message) + "\r\n"
 	if p.Hint != "" {
 		text += "  next: " + termtext.Line(p.Hint) + "\r\n"

@@ -50,7 +50,7 @@ The address is guarded like those of "sbx url". The browser is that of $BROWSER,
 			// A fragment outlasts the redirects that trade the token for a cookie, and is never sent.
 			settings := url.Values{"autoconnect": {"true"}, "resize": {"scale"}, "password": {password}, "view_only": {fmt.Sprint(viewOnly)}}
 			preview.URL += "#" + settings.Encode()
-			if a.remote() {
+			if a.onServersLoopback(preview.URL) {
 				a.say("sbx: note: that is an address on the server's loopback; after `sbx forward %s %d`, open http://localhost:%[2]d/#%s", args[0], port, settings.Encode())
 			} else if !printOnly && !asJSON {
 				if err := browse(preview.URL); err != nil {

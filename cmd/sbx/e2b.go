@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"strings"
 
@@ -36,6 +37,7 @@ func (a *app) e2b() *cobra.Command {
 		Args:    needs(0),
 		RunE:    a.request(func(ctx context.Context, c *client.Client, _ []string) error { return c.StopE2B(ctx) }),
 	})
+	a.tenantFlag(cmd)
 	return cmd
 }
 
@@ -50,7 +52,8 @@ func (a *app) e2bEnv() *cobra.Command {
 
 The first call builds the template of a plain sandbox, which is slow.`,
 		Example: `  eval "$(sbx e2b env)"
-  sbx e2b env --key ci --expires 30d --json`,
+  sbx e2b env --key ci --expires 30d --json
+  sbx e2b env --tenant acme`,
 		Args: needs(0),
 		RunE: a.request(func(ctx context.Context, c *client.Client, _ []string) (err error) {
 			if req.LifetimeMS, err = parseMilliseconds(lifetime); err != nil {
@@ -60,9 +63,11 @@ The first call builds the template of a plain sandbox, which is slow.`,
 			if err != nil {
 				return err
 			}
-			if url := access.Env["E2B_API_URL"]; strings.HasPrefix(url, "https:") {
+			if url := access.Env["E2B_API_URL"]; strings.HasPrefix(url, "https:") && access.Certificate != "" {
 				a.say("sbx: note: clients must trust the certificate in %s", access.Certificate)
-			} else if a.remote() {
+			} else if ca := os.Getenv("SBX_CA"); strings.HasPrefix(url, "https:") && ca != "" {
+				a.say("sbx: note: clients must trust the certificate in %s", ca)
+			} else if a.onServersLoopback(url) {
 				a.say("sbx: note: %s is on the server's loopback; the setting e2b-listen there lets other machines in", url)
 			}
 			if asJSON {

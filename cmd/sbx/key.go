@@ -24,12 +24,15 @@ func (a *app) key() *cobra.Command {
 		Short: "Let SSH keys on other machines into workspaces",
 		Long: `Let SSH keys on other machines into workspaces, with "ssh -p PORT NAME@HOST".
 
-The daemon listens only if it is started with an address in the setting ssh-listen, or in SBX_SSH_LISTEN.`,
+The daemon listens only if it is started with an address in the setting ssh-listen, or in SBX_SSH_LISTEN.
+
+With --tenant a key opens that tenant's workspaces, and no others. A key that several tenants have logs in as TENANT.NAME.`,
 		Example: "  sbx key add colleague.pub --workspace api --expires 8h",
 		Args:    needs(0),
 		RunE:    func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
 	cmd.AddCommand(a.keyAdd(), a.keyLs(), a.keyRm())
+	a.tenantFlag(cmd)
 	return cmd
 }
 
@@ -43,7 +46,7 @@ func (a *app) keyAdd() *cobra.Command {
 		Short: "Grant public keys all workspaces, or the named ones",
 		Long: `Grant the public keys in FILE all workspaces, or the named ones. FILE may be - for standard input, or the key itself.
 Adding a key again replaces what it was granted.`,
-		Example: "  sbx key add laptop.pub\n  sbx key add colleague.pub --name review --workspace api,web --expires 8h",
+		Example: "  sbx key add laptop.pub\n  sbx key add colleague.pub --name review --workspace api,web --expires 8h\n  sbx key add ada.pub --tenant acme",
 		Args:    needs(0, "FILE"),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) (err error) {
 			lifetime, err := units.ParseDuration(expires)

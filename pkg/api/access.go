@@ -15,9 +15,10 @@ type PortRequest struct {
 	Port int `json:"port"`
 }
 
-// A Preview is the address of a workspace's web server on the daemon's loopback.
+// A Preview is the address of a workspace's web server: on the daemon's loopback, or for a token
+// with a scope and through a router, on the API's own address.
 type Preview struct {
-	// URL holds the token. Whoever has it, on that machine, can use the server.
+	// URL holds the token. Whoever has it, and reaches that address, can use the server.
 	URL string `json:"url"`
 	// Token may be sent in an Sbx-Token header instead.
 	Token string `json:"token"`

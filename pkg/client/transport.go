@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"sbx/internal/base/problem"
+	"sbx/internal/proto/caller"
 	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
@@ -112,6 +113,7 @@ func (c *Client) prepare(ctx context.Context, req request) (out *http.Request, e
 	if key, ok := ctx.Value(idempotencyKey{}).(string); ok {
 		out.Header.Set(sessionproto.KeyHeader, key)
 	}
+	caller.AttachRelayed(ctx, out.Header)
 	if c.options.Tenant != "" {
 		out.Header.Set(sessionproto.TenantHeader, c.options.Tenant)
 	}

@@ -12,6 +12,9 @@ func (e E2B) Listener() string { return in(e, "listener.json") }
 func (e E2B) Seed() string { return in(e, "seed.json") }
 func (e E2B) Keys() string { return in(e, "keys.json") }
 
+// Places says which nodes of a cluster have each template and volume.
+func (e E2B) Places() string { return in(e, "places.json") }
+
 // Certificate and Key are the pair that sbx makes when it is given none.
 func (e E2B) Certificate() string { return in(e, "cert.pem") }
 func (e E2B) Key() string         { return in(e, "key.pem") }

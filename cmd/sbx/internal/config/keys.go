@@ -16,6 +16,8 @@ const (
 	// APICert and APIKey name the PEM files for TLS.
 	APICert = "api-cert"
 	APIKey  = "api-key"
+	// PreviewDomain is the name below which the previews on that address have theirs.
+	PreviewDomain = "preview-domain"
 	// E2BListen is the TCP address of the E2B API, E2BDomain the name below which sandboxes have theirs, and the others its PEM files.
 	E2BListen = "e2b-listen"
 	E2BDomain = "e2b-domain"
@@ -40,7 +42,7 @@ const Tool = "tool"
 func AllKeys() []string {
 	// The command line reads these apart from Keys, because they depend on other flags.
 	containment := []string{"egress", "bandwidth", "max-connections", "audit-keep"}
-	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, E2BListen, E2BDomain, E2BCert, E2BKey, E2BHostRegistries, Editor, Host, TenantSources, pool})
+	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, PreviewDomain, E2BListen, E2BDomain, E2BCert, E2BKey, E2BHostRegistries, Editor, Host, TenantSources, pool})
 }
 
 // PoolSize is how many guests the daemon keeps ready. After an error it is 0.

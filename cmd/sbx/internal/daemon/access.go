@@ -6,7 +6,10 @@ import (
 	"strconv"
 	"time"
 
+	"sbx/cmd/sbx/internal/daemon/preview"
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
+	"sbx/internal/proto/caller"
 	"sbx/internal/proto/sessionproto"
 	"sbx/internal/state/audit"
 	"sbx/pkg/api"
@@ -15,7 +18,16 @@ import (
 )
 
 func (d *daemon) openSSH(c *call, _ none) (*workspace.Session, error) {
-	return d.workspaces.SSH(c.ctx, c.name, sshgw.Remote{})
+	var remote sshgw.Remote
+	c.readRelayed(&remote)
+	return d.workspaces.SSH(c.ctx, c.name, remote)
+}
+
+// readRelayed believes only the owner, as whom the operator's daemon and routers open sessions for others.
+func (c *call) readRelayed(note any) {
+	if principal.Of(c.ctx).Token == "" {
+		caller.ReadRelayed(c.Header, note)
+	}
 }
 
 func (d *daemon) openDial(c *call, req api.PortRequest) (*workspace.Session, error) {
@@ -23,7 +35,9 @@ func (d *daemon) openDial(c *call, req api.PortRequest) (*workspace.Session, err
 	if err != nil {
 		return nil, err
 	}
-	return d.openPort(c.ctx, forwardUse{c.name, port, "forward"})
+	use := forwardUse{c.name, port, "forward"}
+	c.readRelayed(&use.how)
+	return d.openPort(c.ctx, use)
 }
 
 func checkPort(req api.PortRequest) (uint16, error) {
@@ -59,12 +73,16 @@ func (d *daemon) openPort(ctx context.Context, use forwardUse) (*workspace.Sessi
 	return session, nil
 }
 
-func (d *daemon) preview(_ context.Context, name string, req api.PortRequest) (api.Preview, error) {
+// preview gives a token with a scope none on the loopback, since that would outlast it.
+func (d *daemon) preview(c *call, req api.PortRequest) (api.Preview, error) {
 	port, err := checkPort(req)
 	if err != nil {
 		return api.Preview{}, err
 	}
-	return d.gateway.previews.Address(name, port)
+	if who := principal.Of(c.ctx); who.Token != "" && who.Scope != (api.Scope{}) {
+		return d.gateway.public.Address(c.ctx, c.Request, who, c.name, port)
+	}
+	return d.gateway.previews.Address(c.name, port)
 }
 
 func (d *daemon) identify(name string) (string, error) {
@@ -73,7 +91,7 @@ func (d *daemon) identify(name string) (string, error) {
 }
 
 func (d *daemon) dialPreview(ctx context.Context, name string, port uint16) (net.Conn, error) {
-	conn, err := takeSession(d.openPort(ctx, forwardUse{name, port, "preview"}))
+	conn, err := takeSession(d.openPort(ctx, forwardUse{name, port, preview.Use}))
 	if err != nil {
 		return nil, err
 	}

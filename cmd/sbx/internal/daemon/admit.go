@@ -42,7 +42,7 @@ func (d *daemon) admit(h handler, guarded bool) http.HandlerFunc {
 			})()
 		}
 		r = r.WithContext(principal.With(ctx, who))
-		if who.Tenant != d.tenant && h.options&operators == 0 {
+		if who.Tenant != d.tenant && h.options&operators == 0 && (!guarded || h.options&whereChecked == 0) {
 			forward(w, r)
 			return
 		}

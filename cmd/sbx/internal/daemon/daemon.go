@@ -103,12 +103,12 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	listeners := map[net.Listener]http.Handler{ownersListener{listener}: d.handler(false)}
 	tcp, deaf := d.listenTCP(settings)
 	if tcp != nil {
-		listeners[tcp] = d.handler(true)
+		listeners[tcp] = d.gateway.public.Wrap(d.handler(true))
 	}
 	poolSize, badSize := settings.PoolSize()
 	d.e2b = &e2bHost{daemon: d, settings: settings, unread: unread}
 	defer d.e2b.close()
-	if err := errors.Join(unread, deaf, badSize, d.e2b.resume()); err != nil {
+	if err := errors.Join(unread, deaf, d.gateway.badDomain, badSize, d.e2b.resume()); err != nil {
 		d.info.Problem = err.Error()
 		d.log.Error("not following all the settings", "error", err)
 	}

@@ -5,21 +5,18 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"log/slog"
 	"net"
 	"net/http"
-	"os"
 	"sync"
-	"time"
 
 	"sbx/cmd/sbx/internal/config"
+	"sbx/cmd/sbx/internal/daemon/openapi"
 	"sbx/cmd/sbx/internal/e2b"
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
-	"sbx/internal/base/timeouts"
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
-	"sbx/pkg/client"
 )
 
 // An e2bHost runs the E2B server for as long as that is wanted.
@@ -31,10 +28,12 @@ type e2bHost struct {
 	mu      sync.Mutex
 	keys    *e2b.Keys
 	serving *e2bServing
+	backend *e2bBackend
 }
 
 type e2bServing struct {
 	server   *e2b.Server
+	front    *e2b.Front
 	listener *e2bListener
 	stop     func()
 }
@@ -52,8 +51,10 @@ func (d *daemon) e2bRoutes() []handler {
 		operation(d, func(ctx context.Context, _ string, req api.E2BRequest) (api.E2BAccess, error) {
 			return d.e2b.start(ctx, req)
 		}).
-			as("POST /v1/e2b/start", "startE2B", "Serve the E2B API from now on, and give the variables for its SDKs", ownerOnly),
-		get(d, func() (none, error) { return none{}, d.e2b.turnOff() }).as("POST /v1/e2b/stop", "stopE2B", "Stop serving the E2B API", ownerOnly),
+			as("POST /v1/e2b/start", "startE2B", "Serve the E2B API from now on, and give the variables for its SDKs", ownerOnly, operators),
+		named(d, func(ctx context.Context, _ string) (none, error) { return none{}, d.e2b.turnOff(ctx) }).as("POST /v1/e2b/stop", "stopE2B", "Stop serving the E2B API", ownerOnly, operators),
+		handler{Operation: openapi.Operation{Upgrades: true}, serve: func(w http.ResponseWriter, r *http.Request) { d.e2b.connect(w, r) }}.
+			as("POST "+ConnectE2BPath, "connectE2B", "Pass calls of the E2B API on in a session, as routers and the operator's daemon do", ownerOnly),
 		listing(d, func() ([]api.Token, error) {
 			keys, err := d.e2b.openKeys()
 			if err != nil {
@@ -116,7 +117,11 @@ func (h *e2bHost) start(ctx context.Context, req api.E2BRequest) (api.E2BAccess,
 	if err = cmp.Or(h.forbidden(), err); err != nil {
 		return api.E2BAccess{}, err
 	}
-	key, err := keys.Ensure(api.TokenRequest{Name: cmp.Or(req.Key, "default"), LifetimeMS: req.LifetimeMS})
+	wanted := api.TokenRequest{Name: cmp.Or(req.Key, "default"), LifetimeMS: req.LifetimeMS}
+	if tenant := principal.Of(ctx).Tenant; tenant != "" {
+		return h.startFor(ctx, keys, tenant, wanted)
+	}
+	key, err := keys.Ensure(wanted)
 	if err != nil {
 		return api.E2BAccess{}, err
 	}
@@ -128,7 +133,26 @@ func (h *e2bHost) start(ctx context.Context, req api.E2BRequest) (api.E2BAccess,
 	if err := serving.server.Prepare(ctx); err != nil && ctx.Err() == nil {
 		progress.Notice(ctx, "the template of a plain sandbox is not ready, and the first create tries again: %v", err)
 	}
-	return api.E2BAccess{Env: serving.listener.variables(key), Certificate: serving.listener.certificate}, nil
+	return serving.access(key), nil
+}
+
+func (h *e2bHost) startFor(ctx context.Context, own *e2b.Keys, tenant string, wanted api.TokenRequest) (api.E2BAccess, error) {
+	if _, err := h.tenants.Get(tenant); err != nil {
+		return api.E2BAccess{}, err
+	}
+	serving, err := h.listen(ctx, own, true)
+	if err != nil {
+		return api.E2BAccess{}, err
+	}
+	key, err := serving.front.EnsureKey(ctx, tenant, wanted)
+	if err != nil {
+		return api.E2BAccess{}, err
+	}
+	return serving.access(key), serving.front.Prepare(ctx, tenant)
+}
+
+func (s *e2bServing) access(key string) api.E2BAccess {
+	return api.E2BAccess{Env: s.listener.Variables(key), Certificate: s.listener.certificate}
 }
 
 // listen does nothing if the API is being served. With mayMove it takes another port if the last one is in use.
@@ -137,6 +161,9 @@ func (h *e2bHost) listen(ctx context.Context, keys *e2b.Keys, mayMove bool) (*e2
 	defer h.mu.Unlock()
 	if h.serving != nil {
 		return h.serving, nil
+	}
+	if h.backend != nil {
+		return nil, problem.New(problem.Conflict, "this daemon serves the E2B API for routers").Next("run `sbx e2b env` with SBX_HOST naming a router")
 	}
 	last, _ := h.read() // a damaged one is replaced
 	address, source := listenAddress(h.settings, config.E2BListen)
@@ -165,58 +192,19 @@ func (h *e2bHost) listen(ctx context.Context, keys *e2b.Keys, mayMove bool) (*e2
 	return h.serving, err
 }
 
-func (h *e2bHost) serveOn(listener *e2bListener, keys *e2b.Keys) (*e2bServing, error) {
-	defaults, err := e2bDefaults(h.settings)
-	if err != nil {
-		return nil, err
-	}
-	// It has no program, so that a call that comes late cannot start a daemon in place of one that was told to stop.
-	own, err := client.New(client.Options{Home: string(h.home), Program: os.DevNull})
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithCancel(h.quitting)
-	hostRegistries, _ := h.settings.Lookup(config.E2BHostRegistries)
-	server, err := e2b.Open(ctx, e2b.Options{
-		Client: own, Dir: h.home.E2B(), Keys: keys, Domain: listener.domain, Defaults: defaults, HostRegistries: hostRegistries == "true", Log: h.log, Busy: h.holdUpgrade,
-	})
-	if err != nil {
-		cancel()
-		return nil, err
-	}
-	web := &http.Server{
-		Handler:           server,
-		BaseContext:       func(net.Listener) context.Context { return ctx },
-		ReadHeaderTimeout: timeouts.Scale(30 * time.Second),
-		// Longer than the SDKs keep a connection, so that none is closed under a request.
-		IdleTimeout: 11 * time.Minute,
-		ErrorLog:    slog.NewLogLogger(h.log.Handler(), slog.LevelDebug),
-	}
-	go web.Serve(listener) //nolint:errcheck // it ends when the listener is closed
-	h.log.Info("serving the E2B API", "address", listener.Addr())
-	stopped := make(chan struct{})
-	context.AfterFunc(ctx, func() {
-		defer close(stopped)
-		// The calls have been canceled. They get a moment to say so.
-		grace, done := timeouts.Within(context.Background(), 2*time.Second)
-		defer done()
-		_ = web.Shutdown(grace)
-		web.Close()
-		server.Wait()
-	})
-	return &e2bServing{server, listener, func() { cancel(); <-stopped }}, nil
-}
-
 func (h *e2bHost) url() string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.serving == nil {
 		return ""
 	}
-	return h.serving.listener.url
+	return h.serving.listener.URL
 }
 
-func (h *e2bHost) turnOff() error {
+func (h *e2bHost) turnOff(ctx context.Context) error {
+	if principal.Of(ctx).Tenant != "" {
+		return problem.New(problem.Invalid, "the E2B API has one address for all tenants").Next("revoke the tenant's keys with `sbx e2b key rm`, or stop it for all without the tenant")
+	}
 	if address, source := listenAddress(h.settings, config.E2BListen); address != "" {
 		return problem.New(problem.Conflict, "%s has the daemon serve the E2B API", source).Next("remove that setting, and run `sbx daemon stop`")
 	}
@@ -225,11 +213,21 @@ func (h *e2bHost) turnOff() error {
 			return err
 		}
 	}
-	h.close()
+	h.stopServing()
 	return nil
 }
 
 func (h *e2bHost) close() {
+	h.stopServing()
+	h.mu.Lock()
+	backend := h.backend
+	h.mu.Unlock()
+	if backend != nil {
+		<-backend.stopped
+	}
+}
+
+func (h *e2bHost) stopServing() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if h.serving != nil {

@@ -12,18 +12,17 @@ import (
 
 	"sbx/cmd/sbx/internal/config"
 	"sbx/cmd/sbx/internal/daemon/auth"
+	"sbx/cmd/sbx/internal/daemon/preview"
+	"sbx/cmd/sbx/internal/e2b"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/timeouts"
 	"sbx/internal/state/layout"
-	"sbx/internal/state/netpolicy"
 )
 
 const (
 	// maxE2BConnections allows for an SDK, which has one for each command that runs.
 	maxE2BConnections = 4096
-	// loopbackDomain has two labels because few clients accept a certificate for *.localhost.
-	loopbackDomain = "sbx.localhost"
-	tlsHandshake   = 0x16
+	tlsHandshake      = 0x16
 )
 
 // An e2bListener has TLS. On loopback it also takes plain HTTP on the same port, because
@@ -32,10 +31,8 @@ type e2bListener struct {
 	net.Listener
 	tls      *tls.Config
 	loopback bool
-	// url is the API's, and domain has the port too unless that is 443.
-	url, domain, certificate string
-	// byName says that every name below the domain is known to lead here.
-	byName bool
+	e2b.Address
+	certificate string
 
 	sniffed chan net.Conn
 	closed  chan struct{}
@@ -44,9 +41,9 @@ type e2bListener struct {
 func newE2BListener(plain *net.TCPListener, dir layout.E2B, settings config.Config) (*e2bListener, error) {
 	at := plain.Addr().(*net.TCPAddr)
 	l := &e2bListener{Listener: limited{plain, make(chan struct{}, maxE2BConnections)}, loopback: at.IP.IsLoopback()}
-	domain, source := settings.Lookup(config.E2BDomain)
-	if domain = netpolicy.Fold(domain); domain != "" && (!netpolicy.IsName(domain) || netpolicy.IsNumeric(domain)) {
-		return nil, problem.New(problem.Invalid, "%s: %.100q is not a DNS name", source, domain).Next("write it like sandboxes.example.com, and run `sbx daemon stop`")
+	domain, err := preview.ParseDomain(settings.Lookup(config.E2BDomain))
+	if err != nil {
+		return nil, problem.From(err).Next("write it like sandboxes.example.com, and run `sbx daemon stop`")
 	}
 	host := at.IP.String()
 	if at.IP.IsUnspecified() {
@@ -61,13 +58,13 @@ func newE2BListener(plain *net.TCPListener, dir layout.E2B, settings config.Conf
 	}
 	switch {
 	case l.loopback:
-		l.url, domain = "http://"+at.String(), cmp.Or(domain, loopbackDomain)
+		l.URL, domain = "http://"+at.String(), cmp.Or(domain, e2b.LoopbackDomain)
 	case domain != "":
-		l.url, l.byName = "https://api."+withPort(domain), true
+		l.URL, l.ByName = "https://api."+withPort(domain), true
 	default:
-		l.url, domain = "https://"+withPort(host), loopbackDomain
+		l.URL, domain = "https://"+withPort(host), e2b.LoopbackDomain
 	}
-	l.domain = withPort(domain)
+	l.Domain = withPort(domain)
 
 	l.certificate, _ = settings.Lookup(config.E2BCert)
 	keyFile, _ := settings.Lookup(config.E2BKey)
@@ -83,15 +80,6 @@ func newE2BListener(plain *net.TCPListener, dir layout.E2B, settings config.Conf
 	l.sniffed, l.closed = make(chan net.Conn), make(chan struct{})
 	go l.run()
 	return l, nil
-}
-
-// variables are all given each time, so that none is left from another server.
-func (l *e2bListener) variables(key string) map[string]string {
-	env := map[string]string{"E2B_API_KEY": key, "E2B_DOMAIN": l.domain, "E2B_API_URL": l.url, "E2B_SANDBOX_URL": l.url, "E2B_VOLUME_API_URL": l.url}
-	if l.byName {
-		env["E2B_SANDBOX_URL"] = ""
-	}
-	return env
 }
 
 func (l *e2bListener) run() {

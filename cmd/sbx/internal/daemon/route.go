@@ -37,6 +37,8 @@ const (
 	// operators is served by the operator's daemon, whoever asks, and by a tenant's only with anyDaemon.
 	operators
 	anyDaemon
+	// whereChecked is served by the daemon that has checked the token, if one has.
+	whereChecked
 )
 
 // A handler serves a route, and says what it takes and gives.

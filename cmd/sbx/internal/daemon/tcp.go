@@ -49,7 +49,11 @@ func (d *daemon) listenTCP(settings config.Config) (net.Listener, error) {
 		return listener, nil
 	default:
 		host, _, _ := net.SplitHostPort(address)
-		pair, err = auth.OwnCertificate(d.home, host)
+		var previews []string
+		if domain := d.gateway.public.Domain; domain != "" {
+			previews = []string{"*." + domain}
+		}
+		pair, err = auth.OwnCertificate(d.home, host, previews...)
 		certFile = d.home.APICertificate()
 	}
 	if err != nil {

@@ -18,10 +18,12 @@ import (
 )
 
 const (
-	keyHeader = "X-Api-Key"
-	maxBody   = units.MiB
+	keyHeader  = "X-Api-Key"
+	nextHeader = "X-Next-Token"
+	maxBody    = units.MiB
 	// maxDiscard is how much of a refused body is read. A client that is still sending would see a reset in place of the answer.
 	maxDiscard = 64 * units.MiB
+	usualPage  = 100
 )
 
 // A call is a request that is being served.
@@ -121,18 +123,26 @@ func (c *call) reply(status int, v any) error {
 	return nil
 }
 
-// decode refuses a field that it does not know, which may ask for something that would not happen. The body may be empty.
-func (c *call) decode(v any) error {
+func (c *call) body() ([]byte, error) {
 	control := http.NewResponseController(c.w)
 	_ = control.SetReadDeadline(time.Now().Add(timeouts.Scale(time.Minute)))
 	body, err := io.ReadAll(io.LimitReader(c.Body, maxBody+1))
 	switch {
 	case err != nil:
-		return invalid("the request was cut short: %w", err)
+		return nil, invalid("the request was cut short: %w", err)
 	case int64(len(body)) > maxBody:
-		return statusError{http.StatusRequestEntityTooLarge, invalid("the request is larger than %s", units.FormatSize(maxBody)).Next("write large values to a file in the sandbox")}
+		return nil, statusError{http.StatusRequestEntityTooLarge, invalid("the request is larger than %s", units.FormatSize(maxBody)).Next("write large values to a file in the sandbox")}
 	}
 	_ = control.SetReadDeadline(time.Time{})
+	return body, nil
+}
+
+// decode refuses a field that it does not know, which may ask for something that would not happen. The body may be empty.
+func (c *call) decode(v any) error {
+	body, err := c.body()
+	if err != nil {
+		return err
+	}
 	decoder := json.NewDecoder(strings.NewReader(string(body)))
 	decoder.DisallowUnknownFields()
 	if err = decoder.Decode(v); err == nil || errors.Is(err, io.EOF) {
@@ -173,8 +183,8 @@ func position(at time.Time, id string) string {
 // page gives the items that the call asks for, newest first unless it says otherwise. Its token
 // is the position of the last one, so a listing holds while items come and go.
 func page[Item any](c *call, items []Item, positionOf func(Item) string) ([]Item, error) {
-	const usual, most = 100, 1000
-	limit, err := c.number("limit", usual, most)
+	const most = 1000
+	limit, err := c.number("limit", usualPage, most)
 	direction := map[string]int{"": -1, "desc": -1, "asc": 1}[c.query("order")]
 	if err != nil {
 		return nil, err
@@ -187,7 +197,12 @@ func page[Item any](c *call, items []Item, positionOf func(Item) string) ([]Item
 	slices.SortFunc(items, func(a, b Item) int { return direction * strings.Compare(positionOf(a), positionOf(b)) })
 	if len(items) > int(limit) {
 		items = items[:limit]
-		c.w.Header().Set("X-Next-Token", positionOf(items[limit-1]))
+		c.w.Header().Set(nextHeader, positionOf(items[limit-1]))
+	}
+	if m, fronted := mandateOf(c.ctx); fronted && m.Site.Node != "" {
+		for _, item := range items {
+			c.w.Header().Add(positionHeader, positionOf(item))
+		}
 	}
 	return items, nil
 }

@@ -125,7 +125,7 @@ func (s *Server) create(c *call) error {
 	}
 	r.TemplateID, r.Alias = from.id, from.alias
 	req := s.requestFor(from.build, asked.size)
-	req.Name, req.Env, req.Labels, req.Timers = namePrefix+randomHex(5), asked.EnvVars, r.labels(), firstTimers(r.Timeout)
+	req.Name, req.Env, req.Labels, req.Timers = s.site.name(randomHex(5)), asked.EnvVars, r.labels(), firstTimers(r.Timeout)
 	if req.Containment, err = s.containment(r); err != nil {
 		return err
 	}
@@ -142,7 +142,7 @@ func (s *Server) create(c *call) error {
 	ctx, key := c.ctx, c.Header.Get(sessionproto.KeyHeader)
 	if key != "" {
 		// A repeat must be the same request. It waits, so that neither undoes what the other has answered.
-		req.Name = namePrefix + s.Keys.derive("name", c.key, key)[:10]
+		req.Name = s.site.name(s.Keys.derive("name", c.key, key)[:10])
 		ctx = client.WithIdempotencyKey(ctx, s.Keys.derive("repeat", c.key, key))
 		done, err := s.turns.take(ctx, "name/"+req.Name)
 		if err != nil {
@@ -158,7 +158,7 @@ func (s *Server) create(c *call) error {
 		if now, err := s.Client.Get(c.ctx, w.Name); failedWith(err, problem.NotFound) || err == nil && now.ID != w.ID {
 			return problem.New(problem.Conflict, "the sandbox that this idempotency key made is gone").Next("use a new key")
 		}
-		if box, err := s.find(c.ctx, w.ID); err == nil {
+		if box, err := s.find(c.ctx, s.idOf(w)); err == nil {
 			return c.reply(http.StatusCreated, s.access(box))
 		}
 	}
@@ -184,7 +184,7 @@ func (s *Server) requestFor(b build, z size) api.CreateRequest {
 // adopt makes sandboxes like r of new workspaces, or else removes them all: nobody would learn their IDs.
 func (s *Server) adopt(ctx context.Context, r record, made ...api.Workspace) (boxes []sandbox, err error) {
 	for _, w := range made {
-		r.ID, r.Name = w.ID, w.Name
+		r.ID, r.Name = s.idOf(w), w.Name
 		if err = s.sandboxes.put(r.ID, r); err == nil && r.OnTimeout != api.ExpireDiscard {
 			w, err = s.Client.SetTimers(ctx, w.Name, expiry(r.Timeout, r.OnTimeout))
 		}
@@ -214,7 +214,7 @@ func (s *Server) fork(c *call) error {
 	if err != nil {
 		return err
 	}
-	req := api.ForkRequest{Name: namePrefix + randomHex(5), Timers: firstTimers(timeout)}
+	req := api.ForkRequest{Name: s.site.name(randomHex(5)), Timers: firstTimers(timeout)}
 	if asked.Count != nil {
 		if req.Count = *asked.Count; req.Count < 1 || req.Count > maxForks {
 			return invalid("cannot make %d forks at once", req.Count).Next("choose a count from 1 to %d", maxForks)

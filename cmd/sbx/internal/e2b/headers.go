@@ -14,6 +14,13 @@ import (
 // grants gives the secrets that put the rules' headers into a sandbox's requests. Each header's text is
 // a secret itself. The stored secrets that it names come last, and are read at each use, so an update holds at once.
 func (s *Server) grants(rules map[string][]hostRule) (granted []api.Secret, _ error) {
+	if len(rules) == 0 {
+		return nil, nil
+	}
+	known, err := s.presentSecrets()
+	if err != nil {
+		return nil, err
+	}
 	hosts := map[string][]string{}
 	for _, host := range slices.Sorted(maps.Keys(rules)) {
 		headers := map[string]string{}
@@ -24,7 +31,7 @@ func (s *Server) grants(rules map[string][]hostRule) (granted []api.Secret, _ er
 		}
 		for _, name := range slices.Sorted(maps.Keys(headers)) {
 			text := headers[name]
-			for _, x := range s.secrets.all() {
+			for _, x := range known.all() {
 				if strings.Contains(text, x.Placeholder) {
 					text, hosts[x.storedName()] = strings.ReplaceAll(text, x.Placeholder, secrets.Placeholder(x.storedName())), append(hosts[x.storedName()], host)
 				}

@@ -30,18 +30,30 @@ type Keys struct {
 
 // OpenKeys makes the directory and the seed if there are none.
 func OpenKeys(dir layout.E2B) (*Keys, error) {
-	k := new(Keys)
-	err := durable.ReadRecord(dir.Seed(), format, &k.seed)
+	k, err := readKeys(dir)
 	if errors.Is(err, fs.ErrNotExist) {
-		k.seed = []byte(rand.Text() + rand.Text())
+		k = keysFrom(dir, []byte(rand.Text()+rand.Text()))
 		if err := errors.Join(os.MkdirAll(string(dir), 0o700), os.RemoveAll(dir.Keys()), durable.WriteRecord(dir.Seed(), format, k.seed)); err != nil {
 			return nil, err
 		}
 	} else if err != nil {
 		return nil, problem.New(problem.Conflict, "%w", err).Next("delete it, which revokes every E2B key and token and keeps the sandboxes")
 	}
-	k.Store = auth.NewStoreOf(dir.Keys(), auth.Kind{Noun: "key", Command: "sbx e2b key", Missing: "set E2B_API_KEY as `sbx e2b env` prints it", Mint: k.mint})
 	return k, nil
+}
+
+func readKeys(dir layout.E2B) (*Keys, error) {
+	var seed []byte
+	if err := durable.ReadRecord(dir.Seed(), format, &seed); err != nil {
+		return nil, err
+	}
+	return keysFrom(dir, seed), nil
+}
+
+func keysFrom(dir layout.E2B, seed []byte) *Keys {
+	k := &Keys{seed: seed}
+	k.Store = auth.NewStoreOf(dir.Keys(), auth.Kind{Noun: "key", Command: "sbx e2b key", Missing: "set E2B_API_KEY as `sbx e2b env` prints it", Mint: k.mint})
+	return k
 }
 
 // mint has the only form that older SDKs accept.

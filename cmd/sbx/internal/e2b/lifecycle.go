@@ -67,7 +67,7 @@ func (s *Server) discard(ctx context.Context, w api.Workspace) error {
 	if err := s.Client.Remove(ctx, w.Name, api.RemoveRequest{Force: true}); err != nil && !failedWith(err, problem.NotFound) {
 		return err
 	}
-	s.forget(w.ID)
+	s.forget(s.idOf(w))
 	return nil
 }
 

@@ -11,7 +11,7 @@ import (
 func (s *Server) allSandboxes(ctx context.Context) (boxes []sandbox, _ error) {
 	all, err := s.Client.List(ctx)
 	for _, w := range all {
-		if r, known := s.sandboxes.get(w.ID); known {
+		if r, known := s.sandboxes.get(s.idOf(w)); known {
 			r.Name = w.Name
 			boxes = append(boxes, sandbox{r, w})
 		}

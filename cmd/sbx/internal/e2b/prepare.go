@@ -55,7 +55,7 @@ func (s *Server) buildIfMissing(ctx context.Context, c *client.Client, name stri
 
 // try makes a workspace from a build and removes it, so that the next is restored at once.
 func (s *Server) try(ctx context.Context, c *client.Client, b build) (api.Workspace, error) {
-	w, end, err := throwaway(ctx, c, s.requestFor(b, size{}), "trial")
+	w, end, err := s.throwaway(ctx, c, s.requestFor(b, size{}), "trial")
 	if err != nil {
 		return w, err
 	}
@@ -63,9 +63,9 @@ func (s *Server) try(ctx context.Context, c *client.Client, b build) (api.Worksp
 }
 
 // throwaway makes a workspace that goes with ctx or with this daemon, if end has not removed it before.
-func throwaway(ctx context.Context, c *client.Client, req api.CreateRequest, purpose string) (w api.Workspace, end func() error, err error) {
+func (s *Server) throwaway(ctx context.Context, c *client.Client, req api.CreateRequest, purpose string) (w api.Workspace, end func() error, err error) {
 	held, drop := context.WithCancel(ctx)
-	req.Name, req.IdleMS = namePrefix+purpose+"-"+randomHex(5), new(int64(0))
+	req.Name, req.IdleMS = s.site.name(purpose+"-"+randomHex(5)), new(int64(0))
 	if req.Lease, err = c.Lease(held); err == nil {
 		w, err = c.Create(held, req)
 	}

@@ -16,7 +16,7 @@ import (
 
 // A record is what makes a workspace a sandbox. A copy that is made with sbx itself has none, and so no key sees it.
 type record struct {
-	// ID is the workspace's. Name is what that was last seen to be called.
+	// ID ends with the workspace's. Name is what that was last seen to be called.
 	ID   string `json:"id"`
 	Name string `json:"name"`
 
@@ -55,13 +55,13 @@ func (s *Server) find(ctx context.Context, id string) (sandbox, error) {
 	if err != nil && !failedWith(err, problem.NotFound) {
 		return sandbox{}, err
 	}
-	if w.ID != id {
+	if s.idOf(w) != id {
 		// It has been renamed, or is gone.
 		all, err := s.Client.List(ctx)
 		if err != nil {
 			return sandbox{}, err
 		}
-		at := slices.IndexFunc(all, func(w api.Workspace) bool { return w.ID == id })
+		at := slices.IndexFunc(all, func(w api.Workspace) bool { return s.idOf(w) == id })
 		if at < 0 {
 			return sandbox{}, notFound(id)
 		}
@@ -150,7 +150,9 @@ func orEmpty(m map[string]string) map[string]string {
 // access is a sandbox with all that is needed to use it.
 func (s *Server) access(b sandbox) object {
 	o := b.summary()
-	o["domain"], o["envdAccessToken"], o["trafficAccessToken"] = s.Domain, s.Keys.accessToken(b.ID), s.Keys.trafficToken(b.ID)
+	if o["envdAccessToken"], o["trafficAccessToken"] = s.Keys.accessToken(b.ID), s.Keys.trafficToken(b.ID); s.Domain != "" {
+		o["domain"] = s.Domain
+	}
 	return o
 }
 

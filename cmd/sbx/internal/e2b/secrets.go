@@ -2,11 +2,13 @@ package e2b
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"strings"
 	"time"
 
 	"sbx/internal/base/problem"
+	"sbx/pkg/api"
 )
 
 const (
@@ -28,6 +30,22 @@ type secret struct {
 	UpdatedAt   time.Time         `json:"updatedAt"`
 	Randomized  bool              `json:"randomizedPlaceholder"`
 	Placeholder string            `json:"placeholder,omitempty"`
+}
+
+// A vault is where sbx's stored secrets are.
+type vault interface {
+	SetSecret(ctx context.Context, name, value string) (api.StoredSecret, error)
+	RemoveSecret(ctx context.Context, name string) error
+}
+
+func secretRoutes() map[string]func(*Server, *call) error {
+	return map[string]func(*Server, *call) error{
+		"POST /secrets":        (*Server).createSecret,
+		"GET /secrets":         (*Server).listSecrets,
+		"GET /secrets/{id}":    (*Server).getSecret,
+		"POST /secrets/{id}":   (*Server).updateSecret,
+		"DELETE /secrets/{id}": (*Server).deleteSecret,
+	}
 }
 
 func (x secret) storedName() string { return grantPrefix + strings.ToUpper(x.ID) }
@@ -57,7 +75,7 @@ func (s *Server) storeSecret(x secret, value string) error {
 	if err := checkMetadata(x.Metadata); err != nil {
 		return err
 	}
-	if _, err := s.Client.SetSecret(s.ctx, x.storedName(), value); err != nil {
+	if _, err := s.vault.SetSecret(s.ctx, x.storedName(), value); err != nil {
 		return err
 	}
 	return s.secrets.put(x.ID, x)
@@ -116,7 +134,7 @@ func (s *Server) deleteSecret(c *call) error {
 		if err != nil {
 			return err
 		}
-		if err := s.Client.RemoveSecret(s.ctx, x.storedName()); err != nil && !failedWith(err, problem.NotFound) {
+		if err := s.vault.RemoveSecret(s.ctx, x.storedName()); err != nil && !failedWith(err, problem.NotFound) {
 			return err
 		}
 		if err := s.secrets.remove(x.ID); err != nil {

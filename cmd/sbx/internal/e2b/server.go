@@ -23,7 +23,7 @@ type Options struct {
 	Client *client.Client
 	Dir    layout.E2B
 	Keys   *Keys
-	// Domain is what follows PORT-ID. in a sandbox's host name.
+	// Domain is what follows PORT-ID. in a sandbox's host name. Without it, an SDK uses its own setting.
 	Domain string
 	// Defaults has the driver, the isolation, the size and the egress mode of a sandbox.
 	Defaults api.CreateRequest
@@ -39,6 +39,8 @@ type Server struct {
 	Options
 	// ctx ends when the server is to stop.
 	ctx        context.Context
+	site       site
+	vault      vault
 	background sync.WaitGroup
 	control    *http.ServeMux
 	envd       *envd.Server
@@ -59,8 +61,10 @@ type Server struct {
 }
 
 // Open gives a server that works until ctx ends.
-func Open(ctx context.Context, options Options) (*Server, error) {
-	s := &Server{Options: options, ctx: caller.Withhold(ctx), envd: envd.New(options.Client), control: http.NewServeMux()}
+func Open(ctx context.Context, options Options) (*Server, error) { return openAt(ctx, options, site{}) }
+
+func openAt(ctx context.Context, options Options, at site) (*Server, error) {
+	s := &Server{Options: options, site: at, vault: options.Client, ctx: caller.Withhold(ctx), envd: envd.New(options.Client), control: http.NewServeMux()}
 	var failures [5]error
 	s.sandboxes, failures[0] = openTable[record](s.Dir.Sandboxes(), s.Log)
 	s.templates, failures[1] = openTable[template](s.Dir.Templates(), s.Log)
@@ -123,15 +127,12 @@ func (s *Server) route() {
 		"GET /volumes/{id}":    s.getVolume,
 		"DELETE /volumes/{id}": s.deleteVolume,
 
-		"POST /secrets":        s.createSecret,
-		"GET /secrets":         s.listSecrets,
-		"GET /secrets/{id}":    s.getSecret,
-		"POST /secrets/{id}":   s.updateSecret,
-		"DELETE /secrets/{id}": s.deleteSecret,
-
 		"/": unsupportedCall,
 	} {
 		s.control.Handle(pattern, s.answer(s.keyed(handle)))
+	}
+	for pattern, handle := range secretRoutes() {
+		s.control.Handle(pattern, s.answer(s.keyed(func(c *call) error { return handle(s, c) })))
 	}
 	// These have tokens of their own.
 	s.control.Handle("PUT /uploads/{hash}", s.answer(s.upload))
@@ -146,7 +147,7 @@ func unsupportedCall(c *call) error {
 // keyed lets a call go on for as long as its key is valid.
 func (s *Server) keyed(handle handler) handler {
 	return func(c *call) error {
-		name, valid, err := s.Keys.Check(c.Header.Get(keyHeader))
+		name, valid, err := s.checkKey(c)
 		if err != nil {
 			return err
 		}

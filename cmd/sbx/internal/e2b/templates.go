@@ -138,7 +138,7 @@ func (s *Server) editTemplate(name string, orNew bool, edit func(*template) erro
 	if err != nil && !orNew {
 		return t, err
 	} else if err != nil {
-		t = template{ID: randomHex(10), Name: name, CreatedAt: time.Now().UTC(), Tags: map[string]tag{}}
+		t = template{ID: s.site.mark() + randomHex(10), Name: name, CreatedAt: time.Now().UTC(), Tags: map[string]tag{}}
 	}
 	t.Builds, t.Tags = slices.Clone(t.Builds), maps.Clone(t.Tags)
 	if err := edit(&t); err != nil {

@@ -36,7 +36,7 @@ type destination struct {
 // destinationOf tells traffic for a sandbox from a control call, which some SDKs send with a sandbox's headers.
 func destinationOf(r *http.Request) (to destination, forSandbox bool) {
 	first, _, _ := strings.Cut(strings.ToLower(r.Host), ".")
-	if number, id, named := strings.Cut(first, "-"); named && len(id) == 32 {
+	if number, id, named := strings.Cut(first, "-"); named && (len(id) == plainID || len(id) == markLength+plainID) {
 		if port, err := netpolicy.ParsePort(number); err == nil {
 			return destination{id, port}, true
 		}

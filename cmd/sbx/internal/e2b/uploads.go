@@ -28,13 +28,17 @@ const (
 
 func isHash(text string) bool { return len(text) == 64 && strings.Trim(text, "0123456789abcdef") == "" }
 
+func (s *Server) uploadToken(hash, until string) string {
+	return s.site.mark() + s.Keys.derive("upload", hash, until)
+}
+
 // uploadAddress signs the address, because the SDKs send no key to it.
 func (s *Server) uploadAddress(c *call) error {
 	hash, until := c.PathValue("hash"), strconv.FormatInt(time.Now().Add(uploadTime).Unix(), 10)
 	if !isHash(hash) {
 		return invalid("%.100q is not a SHA-256 digest", hash)
 	}
-	address := url.URL{Scheme: "http", Host: c.Host, Path: "/uploads/" + hash, RawQuery: "until=" + until + "&token=" + s.Keys.derive("upload", hash, until)}
+	address := url.URL{Scheme: "http", Host: c.Host, Path: "/uploads/" + hash, RawQuery: "until=" + until + "&token=" + s.uploadToken(hash, until)}
 	if c.TLS != nil || c.Header.Get("X-Forwarded-Proto") == "https" {
 		address.Scheme = "https"
 	}
@@ -43,7 +47,7 @@ func (s *Server) uploadAddress(c *call) error {
 
 func (s *Server) upload(c *call) error {
 	hash := c.PathValue("hash")
-	if until, _ := strconv.ParseInt(c.query("until"), 10, 64); time.Now().Unix() > until || !same(c.query("token"), s.Keys.derive("upload", hash, c.query("until"))) {
+	if until, _ := strconv.ParseInt(c.query("until"), 10, 64); time.Now().Unix() > until || !same(c.query("token"), s.uploadToken(hash, c.query("until"))) {
 		return problem.New(problem.Unauthorized, "the address of the upload is not valid, or has expired").Next("build again")
 	}
 	tooLarge := statusError{http.StatusRequestEntityTooLarge, invalid("the files of one step are larger than %s", units.FormatSize(maxUpload)).Next("copy less, or download the rest in a step")}

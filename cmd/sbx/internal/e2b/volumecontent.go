@@ -56,7 +56,7 @@ func (s *Server) volumeContent(c *call) error {
 	if err != nil && !failedWith(err, problem.NotFound) {
 		return err
 	} else if err != nil || !same(c.Header.Get("Authorization"), "Bearer "+s.volumeToken(v)) {
-		return problem.New(problem.Unauthorized, "the request lacks the token of a volume that exists").Next("connect to the volume with an API key, which gives it")
+		return noVolumeToken()
 	}
 	cc := contentCall{call: c, client: s.Client}
 	work := map[string]func() error{

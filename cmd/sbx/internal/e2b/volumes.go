@@ -46,12 +46,20 @@ func (s *Server) findVolume(ctx context.Context, id string) (api.Volume, error) 
 	if at := slices.IndexFunc(all, func(v api.Volume) bool { return v.Name == id && s.owns(v) }); at >= 0 {
 		return all[at], nil
 	}
-	return api.Volume{}, problem.New(problem.NotFound, "the volume %.140q was not found", volumeName(id))
+	return api.Volume{}, noVolume(id)
+}
+
+func noVolume(id string) error {
+	return problem.New(problem.NotFound, "the volume %.140q was not found", volumeName(id))
+}
+
+func noVolumeToken() error {
+	return problem.New(problem.Unauthorized, "the request lacks the token of a volume that exists").Next("connect to the volume with an API key, which gives it")
 }
 
 // volumeToken does not open a later volume of the same name.
 func (s *Server) volumeToken(v api.Volume) string {
-	return s.Keys.derive("volume", v.Name, v.CreatedAt.UTC().Format(time.RFC3339))
+	return s.site.mark() + s.Keys.derive("volume", v.Name, v.CreatedAt.UTC().Format(time.RFC3339))
 }
 
 func (s *Server) replyVolume(c *call, status int, v api.Volume) error {
@@ -208,7 +216,7 @@ func (s *Server) reachVolume(ctx context.Context, id string) (place, error) {
 		}
 		req := s.requestFor(build{Template: baseTemplate}, size{})
 		req.Egress, req.Volumes = api.Egress{Mode: api.EgressNone}, []api.Mount{{Volume: id, Path: keeperPath}}
-		w, end, err := throwaway(s.ctx, s.Client, req, "volume")
+		w, end, err := s.throwaway(s.ctx, s.Client, req, "volume")
 		if err != nil {
 			return place{}, err
 		}
@@ -231,12 +239,12 @@ func (s *Server) placeInSandbox(ctx context.Context, v api.Volume) (place, error
 		return place{}, err
 	}
 	at := slices.IndexFunc(w.Volumes, func(m api.Mount) bool { return m.Volume == v.Name })
-	r, isSandbox := s.sandboxes.get(w.ID)
+	r, isSandbox := s.sandboxes.get(s.idOf(w))
 	switch {
 	case !isSandbox || at < 0:
 		return place{}, problem.New(problem.Conflict, "a workspace that is not a sandbox has the volume %s", v.Name).Next("try again when that has been removed")
 	case !(sandbox{r, w}).running():
-		return place{}, problem.New(problem.Conflict, "the paused sandbox %s has the volume %s", w.ID, v.Name).Next("connect to it, or kill it")
+		return place{}, problem.New(problem.Conflict, "the paused sandbox %s has the volume %s", r.ID, v.Name).Next("connect to it, or kill it")
 	}
 	return place{w.Name, w.Volumes[at].Path, func() {}}, nil
 }

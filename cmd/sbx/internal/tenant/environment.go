@@ -46,6 +46,12 @@ func (s *Store) environment(name string, r record) []string {
 			env = append(env, entry)
 		}
 	}
+	// These are the defaults and the bounds of an E2B sandbox, which no command line applies.
+	for _, key := range []string{"driver", "isolation", "cpus", "memory", "disk", "egress"} {
+		if value, _ := settings.Lookup(key); value != "" {
+			env = append(env, "SBX_"+strings.ToUpper(key)+"="+value)
+		}
+	}
 	if mirrors, _ := settings.Lookup(config.TenantSources); mirrors != "" {
 		env = append(env, tenancy.SourcesVariable+"="+mirrors)
 	}

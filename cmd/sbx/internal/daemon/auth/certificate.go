@@ -19,12 +19,12 @@ import (
 )
 
 // OwnCertificate gives the state directory's self-signed certificate. A new one,
-// which clients must be given, is made only if that has expired or lacks host.
-func OwnCertificate(home layout.Home, host string) (tls.Certificate, error) {
+// which clients must be given, is made only if that has expired or lacks a name.
+func OwnCertificate(home layout.Home, host string, more ...string) (tls.Certificate, error) {
 	if ip := net.ParseIP(host); host == "" || ip.IsUnspecified() {
 		host = "localhost"
 	}
-	return SelfSigned(home.APICertificate(), home.APIKey(), "sbx API", host)
+	return SelfSigned(home.APICertificate(), home.APIKey(), "sbx API", append(more, host)...)
 }
 
 // SelfSigned gives the pair in those files, which it replaces unless that is valid for all of hosts.

@@ -1,5 +1,5 @@
-// Package preview is the HTTP proxy, on the daemon's loopback, through which a
-// browser reaches a web server in a workspace.
+// Package preview is the HTTP proxy through which a browser reaches a web server
+// in a workspace: on the daemon's loopback, or on the address of the API.
 package preview
 
 import (

@@ -1,9 +1,13 @@
 package preview
 
 import (
+	"context"
 	"crypto/hmac"
 	"crypto/sha256"
 	"fmt"
+	"log"
+	"net"
+	"net/http"
 	"strconv"
 	"strings"
 )
@@ -21,6 +25,22 @@ type target struct {
 	id   string
 	// now is the name that the workspace has by now. An address keeps the one that it was made with.
 	now string
+}
+
+// handler serves the previews on the daemon's loopback.
+type handler struct {
+	record
+	workspaces Workspaces
+	log        *log.Logger
+}
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	site{scheme: "http", log: h.log, check: func(token string) (pass, bool) {
+		t, ok := h.verify(token)
+		return pass{token: token, ownHost: h.ownHost(t), plainHost: h.plainHost(), dial: func(ctx context.Context) (net.Conn, error) {
+			return h.workspaces.Dial(ctx, t.now, t.port)
+		}}, ok
+	}}.serve(w, r)
 }
 
 func (h *handler) sign(purpose string, t target) []byte {
@@ -60,10 +80,10 @@ func (h *handler) ownHost(t target) string {
 }
 
 // cutToken takes the token out of a query or a Cookie header, and leaves the rest byte for byte.
-func cutToken(list, separator string) (rest string, tokens []string) {
+func cutToken(list, separator, name string) (rest string, tokens []string) {
 	var kept []string
 	for item := range strings.SplitSeq(list, separator) {
-		if token, found := strings.CutPrefix(strings.TrimSpace(item), tokenName+"="); found {
+		if token, found := strings.CutPrefix(strings.TrimSpace(item), name+"="); found {
 			tokens = append(tokens, token)
 		} else {
 			kept = append(kept, item)

@@ -39,3 +39,8 @@ func CheckSignature(r *http.Request, token string) error {
 	}
 	return nil
 }
+
+// MayBeSigned reports whether r has the form that CheckSignature could take.
+func MayBeSigned(r *http.Request) bool {
+	return r.URL.Path == filesPath && len(r.URL.Query().Get("signature")) == len("v1_")+base64.RawStdEncoding.EncodedLen(sha256.Size)
+}
