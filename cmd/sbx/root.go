@@ -54,6 +54,7 @@ func (a *app) root() *cobra.Command {
 		{"Git:", []*cobra.Command{a.git(), a.diff()}},
 		{"Containment:", a.containmentCommands()},
 		{"Access:", []*cobra.Command{a.sshConfig(), a.sshProxy(), a.open(), a.cp(), a.forward(), a.ports(), a.url(), a.key(), a.token(), a.tenantCommand(), a.mcp(), a.e2b()}},
+		{"Clusters:", []*cobra.Command{a.node(), a.router()}},
 		{"This host:", []*cobra.Command{a.doctor(), a.df(), a.usage(), a.prune(), a.daemon(), a.version()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

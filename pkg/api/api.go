@@ -75,6 +75,8 @@ type Workspace struct {
 	OffloadAfterMS int64 `json:"offload_after_ms"`
 	// Backup is null if it has had none.
 	Backup *Backup `json:"backup"`
+	// Node is the machine that has it, in a cluster.
+	Node string `json:"node,omitempty"`
 	// Problem says why a workspace is broken, or that it stopped by a crash.
 	Problem string `json:"problem,omitempty"`
 }

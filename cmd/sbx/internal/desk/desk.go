@@ -1,0 +1,106 @@
+// Package desk is where routers meet. They keep no state and never speak to each other, so
+// what two of them must agree on is kept by a node, for as long as a connection to it lasts.
+//
+// A hold is a POST whose body stays open. The end of the body releases it.
+package desk
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"sync"
+	"time"
+
+	"sbx/cmd/sbx/internal/daemon"
+	"sbx/cmd/sbx/internal/principal"
+)
+
+const (
+	// ClaimPath, followed by a name, is a hold that only one router has at a time.
+	ClaimPath = "/node/claims/"
+	// LeasePath, followed by an ID, is a hold on that lease. Each line of the reply names another node at which the
+	// holder is to hold it, and the holder writes that name back once it does. With /nodes after it, it takes an [Extension].
+	LeasePath = "/node/leases/"
+)
+
+// A key keeps each tenant's names apart.
+type key struct{ tenant, name string }
+
+type desk struct {
+	next http.Handler
+
+	mu     sync.Mutex
+	claims map[key]chan struct{}
+	leases map[key]*lease
+}
+
+// New serves the desk's paths, and leaves the rest to next, which is also what takes leases.
+func New(next http.Handler) http.Handler {
+	d := &desk{next: next, claims: map[key]chan struct{}{}, leases: map[key]*lease{}}
+	mux := http.NewServeMux()
+	for pattern, serve := range map[string]func(http.ResponseWriter, *http.Request, key){
+		ClaimPath + "{name}": d.claim, LeasePath + "{name}": d.hold, LeasePath + "{name}/nodes": d.extend,
+	} {
+		mux.HandleFunc("POST "+pattern, func(w http.ResponseWriter, r *http.Request) {
+			_ = http.NewResponseController(w).EnableFullDuplex() // every HTTP/1 server can
+			if who, err := principal.Read(r.Header); err != nil {
+				daemon.Refuse(w, err)
+			} else {
+				serve(w, r, key{who.Tenant, r.PathValue("name")})
+			}
+		})
+	}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if _, pattern := mux.Handler(r); pattern != "" {
+			mux.ServeHTTP(w, r)
+		} else {
+			next.ServeHTTP(w, r)
+		}
+	})
+}
+
+func (d *desk) claim(w http.ResponseWriter, r *http.Request, k key) {
+	for {
+		d.mu.Lock()
+		taken := d.claims[k]
+		if taken == nil {
+			d.claims[k] = make(chan struct{})
+			d.mu.Unlock()
+			break
+		}
+		d.mu.Unlock()
+		select {
+		case <-taken:
+		case <-r.Context().Done():
+			panic(http.ErrAbortHandler)
+		}
+	}
+	defer func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		close(d.claims[k])
+		delete(d.claims, k)
+	}()
+	defer interruptible(r.Context(), w)()
+	_ = http.NewResponseController(w).Flush() // a router that has gone ends the body
+	_, _ = io.Copy(io.Discard, r.Body)
+}
+
+// interruptible has a read of the request's body end with ctx.
+func interruptible(ctx context.Context, w http.ResponseWriter) (stop func()) {
+	var mu sync.Mutex
+	controller, over := http.NewResponseController(w), false
+	unwatch := context.AfterFunc(ctx, func() {
+		mu.Lock()
+		defer mu.Unlock()
+		if !over {
+			_ = controller.SetReadDeadline(time.Now())
+		}
+	})
+	return func() {
+		unwatch()
+		mu.Lock()
+		defer mu.Unlock()
+		over = true
+	}
+}
