@@ -34,7 +34,7 @@ func (a *app) node() *cobra.Command {
 			units.FormatSize(n.FreeMemoryBytes), units.FormatSize(n.FreeDiskBytes), age(n.HeardAt), n.Version,
 		}
 	})
-	cmd.AddCommand(ls, a.nodeDrain())
+	cmd.AddCommand(ls, a.nodeDrain(), a.nodeRun())
 	return cmd
 }
 

@@ -48,7 +48,12 @@ type view struct {
 
 	mu sync.Mutex
 	// marks has, for each lost node, the one attempt of this pass to mark its lease.
-	marks map[string]func() error
+	marks map[string]*attempt
+}
+
+type attempt struct {
+	done chan struct{}
+	err  error
 }
 
 // Run works until ctx ends. The cluster is being watched.
@@ -82,7 +87,7 @@ func Run(ctx context.Context, options Options) {
 }
 
 func (l *loop) pass(ctx context.Context) error {
-	v := &view{nodes: map[string]cluster.Node{}, objects: l.Cluster.Workspaces.List(), marks: map[string]func() error{}}
+	v := &view{nodes: map[string]cluster.Node{}, objects: l.Cluster.Workspaces.List(), marks: map[string]*attempt{}}
 	l.mu.Lock()
 	for _, n := range l.Cluster.Nodes() {
 		delete(l.absent, n.Name)
@@ -137,12 +142,18 @@ func (l *loop) lost(v *view, name string) bool {
 // also shows that the node is silent by the API server's account, and not only by this router's watch.
 func (l *loop) mark(ctx context.Context, v *view, name string) error {
 	v.mu.Lock()
-	if v.marks[name] == nil {
-		v.marks[name] = sync.OnceValue(func() error { return l.markLease(ctx, name) })
+	mark, begun := v.marks[name]
+	if !begun {
+		mark = &attempt{done: make(chan struct{})}
+		v.marks[name] = mark
 	}
-	mark := v.marks[name]
 	v.mu.Unlock()
-	return mark()
+	if !begun {
+		mark.err = l.markLease(ctx, name)
+		close(mark.done)
+	}
+	<-mark.done
+	return mark.err
 }
 
 func (l *loop) markLease(ctx context.Context, name string) error {

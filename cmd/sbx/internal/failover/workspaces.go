@@ -87,7 +87,9 @@ func (l *loop) takeAway(ctx context.Context, v *view, o cluster.Workspace) error
 	}
 	s := &o.Status
 	lostAt := cmp.Or(v.nodes[from].Heard, time.Now()).UTC()
-	s.Move = cmp.Or(s.Move, &cluster.Move{From: from, LostAt: &lostAt})
+	if s.Move == nil || s.State != cluster.Moving { // one that never arrived has lost nothing more
+		s.Move = &cluster.Move{From: from, LostAt: &lostAt}
+	}
 	s.Node, s.Wake, s.State, s.Problem, s.Leaving = "", s.Wake || s.State == api.Running, cluster.Moving, "", false
 	_, err := l.Cluster.Workspaces.UpdateStatus(ctx, &o)
 	if err == nil {

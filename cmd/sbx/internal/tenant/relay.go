@@ -10,12 +10,14 @@ import (
 	"net"
 	"net/http"
 
+	"sbx/internal/proto/sessionproto"
 	"sbx/internal/sys/streams"
 )
 
 // relay passes a reply on as it comes.
 func relay(w http.ResponseWriter, reply *http.Response) {
 	reply.Header.Del("Connection")
+	keepNotices(w, reply)
 	maps.Copy(w.Header(), reply.Header)
 	w.WriteHeader(reply.StatusCode)
 	size := int64(256 << 10)
@@ -36,6 +38,13 @@ func relay(w http.ResponseWriter, reply *http.Response) {
 	}
 }
 
+// keepNotices puts the notices of whoever forwards the request before the daemon's.
+func keepNotices(w http.ResponseWriter, reply *http.Response) {
+	if own := w.Header()[sessionproto.NoticeHeader]; len(own) > 0 {
+		reply.Header[sessionproto.NoticeHeader] = append(own, reply.Header[sessionproto.NoticeHeader]...)
+	}
+}
+
 // join carries a session until both sides or ctx have ended it.
 func join(ctx context.Context, w http.ResponseWriter, reply *http.Response, daemon *net.UnixConn, in *bufio.Reader) error {
 	client, _, err := http.NewResponseController(w).Hijack()
@@ -48,6 +57,7 @@ func join(ctx context.Context, w http.ResponseWriter, reply *http.Response, daem
 		daemon.Close()
 	})()
 	head := bytes.NewBufferString("HTTP/1.1 101 Switching Protocols\r\n")
+	keepNotices(w, reply)
 	_ = reply.Header.Write(head) // a buffer takes all
 	head.WriteString("\r\n")
 	early, _ := in.Peek(in.Buffered())

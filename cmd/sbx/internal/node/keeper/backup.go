@@ -70,6 +70,8 @@ func (k *Keeper) backUp(ctx context.Context, id key) error {
 	}
 	if after, _, err := k.find(ctx, h); err != nil || after.Stamp != c.Stamp {
 		c.Stamp = ""
+	} else {
+		k.jobs.stir(id.job(backupJob)) // a success earns no rest
 	}
 	before := h
 	_, err = k.record(id, func(h *holding) {

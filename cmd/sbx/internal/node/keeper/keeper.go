@@ -92,6 +92,12 @@ func (k *Keeper) Joined() bool { return k.joined.Load() }
 // InTouch reports whether the last renewal of the lease succeeded.
 func (k *Keeper) InTouch() bool { return k.inTouch.Load() }
 
+// Stopping tells the routers that the node is shutting down. From then on the keeper starts and moves nothing.
+func (k *Keeper) Stopping() {
+	k.stopping.Store(true)
+	k.Renew()
+}
+
 // Run works until ctx ends. It then pauses every workspace and backs the lasting ones up, for as long as last allows.
 func (k *Keeper) Run(ctx, last context.Context) error {
 	leased, release := context.WithCancel(last)
@@ -105,8 +111,7 @@ func (k *Keeper) Run(ctx, last context.Context) error {
 		sleep(ctx, roundGap, nil)
 		sleep(ctx, roundEvery-roundGap, k.jobs.stirred)
 	}
-	k.stopping.Store(true)
-	k.Renew()
+	k.Stopping()
 	k.jobs.running.Wait()
 	err := k.shutDown(last)
 	release()

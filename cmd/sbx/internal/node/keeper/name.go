@@ -29,7 +29,7 @@ func (k *Keeper) tendName(ctx context.Context, tenant, name string) error {
 		return k.enrol(ctx, c)
 	}
 	o, err := k.Cluster.Workspaces.Fetch(ctx, cluster.WorkspaceName(tenant, name))
-	if problem.Is(err, problem.NotFound) || err == nil && (o.Node() != k.Name || k.claimed(o.Name) || k.ousted.Load()) {
+	if problem.Is(err, problem.NotFound) || err == nil && (o.Node() != k.Name || k.claimed(o.Name) || k.ousted.Load() || k.stopping.Load()) {
 		return nil
 	} else if err != nil {
 		return err

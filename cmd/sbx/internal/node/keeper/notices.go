@@ -43,14 +43,23 @@ func (k *Keeper) Remainder(c Copy) cluster.Remainder {
 	return cluster.Remainder{Tenant: c.Tenant, Kind: "workspace", Name: c.Name, Moves: true, Problem: h.problem()}
 }
 
+// Owes reports whether a tenant has backups that are yet to be deleted.
+func (k *Keeper) Owes(tenant string) bool {
+	return slices.ContainsFunc(k.allHoldings(), func(h holding) bool { return h.Tenant == tenant && (h.Purge || len(h.Spent) > 0) })
+}
+
 // Counts are for metrics.
 type Counts struct {
+	All, Running int
 	// Lasting is the workspaces that have a record. Of those, Unprotected have no backup that counts, and Troubled a problem.
 	Lasting, Unprotected, Troubled, Moving int
 }
 
 // Counts describes the ledger.
 func (k *Keeper) Counts() (n Counts) {
+	k.mu.Lock()
+	n.All, n.Running = k.workspaces, k.running
+	k.mu.Unlock()
 	for _, h := range k.allHoldings() {
 		for count, holds := range map[*int]bool{&n.Lasting: true, &n.Unprotected: h.Counted == "", &n.Troubled: h.problem() != "", &n.Moving: h.Phase != ""} {
 			if holds && h.Phase != gone {

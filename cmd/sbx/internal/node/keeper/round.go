@@ -95,7 +95,7 @@ func (k *Keeper) see(id key, c Copy) holding {
 		}
 	})
 	if changed {
-		k.jobs.stir(id.job(copyJob))
+		k.jobs.stir(id.job(copyJob), id.job(backupJob))
 	}
 	return h
 }

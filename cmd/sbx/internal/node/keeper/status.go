@@ -20,6 +20,12 @@ const maxNotices = 8
 
 // reconcile gives a copy that counts one object, with its name and its status. The result is nil if that must wait.
 func (k *Keeper) reconcile(ctx context.Context, h holding, c Copy, o *cluster.Workspace, twins []*cluster.Workspace) (_ *cluster.Workspace, _ holding, err error) {
+	if h.Stamp != "" && (o == nil || o.Status.Epoch < h.Epoch) {
+		// With the object lost, another node with a copy may have deleted the backup.
+		if h, err = k.record(h.key(), func(h *holding) { h.Stamp = "" }); err != nil {
+			return nil, h, err
+		}
+	}
 	if o != nil {
 		if o, h, err = k.report(ctx, h, c, o); err != nil {
 			return nil, h, err
