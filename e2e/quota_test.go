@@ -81,7 +81,7 @@ func TestQuotasHoldOnEveryPath(t *testing.T) {
 	if rig.Effort(false, true) {
 		h.Sbx("snapshot", "export", "s", archive)
 	}
-	h.Refused(1, "restoring c "+noCPU, "restore", "c", "s")
+	h.Refused(1, "restoring c "+noCPU, "snapshot", "restore", "c", "s")
 	h.Sbx("rm", "c")
 	h.Refused(1, noCPU, "create", "d", "--from", "s")
 	h.Refused(1, noCPU, smallest("create", "d", "--rescue", "snapshot:s")...)
@@ -115,7 +115,7 @@ func TestAQuotaCountsBuildsCheckpointsRescuesAndSpares(t *testing.T) {
 	h.Sbx(build...)
 
 	// The guest that builds a project's image takes the place of its workspace, and its size.
-	repo := h.Repo(map[string]string{".devcontainer/devcontainer.json": `{"build": {"dockerfile": "Dockerfile"}}`, ".devcontainer/Dockerfile": "FROM base\nRUN touch /project\n"})
+	repo := h.Repo("project", map[string]string{".devcontainer/devcontainer.json": `{"build": {"dockerfile": "Dockerfile"}}`, ".devcontainer/Dockerfile": "FROM base\nRUN touch /project\n"})
 	h.Sbx(smallest("create", "a", "--repo", repo)...)
 	h.Sh("a", "test -e /project; head -c 20M /dev/urandom >~/file")
 	h.Sbx("pause", "a")

@@ -48,7 +48,7 @@ func lastStart(h *rig.Host, name string) time.Time {
 	return time.Time{}
 }
 
-func expectWithin(t *testing.T, what string, got, want, slack float64) {
+func expectMetered(t *testing.T, what string, got, want, slack float64) {
 	t.Helper()
 	if t.Logf("%s: %v, and should be %v (%+.2f%%)", what, got, want, 100*(got/want-1)); math.Abs(got-want) > want/100+slack {
 		t.Errorf("%s is off by more than 1%% and %v", what, slack)
@@ -74,10 +74,10 @@ func TestUsageSurvivesKillsAndCountsNothingTwice(t *testing.T) {
 	h.Eventually("a has crashed", func() bool { return h.States() == "a=stopped" })
 
 	first := usageOf(h, "--by", "label:team")
-	expectWithin(t, "vcpu_seconds", first.VCPUSeconds, killed.Sub(began).Seconds(), busyHost)
-	expectWithin(t, "memory_gib_seconds", first.MemoryGiBSeconds, first.VCPUSeconds/2, 0)
+	expectMetered(t, "vcpu_seconds", first.VCPUSeconds, killed.Sub(began).Seconds(), busyHost)
+	expectMetered(t, "memory_gib_seconds", first.MemoryGiBSeconds, first.VCPUSeconds/2, 0)
 	teams := groupsOf(first)
-	expectWithin(t, "egress_bytes", float64(teams[`=red,"1"`].EgressBytes), float64(32*units.MiB), 0)
+	expectMetered(t, "egress_bytes", float64(teams[`=red,"1"`].EgressBytes), float64(32*units.MiB), 0)
 	if blue := teams["blue"]; blue.VCPUSeconds == 0 || blue.EgressBytes != 0 {
 		t.Errorf("the new label has %+v", blue)
 	}
@@ -91,17 +91,17 @@ func TestUsageSurvivesKillsAndCountsNothingTwice(t *testing.T) {
 		rig.Equal(t, "vcpu_seconds asleep", account.VCPUSeconds, 0)
 		return groupsOf(account)["blue"].StorageGiBHours / to.Sub(from).Hours() * 1024
 	}
-	expectWithin(t, "MiB stored", stored(), 32, 1)
+	expectMetered(t, "MiB stored", stored(), 32, 1)
 	h.Sbx("fork", "a", "--count", "3", "--paused")
 	h.Sbx("snapshot", "a", "s")
 	h.Sbx("rename", "a", "b")
 	h.Sbx("rm", "b")
 	h.Sbx("undelete", "b")
 	h.Sbx("usage")
-	expectWithin(t, "MiB stored with forks", stored(), 32, 1)
+	expectMetered(t, "MiB stored with forks", stored(), 32, 1)
 	h.Sbx("rm", "--force", "b", "a-1", "a-2", "a-3")
 	h.Sbx("usage")
-	expectWithin(t, "MiB stored by the snapshot alone", stored(), 32, 1)
+	expectMetered(t, "MiB stored by the snapshot alone", stored(), 32, 1)
 	h.Sbx("snapshot", "rm", "s")
 	h.Sbx("usage")
 	rig.Equal(t, "MiB stored at the end", stored(), 0)
@@ -130,7 +130,7 @@ func TestATenantSeesOnlyItsOwnUsage(t *testing.T) {
 	if len(own.Rows) != 1 || own.Rows[0].Tenant != "web" {
 		t.Fatalf("the tenant sees %+v", own.Rows)
 	}
-	expectWithin(t, "vcpu_seconds", own.VCPUSeconds, paused.Sub(lastStart(h, "theirs")).Seconds(), busyHost)
+	expectMetered(t, "vcpu_seconds", own.VCPUSeconds, paused.Sub(lastStart(h, "theirs")).Seconds(), busyHost)
 	all := groupsOf(usageOf(operator, "--by", "workspace"))
 	if all["ours"].VCPUSeconds == 0 || all["theirs"].VCPUSeconds != own.VCPUSeconds || usageOf(operator, "--tenant", "web").VCPUSeconds != own.VCPUSeconds {
 		t.Errorf("the operator sees %+v", all)
@@ -170,5 +170,5 @@ func TestUsageSurvivesAPowerCut(t *testing.T) {
 
 	after := groupsOf(usageOf(h, "--by", "workspace"))
 	rig.Equal(t, "vcpu_seconds of a short life", after["short"].VCPUSeconds, short)
-	expectWithin(t, "vcpu_seconds", after["long"].VCPUSeconds, cut.Sub(began).Seconds(), 1+busyHost)
+	expectMetered(t, "vcpu_seconds", after["long"].VCPUSeconds, cut.Sub(began).Seconds(), 1+busyHost)
 }

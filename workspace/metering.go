@@ -21,6 +21,8 @@ const (
 	// foldAt is how many logs must have ended before the book is written again.
 	foldAt      = 32
 	surveyEvery = 10 * time.Minute
+	// syncAfter lets the reports of many short lives reach the disk together.
+	syncAfter = time.Second
 )
 
 // metering reports what is stored to the meter, after each operation and aside from it.
@@ -66,6 +68,9 @@ func (m *metering) keep(ctx context.Context) {
 	defer folds.Stop()
 	defer surveys.Stop()
 	err := errors.Join(meter.Fold(m.home, time.Now(), foldAt), m.update(true))
+	// unsynced is when the first operation ended whose reports may not be on stable storage.
+	var unsynced time.Time
+	var syncDue <-chan time.Time
 	for failing := false; ; {
 		if err != nil && !failing {
 			m.log.Error("could not keep the account of usage", "error", err)
@@ -79,8 +84,14 @@ func (m *metering) keep(ctx context.Context) {
 			err = meter.Fold(m.home, time.Now(), foldAt)
 		case <-surveys.C:
 			err = m.update(true)
+		case <-syncDue:
+			meter.SyncLogs(m.home, unsynced.Add(-syncAfter))
+			syncDue = nil
 		case <-m.wake:
 			began := time.Now()
+			if syncDue == nil {
+				unsynced, syncDue = began, time.After(syncAfter)
+			}
 			err = m.update(false)
 			// However many operations there are, this takes a small part of one CPU.
 			time.Sleep(min(20*time.Since(began), 100*time.Millisecond))
@@ -195,9 +206,10 @@ func measureSnapshot(dir string) (meter.Holding, bool) {
 	return meter.MeasureSnapshot(layout.Snapshot(dir)), true
 }
 
+// measureBase dates a base back, since the supervisor of its first workspace may be the quicker to report its files.
 func measureBase(dir string) (meter.Holding, bool) {
 	files, _ := meter.Files(dir)
-	return meter.Holding{Holder: meter.HolderOf(dir), Files: files, Rank: meter.Free}, true
+	return meter.Holding{Holder: meter.HolderOf(dir), Files: files, Rank: meter.Free, Since: time.Now().Add(-time.Second)}, true
 }
 
 // measureVolume finds nothing while a workspace has the volume, and pays for it.

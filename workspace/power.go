@@ -125,6 +125,7 @@ func (p *power) startSupervisor(ctx context.Context, w *workspace, fresh bool) e
 	}
 	cfg := p.supervisorConfig(w, choice.Runtime, fresh)
 	cfg.Meter = new(w.subject())
+	p.meter.touch("") // Its base may be new.
 	if cfg.Git, err = p.git.gitConfig(ctx, w, fresh); err != nil {
 		return err
 	}

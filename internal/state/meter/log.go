@@ -127,11 +127,10 @@ func (l *Log) flush(now time.Time, ahead time.Duration) error {
 	err := l.write(now, 0)
 	if err == nil {
 		err, l.file = l.file.Close(), nil
-		// No daemon need be there to do it. A failure leaves the logs for the next.
-		go Fold(l.home, now, 1) //nolint:errcheck // see above
 	}
 	l.mark(now, &running)
-	return errors.Join(err, l.write(now, ahead))
+	// There may be no daemon to fold the logs.
+	return errors.Join(err, l.write(now, ahead), Fold(l.home, now, 1))
 }
 
 func (l *Log) write(now time.Time, ahead time.Duration) (err error) {
@@ -166,6 +165,24 @@ func (l *Log) Sync() error {
 		return err
 	}
 	return nil
+}
+
+// SyncLogs is Sync for every log that has been written since a time. It is for those whose writers ended too soon to do it.
+func SyncLogs(home layout.Home, since time.Time) {
+	// What fails here has been folded meanwhile, or is on a disk whose writes fail too.
+	flush := func(path string) {
+		if f, err := os.Open(path); err == nil {
+			_ = f.Sync()
+			f.Close()
+		}
+	}
+	entries, _ := os.ReadDir(home.Meter().Logs())
+	for _, e := range entries {
+		if info, err := e.Info(); err == nil && info.ModTime().After(since) {
+			flush(filepath.Join(home.Meter().Logs(), e.Name()))
+		}
+	}
+	flush(home.Meter().Logs())
 }
 
 // Close ends the log, as the end of its process would.

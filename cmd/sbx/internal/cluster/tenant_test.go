@@ -12,7 +12,9 @@ import (
 
 func TestAQuotaSurvivesItsSpecToTheByte(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		size := func(name string) int64 { return rapid.Int64Range(0, 1<<19).Draw(t, name) << rapid.IntRange(0, 40).Draw(t, "shift") }
+		size := func(name string) int64 {
+			return rapid.Int64Range(0, 1<<19).Draw(t, name) << rapid.IntRange(0, 40).Draw(t, "shift")
+		}
 		want := api.Quota{
 			Max:    api.Resources{Workspaces: rapid.IntRange(0, 99).Draw(t, "workspaces"), CPUs: 3, MemoryBytes: size("memory"), DiskBytes: size("disk")},
 			Egress: api.Egress{Allow: []string{"a.test"}, Deny: []string{"b.test"}, HostPorts: []uint16{5}, BandwidthBytes: 1025, MaxConnections: 7},
