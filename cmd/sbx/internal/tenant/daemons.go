@@ -109,6 +109,11 @@ func (s *Store) Client(name string) (*client.Client, error) {
 // Resume starts the daemons that have work which no request would start: timers, leases and recovery.
 // One that runs already makes way if it is of another build.
 func (s *Store) Resume(ctx context.Context) error {
+	if _, err := os.Stat(s.home.TenantProgram()); err == nil {
+		if err := s.shareProgram(); err != nil {
+			return err
+		}
+	}
 	return errors.Join(s.sweep(), s.each(4, func(name string) error {
 		home := s.Home(name)
 		if count(home.Workspaces())+count(home.Removed())+count(home.Snapshots()) == 0 {

@@ -2,12 +2,20 @@ package tenant
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
+	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
 
+	"sbx/cmd/sbx/internal/principal"
+	"sbx/internal/base/names"
+	"sbx/internal/base/progress"
+	"sbx/internal/proto/sessionproto"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/durable"
+	"sbx/pkg/api"
 	"sbx/templates"
 )
 
@@ -23,6 +31,44 @@ func (s *Store) Provide(ctx context.Context, name string) {
 		s.lendTemplates(dir, r)
 	}
 }
+
+// mayNeedDefault holds for a create or a build that is not plainly of something else, or plainly wrong.
+func mayNeedDefault(r *http.Request, body []byte) bool {
+	if r.Method != http.MethodPost || r.URL.Path != "/v1/workspaces" && r.URL.Path != "/v1/templates" {
+		return false
+	}
+	var req struct{ Name, From, Image string }
+	_ = json.Unmarshal(body, &req) // the daemon complains
+	return req.From+req.Image == "" && (req.Name == "" || names.CheckSnapshot(req.Name) == nil)
+}
+
+// provideFor is Provide that shows a build's steps to a client who takes lines. It gives the writer for the rest of the reply.
+func (s *Store) provideFor(w http.ResponseWriter, r *http.Request, p principal.Principal) http.ResponseWriter {
+	var mu sync.Mutex
+	rest, last, over := w, "", r.Header.Get("Accept") != sessionproto.StreamType
+	s.Provide(progress.With(r.Context(), func(e progress.Event) {
+		mu.Lock()
+		defer mu.Unlock()
+		// The build's output and its log are the operator's.
+		if over || e.Step == "" || e.Step == last {
+			return
+		}
+		rest, last = begun{w}, e.Step
+		w.Header().Set("Content-Type", sessionproto.StreamType)
+		_ = json.NewEncoder(w).Encode(sessionproto.Line[struct{}]{Progress: &api.Progress{Step: e.Step}}) // a failure cancels the request
+		_ = http.NewResponseController(w).Flush()
+	}), p.Tenant)
+	mu.Lock()
+	defer mu.Unlock()
+	over = true
+	return rest
+}
+
+// begun is a reply in lines whose status has gone out. The body of a failure is a line too.
+type begun struct{ http.ResponseWriter }
+
+func (begun) WriteHeader(int)               {}
+func (b begun) Unwrap() http.ResponseWriter { return b.ResponseWriter }
 
 // lendTemplates gives a tenant's cache the built-in templates that the operator has and it lacks.
 // The large files are links that stay the operator's, so a tenant with a user of its own cannot change them.
