@@ -89,6 +89,21 @@ func TestTenantsOfAnOrdinaryUser(t *testing.T) {
 	keepTenantsApart(t, h, false)
 }
 
+// A pod's root may not mount, except in a user namespace.
+func TestTenantsOfARootWithFewCapabilities(t *testing.T) {
+	rig.Long(t)
+	if os.Geteuid() != 0 {
+		t.Skip("NOT TESTED: this needs root")
+	}
+	t.Parallel()
+	dir := t.TempDir()
+	h := rig.NewAt(t, dir+"/state")
+	h.Output(h.Tool("sh", "-ec", `install "$2" "$1/program"; printf '#!/bin/sh\nexec setpriv --no-new-privs --bounding-set %s %s "$@"\n' "$3" "$1/program" >"$1/sbx"; chmod +x "$1/sbx"`,
+		"sh", dir, rig.Binary(), "-all,+chown,+dac_override,+fowner,+kill,+setfcap,+setgid,+setuid"))
+	h.Program = dir + "/sbx"
+	keepTenantsApart(t, h, true)
+}
+
 func keepTenantsApart(t *testing.T, host *rig.Host, ownUsers bool) {
 	h := share(host)
 	h.Env = append(h.Env, "OPERATORS_TOKEN=hidden")
@@ -191,9 +206,18 @@ func holdTokensToTheirScopes(h sharedHost, web *rig.Host) {
 	one.Refused(1, "is held to", "fork", "api")
 	one.Refused(1, "is held to", "rename", "api", "other")
 
+	session := startSession(a, "child", "cat")
+	session.echoes("in scope")
 	web.Sbx("set", "child", "--label", "team=b")
-	rig.Equal(h.T, "after a change of the label", a.States()+" "+b.States(), "api=running child=paused")
+	rig.Equal(h.T, "the exit code of a session that has left the scope", session.wait().Code, 125)
+	rig.Equal(h.T, "after a change of the label", a.States()+" "+b.States(), "api=running child=running")
+	b.Sh("child", "git reset -q --hard; git clean -qf")
+	b.Sbx("rm", "child")
+	a.Refused(1, "no removed workspace", "undelete", "child")
+	b.Sbx("undelete", "child")
 	b.Sbx("rm", "--force", "child")
+	rig.Equal(h.T, "a throwaway's output", b.Sbx("run", "--memory", "256M", "--", "echo", "ran"), "ran")
+	h.Eventually("the throwaway has gone", func() bool { return web.States() == "api=running" })
 }
 
 func TestATenantGetsNoneOfTheOperatorsCredentials(t *testing.T) {
@@ -209,8 +233,9 @@ func TestATenantGetsNoneOfTheOperatorsCredentials(t *testing.T) {
 	registry := testimage.NewRegistry(t)
 	registry.Intercept(func(http.ResponseWriter, *http.Request) bool { return asked.Add(1) < 0 })
 	h.WriteFiles(h.Dir, map[string]string{
-		"user/.gitconfig": "[credential]\nhelper = \"!f() { echo username=me; echo 'password=" + testforge.Token + "'; }; f\"\n",
-		"user/.netrc":     "machine 127.0.0.1 login me password " + testforge.Token + "\n",
+		"user/.gitconfig":          "[credential]\nhelper = \"!f() { echo username=me; echo 'password=" + testforge.Token + "'; }; f\"\n",
+		"user/.docker/config.json": `{"auths": {"` + registry.Host + `": {"username": "me", "password": "hidden"}}}`,
+		"user/.netrc":              "machine 127.0.0.1 login me password " + testforge.Token + "\n",
 	})
 	web := h.tenant("web")
 	expectIn(h.Host, h.Try("create", "--repo", forge+"/private/app").Stderr, ".devcontainer.json")
@@ -224,6 +249,9 @@ func TestATenantGetsNoneOfTheOperatorsCredentials(t *testing.T) {
 
 	h.Sbx("daemon", "stop")
 	h.With("SBX_TENANT_SOURCES=127.0.0.1").Sbx("ls")
+	registry.RequireLogin("me", "hidden")
+	web.Refused(1, "denies access", "create", "--image", registry.Host+"/image")
+	h.Refused(1, "was not found", "create", "--image", registry.Host+"/image")
 	expectIn(web, web.Try("create", "--repo", forge+"/app").Stderr, ".devcontainer.json")
 	if r := web.Try("create", "--repo", forge+"/private/app"); r.Code == 0 || strings.Contains(r.Stderr, ".devcontainer.json") {
 		t.Errorf("the tenant has read a private repository: %s", r)

@@ -15,24 +15,30 @@ func HasDefault(cache layout.Cache) bool {
 	return ok
 }
 
-// BuiltInFiles lists what another cache needs of this one's templates directory in order to have the default
-// template and the guest kernel. It has nothing that a user made. Nor has it the other built-in
-// templates, which hold the host's settings for pip, and so perhaps a password.
-func BuiltInFiles(cache layout.Cache) (relative []string) {
+// BuiltInFiles lists, in the order in which to copy it, what another cache needs of this one's templates directory in order to have the
+// guest kernel, the default template and the other built-in ones that are wanted. It has nothing that a user made, even under such a name.
+func BuiltInFiles(cache layout.Cache, wanted func(name string) bool) (relative []string) {
 	s := store.Store(cache.Templates())
-	recipes := []store.Recipe{debian.Recipe(), kernel.Recipe(nil)}
-	base, hasBase := findBase(s)
-	if hasBase {
-		recipes = append(recipes, recipesOf(base)...)
-	}
-	for _, r := range recipes {
-		if built, ok := s.Find(r); ok {
-			relative = append(relative, filepath.Base(built.Path("")))
+	add := func(recipes ...store.Recipe) {
+		for _, r := range recipes {
+			if built, ok := s.Find(r); ok {
+				relative = append(relative, filepath.Base(built.Path("")))
+			}
 		}
 	}
-	if hasBase && base.Key != "" {
-		entry, _ := filepath.Rel(string(s), catalog{s}.path(kindBuiltIn, Default)) // it is inside
-		relative = append(relative, entry)
+	add(kernel.Recipe(nil))
+	if root, ok := s.Find(debian.Recipe()); ok {
+		add(debian.Recipe(), diskRecipe(root.ID, ""))
+	}
+	for _, t := range builtIns() {
+		if t.name != Default && !wanted(t.name) {
+			continue
+		}
+		if _, img, ok := (catalog{s}).find(kindBuiltIn, t.name); ok {
+			add(recipesOf(img)...)
+			entry, _ := filepath.Rel(string(s), catalog{s}.path(kindBuiltIn, t.name)) // it is inside
+			relative = append(relative, entry)
+		}
 	}
 	return relative
 }

@@ -54,6 +54,9 @@ func (d *daemon) admit(h handler, guarded bool) http.HandlerFunc {
 			fail(w, err)
 			return
 		}
+		if h.options&onWorkspace != 0 && who.Label != "" {
+			go d.endWithLabel(ctx, who, r.PathValue("name"), r.Context().Value(connKey{}).(net.Conn))
+		}
 		h.serve(d.discreet(w, who), r)
 	}
 }

@@ -7,8 +7,10 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"slices"
 	"strings"
+	"time"
 
 	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
@@ -30,6 +32,21 @@ func (d *daemon) checkCovered(who principal.Principal, name string) error {
 		return problem.New(problem.NotFound, "there is no workspace named %q", name).Next("`sbx ls` lists them, and `sbx create` makes one")
 	}
 	return nil
+}
+
+// endWithLabel cuts a call or a session off if its workspace leaves the token's scope before ctx ends.
+func (d *daemon) endWithLabel(ctx context.Context, who principal.Principal, name string, conn net.Conn) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
+		}
+		if w, err := d.workspaces.Get(name); err == nil && !coversWorkspace(who, w) && ctx.Err() == nil {
+			conn.Close()
+			return
+		}
+	}
 }
 
 func coversWorkspace(who principal.Principal, w api.Workspace) bool {

@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"sbx/cmd/sbx/internal/daemon/openapi"
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/sessionproto"
 	"sbx/internal/sys/streams"
@@ -46,15 +47,15 @@ func upgrading[Request any](d *daemon, open func(c *call, req Request) (*workspa
 		reply.WriteString("\r\n")
 		mu.Unlock()
 		noteStatus(w, http.StatusSwitchingProtocols)
-		if err := handOver(w, reply.Bytes(), session); err != nil {
+		if err := handOver(w, reply.Bytes(), session, principal.Of(c.ctx).Label != ""); err != nil {
 			d.log.Warn("could not hand a session over", "path", r.URL.Path, "error", err)
 		}
 	}}
 }
 
 // handOver gives a client's Unix socket to a supervisor. From then on the daemon has no
-// part in it, and may be stopped or replaced. Any other connection it has to carry itself.
-func handOver(w http.ResponseWriter, reply []byte, session *workspace.Session) error {
+// part in it, and may be stopped or replaced. Any other connection it has to carry itself, as it does one that it may have to end.
+func handOver(w http.ResponseWriter, reply []byte, session *workspace.Session, revocable bool) error {
 	conn, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		return err
@@ -63,7 +64,7 @@ func handOver(w http.ResponseWriter, reply []byte, session *workspace.Session) e
 	if _, err := conn.Write(reply); err != nil {
 		return err
 	}
-	if local, ok := conn.(*net.UnixConn); ok {
+	if local, ok := conn.(*net.UnixConn); ok && !revocable {
 		return session.Hand(local)
 	}
 	ours, err := takeSession(session, nil)

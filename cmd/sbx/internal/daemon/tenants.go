@@ -29,12 +29,17 @@ func (d *daemon) tenantRoutes() []handler {
 	})
 }
 
-// keepTenants starts the tenants' daemons that have work, and stops all when this one quits.
+// keepTenants starts the tenants' daemons that have work, again if they die, and stops all when this one quits.
 func (d *daemon) keepTenants() {
-	if err := d.tenants.Resume(d.quitting); err != nil && d.quitting.Err() == nil {
-		d.log.Error("could not start every tenant's daemon", "error", err)
+	for d.quitting.Err() == nil {
+		if err := d.tenants.Resume(d.quitting); err != nil && d.quitting.Err() == nil {
+			d.log.Error("could not start every tenant's daemon", "error", err)
+		}
+		select {
+		case <-d.quitting.Done():
+		case <-time.After(time.Minute):
+		}
 	}
-	<-d.quitting.Done()
 	ctx, cancel := context.WithTimeout(context.Background(), drainLimit+20*time.Second)
 	defer cancel()
 	if err := d.tenants.Close(ctx); err != nil {

@@ -5,13 +5,16 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"net/url"
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
+	"sbx/cmd/sbx/internal/daemon/openapi"
 	"sbx/cmd/sbx/internal/principal"
 	"sbx/cmd/sbx/internal/tenant"
 	"sbx/internal/state/layout"
@@ -58,12 +61,24 @@ func (d *testDaemon) furnish(owner, name string) (files []string) {
 }
 
 // try calls a route for a name, and gives the reply as far as it goes without waiting.
-func (c apiClient) try(pattern, name string) (status int, body string) {
+func (c apiClient) try(op openapi.Operation, name string) (status int, body string) {
 	c.t.Helper()
-	response := c.open(regexp.MustCompile(`\{\w+\}`).ReplaceAllString(pattern, name), `{"name":"/"}`)
+	route, request := regexp.MustCompile(`\{\w+\}`).ReplaceAllString(op.Pattern, name), ""
+	if op.Request != nil && op.Request.Kind() == reflect.Struct {
+		if _, named := op.Request.FieldByName("Name"); named {
+			request = `{"name":"/"}` // which keeps a guest from starting
+		}
+	}
+	query := url.Values{}
+	for _, p := range op.Parameters {
+		if p.Required {
+			query.Set(p.Name, "1")
+		}
+	}
+	response := c.open(route+"?"+query.Encode(), request)
 	defer response.Body.Close()
 	for lines := bufio.NewScanner(response.Body); lines.Scan(); {
-		if body += lines.Text(); strings.Contains(lines.Text(), `"type":"synced"`) {
+		if body += lines.Text(); strings.Contains(lines.Text(), `"type":"synced"`) || op.ID == "holdLease" {
 			break
 		}
 	}
@@ -71,14 +86,12 @@ func (c apiClient) try(pattern, name string) (status int, body string) {
 }
 
 func TestEveryRouteSaysWhoMayCallIt(t *testing.T) {
-	// These show or open the host, and are for the owner and the tokens that have no scope.
-	ofTheHost := []string{"createPreview"}
 	// A POST whose body is only a question.
 	asks := []string{"listStored"}
 	for _, op := range Operations() {
 		method, path, _ := strings.Cut(op.Pattern, " ")
 		switch {
-		case op.Access == 0 && !slices.Contains(ofTheHost, op.ID):
+		case op.Access == 0:
 			t.Errorf("%s declares nothing: give it ownerOnly, forTenants, onWorkspace or filters", op.ID)
 		case op.Access&principal.OnWorkspace != 0 && !strings.HasPrefix(path, "/v1/workspaces/{name}"):
 			t.Errorf("%s is onWorkspace, and its path names none", op.ID)
@@ -95,7 +108,7 @@ func TestNoRouteShowsOrReachesWhatIsAnothers(t *testing.T) {
 	theirs := slices.Concat(d.furnish("", "theirs"), d.furnish("neighbour", "theirs"), d.furnish("", "unnamed"), d.furnish("neighbour", "unnamed"))
 	d.furnish("mine", "own")
 	for _, route := range []string{"GET /v1/workspaces", "GET /v1/snapshots", "GET /v1/secrets", "GET /v1/events"} {
-		if _, body := mine.try(route, ""); !strings.Contains(body, `"own"`) {
+		if _, body := mine.try(openapi.Operation{Pattern: route}, ""); !strings.Contains(body, `"own"`) {
 			t.Errorf("%s does not show the tenant its own: %s", route, body)
 		}
 	}
@@ -108,14 +121,14 @@ func TestNoRouteShowsOrReachesWhatIsAnothers(t *testing.T) {
 		"a tenant's label": {d.withScope("label", api.Scope{Tenant: "neighbour", Label: "k=v"}), principal.Principal{Token: "t", Scope: api.Scope{Tenant: "neighbour", Label: "k=v"}}},
 	} {
 		for _, op := range Operations() {
-			status, body := c.try(op.Pattern, "theirs")
+			status, body := c.try(op, "theirs")
 			switch {
 			case op.Public || op.ID == "getOpenAPI":
 			case op.Access.Check(c.who) != nil && status != 403:
 				t.Errorf("%s: %s gave %d %.200s; want a refusal", name, op.ID, status, body)
 			case strings.Contains(body, "unnamed") || strings.Contains(body, "hidden-value") || strings.Contains(body, string(d.home)) || strings.Contains(body, "sbx_disk_free"):
 				t.Errorf("%s: %s shows too much: %.400s", name, op.ID, body)
-			case c.who.Held() && op.Access&principal.OnWorkspace != 0 && status != 404 && status != 403 && !strings.Contains(body, "parameter"):
+			case c.who.Held() && op.Access&principal.OnWorkspace != 0 && status != 404 && status != 403:
 				t.Errorf("%s: %s gave %d %.200s; want no such workspace", name, op.ID, status, body)
 			}
 		}
@@ -132,7 +145,7 @@ func TestAReadOnlyTokenHasOnlyTheRoutesThatRead(t *testing.T) {
 	reader := d.withScope("board", api.Scope{ReadOnly: true})
 	var allowed []string
 	for _, op := range Operations() {
-		if status, _ := reader.try(op.Pattern, "x"); status != 403 {
+		if status, _ := reader.try(op, "x"); status != 403 {
 			allowed = append(allowed, op.ID)
 		}
 	}

@@ -18,7 +18,7 @@ func archive(t *testing.T, entries ...string) string {
 	var text bytes.Buffer
 	w := tar.NewWriter(&text)
 	for i := 0; i < len(entries); i += 2 {
-		header, data := &tar.Header{Typeflag: tar.TypeReg, Name: entries[i], Mode: 0o755}, entries[i+1]
+		header, data := &tar.Header{Typeflag: tar.TypeReg, Name: strings.TrimSuffix("./"+entries[i], "/."), Mode: 0o755}, entries[i+1]
 		if target, isLink := strings.CutPrefix(data, "->"); isLink {
 			header.Typeflag, header.Linkname, data = tar.TypeSymlink, target, ""
 		} else if strings.HasSuffix(header.Name, "/") {
@@ -36,7 +36,7 @@ func archive(t *testing.T, entries ...string) string {
 // hold uploads the entries as the directory "app", until the test ends.
 func (c apiClient) hold(entries ...string) string {
 	c.t.Helper()
-	response := c.open("POST /v1/uploads/u?base=app", archive(c.t, append([]string{"app/", ""}, entries...)...))
+	response := c.open("POST /v1/uploads/u?base=app", archive(c.t, append([]string{"", ""}, entries...)...))
 	c.t.Cleanup(func() { response.Body.Close() })
 	var reply struct {
 		api.Upload
@@ -52,7 +52,7 @@ func TestACreateNamesOnlyItsCallersOwnUploads(t *testing.T) {
 	d := startDaemon(t, "")
 	alice := d.withTenant("web")
 	bob, outside := d.withScope("bob", api.Scope{Tenant: "web"}), t.TempDir()
-	path := alice.hold("app/out", "->"+outside, "app/sub/", "")
+	path := alice.hold("out", "->"+outside, "sub/", "")
 	if !strings.HasPrefix(path, shownRoot) {
 		t.Errorf("the tenant is told the path %s", path)
 	}
@@ -72,13 +72,13 @@ func TestACreateNamesOnlyItsCallersOwnUploads(t *testing.T) {
 	create(alice, "image", path, 400, "invalid", "neither a file nor a directory")
 	alice.want("POST /v1/templates", fmt.Sprintf(`{"name":"/","context":%q}`, path+"/out"), 400, "invalid")
 
-	create(alice, "repo", alice.hold("app/.git", "gitdir: "+outside), 400, "invalid", "points to a repository elsewhere")
-	create(alice, "repo", alice.hold("app/.git/", "", "app/.git/objects", "->"+outside), 400, "invalid", "neither a file nor a directory")
-	create(alice, "repo", alice.hold("app/sub/", "", "app/sub/HEAD", "", "app/sub/commondir", outside)+"/sub", 400, "invalid", "both a repository")
+	create(alice, "repo", alice.hold(".git", "gitdir: "+outside), 400, "invalid", "points to a repository elsewhere")
+	create(alice, "repo", alice.hold(".git/", "", ".git/objects", "->"+outside), 400, "invalid", "neither a file nor a directory")
+	create(alice, "repo", alice.hold("sub/", "", "sub/HEAD", "", "sub/commondir", outside)+"/sub", 400, "invalid", "both a repository")
 
-	path = alice.hold("app/.git/", "", "app/.git/commondir", outside,
-		"app/.git/config", "[core]\nbare = false\nworktree = /\nfsmonitor = prog\n[include]\npath = /x\n[user]\nname = A \\\"B\\\"\n[remote \"origin\"]\nurl = "+outside+"\n",
-		"app/.git/hooks/", "", "app/.git/hooks/post-checkout", "", "app/.git/objects/", "", "app/.git/objects/info/", "", "app/.git/objects/info/alternates", outside)
+	path = alice.hold(".git/", "", ".git/commondir", outside,
+		".git/config", "[core]\nbare = false\nworktree = /\nfsmonitor = prog\n[include]\npath = /x\n[user]\nname = A \\\"B\\\"\n[remote \"origin\"]\nurl = "+outside+"\n",
+		".git/hooks/", "", ".git/hooks/post-checkout", "", ".git/objects/", "", ".git/objects/info/", "", ".git/objects/info/alternates", outside)
 	create(alice, "repo", path, 400, "invalid", "absent")
 	gitDir := filepath.Join(string(d.home.Tenant("web")), strings.TrimPrefix(path, shownRoot), ".git")
 	left, _ := filepath.Glob(gitDir + "/*")
@@ -94,7 +94,7 @@ func TestUploadsStayWithinTheQuota(t *testing.T) {
 	web := d.withTenant("web")
 	d.owner.want("PUT /v1/tenants/web", `{"max":{"disk_bytes":3000000}}`, 200, "")
 	large := strings.Repeat("x", 2_000_000)
-	web.hold("app/large", large)
+	web.hold("large", large)
 	// Only the header is sent, so the refusal cannot have waited for the contents.
-	web.want("POST /v1/uploads/u?base=app", archive(t, "app", large)[:512], 409, "no_room")
+	web.want("POST /v1/uploads/u?base=app", archive(t, ".", large)[:512], 409, "no_room")
 }

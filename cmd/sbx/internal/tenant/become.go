@@ -69,22 +69,12 @@ func uncover(dirs []string) error {
 	return nil
 }
 
-// pave makes dir one that anybody can reach.
+// pave makes dir, whose path has no links, one that anybody can reach.
 func pave(dir string) error {
 	if parent := filepath.Dir(dir); parent != dir {
 		if err := pave(parent); err != nil {
 			return err
 		}
-	}
-	if target, err := os.Readlink(dir); err == nil {
-		if !filepath.IsAbs(target) {
-			parent, err := filepath.EvalSymlinks(filepath.Dir(dir))
-			if err != nil {
-				return err
-			}
-			target = filepath.Join(parent, target)
-		}
-		return pave(target)
 	}
 	info, err := os.Stat(dir)
 	switch {

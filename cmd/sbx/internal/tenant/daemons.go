@@ -121,7 +121,7 @@ func (s *Store) Resume(ctx context.Context) error {
 		}
 		c, err := s.Client(name)
 		if err == nil {
-			_, err = c.Volumes(ctx)
+			_, err = c.Secrets(ctx) // any call that is no mere watcher will do
 		}
 		return err
 	}))

@@ -15,8 +15,8 @@ import (
 )
 
 // environment has only what says how this host works. The rest of the operator's may hold credentials.
-func (s *Store) environment(name string, r record) []string {
-	dir := s.home.Tenant(name)
+func environment(home layout.Home, name string, r record) []string {
+	dir := home.Tenant(name)
 	settings, _ := config.Load() // the operator's daemon reports a mistake
 	env := []string{
 		tenancy.Variable + "=" + name, "SBX_HOME=" + string(dir.Home()), "SBX_CACHE=" + string(dir.Cache()), "HOME=" + dir.User(), "TMPDIR=" + dir.Temp(),
@@ -27,7 +27,7 @@ func (s *Store) environment(name string, r record) []string {
 	}
 	for _, entry := range hostnet.Environ() {
 		if r.UID != 0 {
-			entry = s.shareBundle(entry)
+			entry = shareBundle(home, entry)
 		}
 		env = append(env, entry)
 	}
@@ -42,7 +42,8 @@ func (s *Store) environment(name string, r record) []string {
 	for _, entry := range os.Environ() {
 		key, value, _ := strings.Cut(entry, "=")
 		// A mirror's address can end up in a guest, so one with a password stays behind.
-		if slices.Contains(passed, key) && !(strings.Contains(value, "://") && strings.Contains(value, "@")) || store != "" && strings.HasPrefix(key, "AWS_") {
+		hasLogin := strings.Contains(value, "://") && strings.Contains(value, "@")
+		if slices.Contains(passed, key) && !hasLogin || store != "" && strings.HasPrefix(key, "AWS_") {
 			env = append(env, entry)
 		}
 	}
@@ -59,12 +60,12 @@ func (s *Store) environment(name string, r record) []string {
 }
 
 // shareBundle copies a file of certificates that a variable names, since it may be where only root can read.
-func (s *Store) shareBundle(entry string) string {
+func shareBundle(home layout.Home, entry string) string {
 	key, path, _ := strings.Cut(entry, "=")
 	if !strings.Contains(key, "CA") && key != "SSL_CERT_FILE" {
 		return entry
 	}
-	shared := filepath.Join(s.home.TenantsShared(), key+".pem")
+	shared := filepath.Join(home.TenantsShared(), key+".pem")
 	if data, err := os.ReadFile(path); err != nil || durable.WriteFile(shared, data, 0o644) != nil {
 		return entry
 	}

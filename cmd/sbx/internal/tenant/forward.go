@@ -48,8 +48,8 @@ func (s *Store) Forward(w http.ResponseWriter, r *http.Request, p principal.Prin
 		w.Header().Set("Connection", "close")
 		out.Header.Set("Expect", "100-continue")
 	}
-	if p.Tenant != "" && mayNeedDefault(r, held) {
-		w = s.provideFor(w, r, p)
+	if template, ok := templateOf(r, held); ok && p.Tenant != "" {
+		w = s.provideFor(w, r, p.Tenant, template)
 	}
 	for attempt := 0; err == nil; attempt++ {
 		if err = s.forwardOnce(w, r, out, held, p.Tenant); err == nil {

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"syscall"
 
+	"sbx/internal/state/layout"
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/logfile"
 )
@@ -19,15 +20,19 @@ const self = "/proc/self/exe"
 
 // spawn starts a tenant's daemon, and gives a channel for how that ends. The caller holds the tenant's lock.
 func (s *Store) spawn(name string) (<-chan error, error) {
-	dir := s.home.Tenant(name)
+	// The daemon hides its directory's path from tenants, so it must know it by the name that git will use.
+	real, unresolved := filepath.EvalSymlinks(string(s.home))
+	home := layout.Home(real)
+	dir := home.Tenant(name)
 	r, err := s.read(name)
-	if err != nil {
+	if err := errors.Join(err, unresolved); err != nil {
 		return nil, err
 	}
 	if err := errors.Join(s.shareProgram(), handQuota(dir, r)); err != nil {
 		return nil, err
 	}
-	s.lendTemplates(dir, r)
+	free := s.lendingIsFree()
+	s.lendTemplates(dir, r, func(string) bool { return free })
 	crashLog, err := logfile.OpenCrashLog(dir.CrashLog())
 	if err != nil {
 		return nil, err
@@ -37,11 +42,11 @@ func (s *Store) spawn(name string) (<-chan error, error) {
 	if err != nil {
 		return nil, err
 	}
-	cmd := &exec.Cmd{Path: s.home.TenantProgram(), Args: daemonArgs(), Env: s.environment(name, r), Dir: "/", Stderr: crashLog, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	cmd := &exec.Cmd{Path: home.TenantProgram(), Args: daemonArgs(), Env: environment(home, name, r), Dir: "/", Stderr: crashLog, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
 	if r.UID == 0 {
 		err = cmd.Start()
 	} else {
-		cmd, err = startAs(r.UID, cmd, string(dir), s.home.TenantsShared())
+		cmd, err = startAs(r.UID, cmd, string(dir), home.TenantsShared())
 	}
 	if err != nil {
 		return nil, err

@@ -1,6 +1,7 @@
 package tenant
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -8,8 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"syscall"
 
-	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/names"
 	"sbx/internal/base/progress"
 	"sbx/internal/proto/sessionproto"
@@ -19,31 +20,38 @@ import (
 	"sbx/templates"
 )
 
-// Provide has the operator build the default template unless it has, and lends that to the tenant,
-// whose own user may not be able to. If this fails, the tenant's first create tries for itself.
-func (s *Store) Provide(ctx context.Context, name string) {
+// Provide has the operator build the default template unless it has, since a tenant's own user may not be able to.
+// It lends the tenant that, and the named template if that is a built-in one which the operator has.
+// What fails here, the tenant's create tries for itself.
+func (s *Store) Provide(ctx context.Context, name, template string) {
 	dir := s.home.Tenant(name)
 	r, err := s.read(name)
-	if err != nil || templates.HasDefault(dir.Cache()) {
+	if err != nil || cmp.Or(template, templates.Default) == templates.Default && templates.HasDefault(dir.Cache()) {
 		return
 	}
 	if _, err := templates.Get(ctx, s.cache, templates.Default); err == nil {
-		s.lendTemplates(dir, r)
+		s.lendTemplates(dir, r, func(builtIn string) bool { return builtIn == template })
 	}
 }
 
-// mayNeedDefault holds for a create or a build that is not plainly of something else, or plainly wrong.
-func mayNeedDefault(r *http.Request, body []byte) bool {
+// templateOf gives what a create or a build starts from, unless that is plainly no template or the request plainly wrong.
+func templateOf(r *http.Request, body []byte) (template string, ok bool) {
 	if r.Method != http.MethodPost || r.URL.Path != "/v1/workspaces" && r.URL.Path != "/v1/templates" {
-		return false
+		return "", false
 	}
-	var req struct{ Name, From, Image string }
+	var req struct{ Name, From, Image, Template string }
 	_ = json.Unmarshal(body, &req) // the daemon complains
-	return req.From+req.Image == "" && (req.Name == "" || names.CheckSnapshot(req.Name) == nil)
+	return req.Template, req.From+req.Image == "" && (req.Name == "" || names.CheckSnapshot(req.Name) == nil)
+}
+
+// lendingIsFree reports whether links will do, and nothing has to be copied.
+func (s *Store) lendingIsFree() bool {
+	var cache, home syscall.Stat_t
+	return syscall.Stat(s.cache.Templates(), &cache) == nil && syscall.Stat(s.home.Tenants(), &home) == nil && cache.Dev == home.Dev
 }
 
 // provideFor is Provide that shows a build's steps to a client who takes lines. It gives the writer for the rest of the reply.
-func (s *Store) provideFor(w http.ResponseWriter, r *http.Request, p principal.Principal) http.ResponseWriter {
+func (s *Store) provideFor(w http.ResponseWriter, r *http.Request, name, template string) http.ResponseWriter {
 	var mu sync.Mutex
 	rest, last, over := w, "", r.Header.Get("Accept") != sessionproto.StreamType
 	s.Provide(progress.With(r.Context(), func(e progress.Event) {
@@ -57,7 +65,7 @@ func (s *Store) provideFor(w http.ResponseWriter, r *http.Request, p principal.P
 		w.Header().Set("Content-Type", sessionproto.StreamType)
 		_ = json.NewEncoder(w).Encode(sessionproto.Line[struct{}]{Progress: &api.Progress{Step: e.Step}}) // a failure cancels the request
 		_ = http.NewResponseController(w).Flush()
-	}), p.Tenant)
+	}), name, template)
 	mu.Lock()
 	defer mu.Unlock()
 	over = true
@@ -72,7 +80,7 @@ func (b begun) Unwrap() http.ResponseWriter { return b.ResponseWriter }
 
 // lendTemplates gives a tenant's cache the built-in templates that the operator has and it lacks.
 // The large files are links that stay the operator's, so a tenant with a user of its own cannot change them.
-func (s *Store) lendTemplates(dir layout.Tenant, r record) {
+func (s *Store) lendTemplates(dir layout.Tenant, r record, wanted func(name string) bool) {
 	// What fails here only costs the tenant a build.
 	root, err := os.OpenRoot(string(dir))
 	if err != nil {
@@ -80,16 +88,18 @@ func (s *Store) lendTemplates(dir layout.Tenant, r record) {
 	}
 	defer root.Close()
 	theirs, _ := filepath.Rel(string(dir), dir.Cache().Templates())
-	for _, lent := range templates.BuiltInFiles(s.cache) {
-		to := filepath.Join(theirs, lent)
-		if _, err := root.Lstat(to); err == nil || r.makeDirs(root, filepath.Dir(to)) != nil {
+	for _, lent := range templates.BuiltInFiles(s.cache, wanted) {
+		from, to := filepath.Join(s.cache.Templates(), lent), filepath.Join(theirs, lent)
+		// A directory never changes. A file gives a name, which the operator may have moved to a newer build.
+		ours, err := os.Stat(from)
+		if had, missing := root.Lstat(to); err != nil || missing == nil && (ours.IsDir() || had.ModTime().After(ours.ModTime())) || r.makeDirs(root, filepath.Dir(to)) != nil {
 			continue
 		}
 		scratch, err := os.MkdirTemp(string(dir), ".lent-")
 		if err != nil {
 			return
 		}
-		if r.lend(filepath.Join(s.cache.Templates(), lent), filepath.Join(scratch, "next")) == nil {
+		if r.lend(from, filepath.Join(scratch, "next")) == nil {
 			_ = root.Rename(filepath.Join(filepath.Base(scratch), "next"), to)
 		}
 		_ = os.RemoveAll(scratch)
