@@ -23,6 +23,7 @@ import (
 	"sbx/internal/base/gitaddr"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/base/tenancy"
 	"sbx/internal/state/checkouts"
 )
 
@@ -140,7 +141,7 @@ func Clone(ctx context.Context, req Request) (*Checkout, error) {
 	go func() { leftBehind <- r.Local != nil && !req.Dirty && hasChanges(ctx, r.Local) }()
 
 	c := j.newCheckout(r)
-	if c.origin != nil && c.origin != r {
+	if c.origin != nil && c.origin != r && tenancy.Name() == "" {
 		progress.Notice(ctx, "git in the workspace can reach %s, the origin of %s, with your credentials", c.origin.Address.Public, r.Address.Public)
 	}
 	if c.origin != nil {
@@ -177,7 +178,10 @@ func (j *job) newCheckout(r *remote.Remote) *Checkout {
 	if r.Local != nil && r.Local.Origin != "" {
 		c.Origin, c.origin = gitaddr.Redact(r.Local.Origin), nil
 		if a, err := gitaddr.Parse(r.Local.Origin); err == nil {
-			c.origin, _ = remote.New(j.ctx, a, false, j.options) // the checkout needs nothing from it
+			// The checkout needs nothing from it.
+			if c.origin, err = remote.New(j.ctx, a, false, j.options); problem.Is(err, problem.Forbidden) {
+				progress.Notice(j.ctx, "git in the workspace cannot fetch or push, because %v; `sbx git pull` brings its work back", err)
+			}
 		}
 	}
 	if c.origin != nil {

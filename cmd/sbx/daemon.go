@@ -68,7 +68,7 @@ func (a *app) daemonStatus() *cobra.Command {
 			return a.report(asJSON, status{true, &d}, slices.DeleteFunc([][]string{
 				{"pid", strconv.Itoa(d.PID)}, {"version", d.Version}, {"up", age(d.StartedAt)}, {"state", d.Home}, {"cache", d.Cache},
 				{"api", d.API}, {"certificate", d.APICertificate}, {"e2b", d.E2B}, {"problem", d.Problem},
-			}, func(row []string) bool { return row[1] == "" })...)
+			}, func(row []string) bool { return row[1] == "" || row[1] == "0" })...)
 		}),
 	}
 	jsonFlag(cmd, &asJSON)
