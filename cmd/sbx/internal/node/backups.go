@@ -37,7 +37,7 @@ func (d *daemons) Adopt(ctx context.Context, tenant, name, address string) error
 	if err := d.tenants.open(ctx, tenant); err != nil {
 		return err
 	}
-	d.store.Provide(ctx, tenant)
+	d.store.Provide(ctx, tenant, "")
 	return d.counted("adoptions", d.call(tenant, func(c *client.Client) error {
 		return only(c.Adopt(ctx, api.AdoptRequest{Address: address, Name: name}))
 	}))
