@@ -15,6 +15,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/klauspost/compress/zstd"
 
@@ -54,8 +55,8 @@ func (r run) enter(sum hash.Hash) {
 	fmt.Fprintf(sum, "%q %d %d %d\n", r.name, r.length, r.offset, r.size)
 }
 
-// withoutGrants leaves out what opens the host to a guest or steers its tools, which means nothing on another, or the wrong thing.
-func (o Origin) withoutGrants() Origin {
+// Portable leaves out what opens the host to a guest or steers its tools, which means nothing on another, or the wrong thing.
+func (o Origin) Portable() Origin {
 	o.Containment.Secrets, o.Containment.Egress.HostPorts, o.Labels, o.ExpiresAt = nil, nil, nil, nil
 	o.WorkspaceID, o.CheckpointOf, o.CheckpointNumber, o.DiskVersion = "", "", 0, ""
 	return o
@@ -75,7 +76,7 @@ func (s *Store) Export(ctx context.Context, name string, w io.Writer) error {
 	if c := r.Containment; len(c.Secrets)+len(c.Egress.HostPorts) > 0 {
 		progress.Notice(ctx, "the secrets and host ports of %s stay here, outside the archive; give them to `sbx create` again after the import", name)
 	}
-	r.Origin = r.withoutGrants()
+	r.Origin = r.Portable()
 	head, err := json.Marshal(manifest{archiveFormat, name, r})
 	if err != nil {
 		return err
@@ -106,6 +107,12 @@ func (s *Store) Export(ctx context.Context, name string, w io.Writer) error {
 		return err
 	}
 	return compressed.Close()
+}
+
+// Pin gives dst links to a snapshot's files, which then outlast its removal, and says when it was taken.
+func (s *Store) Pin(name string, dst layout.Snapshot) (Origin, time.Time, error) {
+	r, err := s.pin(name, dst)
+	return r.Origin, r.CreatedAt, err
 }
 
 // pin links a snapshot's machine into dst, so that a slow reader keeps nobody from removing it.

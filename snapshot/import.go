@@ -14,7 +14,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -22,10 +21,10 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"sbx/internal/base/fault"
-	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
 	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
 	"sbx/internal/sys/durable"
 	"sbx/internal/sys/host"
 	"sbx/pkg/api"
@@ -33,13 +32,9 @@ import (
 
 // The limits of an archive.
 const (
-	maxFiles    = 4096
-	maxDepth    = 5
 	maxLength   = 4 * units.TiB
 	maxManifest = 4 * units.MiB
 	maxWindow   = 64 << 20
-	// importReserve is the free space that an import leaves, for the workspaces that are running.
-	importReserve = 256 * units.MiB
 )
 
 func refuse(format string, args ...any) error {
@@ -60,7 +55,7 @@ func (s *Store) Import(ctx context.Context, name string, r io.Reader, check func
 	if err != nil {
 		return api.Snapshot{}, err
 	}
-	return s.Take(ctx, cmp.Or(name, m.Name), m.withoutGrants(), func(dst layout.Machine) error {
+	return s.Take(ctx, cmp.Or(name, m.Name), m.Portable(), func(dst layout.Machine) error {
 		im.root = filepath.Dir(string(dst))
 		if err := im.readFiles(); err != nil {
 			return err
@@ -175,14 +170,13 @@ func (im *importer) readChecksum() error {
 // beginFile takes only plain names. Since it makes nothing but files and directories, no path can lead through a link.
 func (im *importer) beginFile(r run) (err error) {
 	parts := strings.Split(r.name, "/")
-	odd := func(part string) bool { return names.CheckSnapshot(part) != nil || part == layout.VolumeTag("") }
-	if len(parts) < 2 || len(parts) > maxDepth || parts[0] != machineEntry || slices.ContainsFunc(parts, odd) {
+	if within, rooted := strings.CutPrefix(r.name, machineEntry+"/"); !rooted || !machine.PlainPath(within) {
 		return refuse("has the path %.200q, which leaves its root or is not part of a snapshot", r.name)
 	}
-	if im.files++; im.files > maxFiles {
-		return refuse("has more than %d files", maxFiles)
+	if im.files++; im.files > machine.MaxFiles {
+		return refuse("has more than %d files", machine.MaxFiles)
 	}
-	if strings.HasSuffix(r.name, ".json") && r.length > maxManifest {
+	if r.length > machine.MaxLength(r.name) {
 		return refuse("has a record of %s", units.FormatSize(r.length))
 	}
 	for i := 1; i < len(parts); i++ {
@@ -221,7 +215,7 @@ func (im *importer) readRun(r run) error {
 		if _, err := io.ReadFull(im.archive, part); err != nil || im.ctx.Err() != nil {
 			return im.unreadable(err)
 		}
-		if free, err := host.FreeDisk(im.root); err == nil && free < importReserve {
+		if free, err := host.FreeDisk(im.root); err == nil && free < machine.ImportReserve {
 			return problem.New(problem.NoRoom, "the snapshot does not fit: the host's disk has %s left", units.FormatSize(free)).Next("free some space; `sbx df` shows what sbx holds")
 		}
 		im.sum.Write(part)

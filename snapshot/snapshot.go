@@ -97,6 +97,11 @@ func (s *Store) BeforeCommit(admit func(ctx context.Context, name string, staged
 
 // Take makes a snapshot of the machine that capture writes. It is listed whole or not at all.
 func (s *Store) Take(ctx context.Context, name string, origin Origin, capture func(dst layout.Machine) error) (api.Snapshot, error) {
+	return s.TakeAsOf(ctx, name, origin, time.Time{}, capture)
+}
+
+// TakeAsOf is Take for a machine that was captured earlier. The zero time is now.
+func (s *Store) TakeAsOf(ctx context.Context, name string, origin Origin, at time.Time, capture func(dst layout.Machine) error) (api.Snapshot, error) {
 	if err := names.CheckSnapshot(name); err != nil {
 		return api.Snapshot{}, err
 	}
@@ -114,7 +119,7 @@ func (s *Store) Take(ctx context.Context, name string, origin Origin, capture fu
 	if err := capture(staged.Machine()); err != nil {
 		return api.Snapshot{}, err
 	}
-	if err := durable.WriteRecord(staged.Record(), format, record{origin, time.Now().UTC(), attempt.ID(ctx)}); err != nil {
+	if err := durable.WriteRecord(staged.Record(), format, record{origin, cmp.Or(at, time.Now()).UTC(), attempt.ID(ctx)}); err != nil {
 		return api.Snapshot{}, err
 	}
 	if s.admit != nil {

@@ -51,6 +51,7 @@ func (e *expiry) loadAlarms() {
 		settings, _ := timers.Read(e.home.Workspace(name))
 		e.workspaceAlarms.Add(name, settings.ExpiresAt)
 		e.remindOfCheckpoints(name, settings)
+		e.remindOfOffload(name, settings)
 	}
 	list, err := e.snapshots.List()
 	if err != nil {

@@ -34,6 +34,7 @@ type Manager struct {
 	*removal
 	*expiry
 	*snapshotting
+	*storage
 	*creation
 	*housekeeping
 }
@@ -55,6 +56,7 @@ func newManager(home layout.Home, cache layout.Cache, log *slog.Logger, set driv
 	m.removal = &removal{stateDir: s, power: m.power, containment: m.containment, kept: make(chan struct{}, 1)}
 	m.expiry = &expiry{s, m.power, m.removal, alarms.New(time.Now), alarms.New(time.Now), make(chan struct{}, maxExpiring)}
 	m.snapshotting = &snapshotting{s, m.gitAccess, m.power, m.expiry}
+	m.storage = &storage{s, m.containment, m.power, m.removal, m.expiry}
 	m.creation = &creation{s, m.containment, m.gitAccess, m.images, m.power, m.removal, m.expiry, func(ctx context.Context) (string, *image.Image, error) {
 		return m.requestedImage(ctx, api.CreateRequest{})
 	}}

@@ -30,7 +30,7 @@ type power struct {
 func (p *power) Pause(ctx context.Context, name string) (api.Workspace, error) {
 	return p.change(ctx, name, func(ctx context.Context, w *workspace) error {
 		err := p.pause(ctx, w)
-		if err == nil && !machine.HasMemory(w.dir.Machine()) {
+		if err == nil && !w.hasMemory() {
 			progress.Notice(ctx, "%s is stopped, so it has no memory to save", name)
 		}
 		return err
@@ -76,6 +76,9 @@ func (p *power) wake(ctx context.Context, w *workspace) error {
 
 // startAsleep starts a workspace that is paused or stopped.
 func (p *power) startAsleep(ctx context.Context, w *workspace) error {
+	if err := p.recall(ctx, w); err != nil {
+		return err
+	}
 	if !w.record.NeverWoken {
 		return p.startSupervisor(ctx, w, false)
 	}
@@ -132,6 +135,7 @@ func (p *power) startSupervisor(ctx context.Context, w *workspace, fresh bool) e
 	// The alarm waits for the workspace's lock. A start goes on even if its launch is canceled.
 	settings, _ := timers.Read(w.dir)
 	p.remindOfCheckpoints(w.name, settings)
+	p.remindOfOffload(w.name, settings)
 	if w.spare != nil {
 		return w.spare.Assign(ctx, cfg)
 	}
@@ -170,8 +174,14 @@ func crashedDuring(operation, name string) error {
 }
 
 func (p *power) stop(ctx context.Context, w *workspace) error {
+	// A store that is away for a moment is no reason to give its processes up.
+	if w.hasMemory() {
+		if err := p.recall(ctx, w); err != nil {
+			return err
+		}
+	}
 	err := p.supervisors.Stop(ctx, w.dir)
-	if errors.Is(err, supervisorapi.ErrGone) && machine.HasMemory(w.dir.Machine()) {
+	if errors.Is(err, supervisorapi.ErrGone) && w.hasMemory() {
 		// Its processes get to finish their writes, as they would in a running workspace.
 		if err = p.startAsleep(allowance.Exempt(ctx), w); err == nil {
 			err = p.supervisors.Stop(ctx, w.dir)
@@ -208,6 +218,9 @@ func (p *power) captureDisk(ctx context.Context, w *workspace, dst layout.Machin
 }
 
 func (p *power) captureBy(ctx context.Context, w *workspace, dst layout.Machine, running func(context.Context, layout.Workspace, layout.Machine) error) error {
+	if err := p.recall(ctx, w); err != nil {
+		return err
+	}
 	progress.Step(ctx, "Capturing %s", w.name)
 	err := running(ctx, w.dir, dst)
 	if errors.Is(err, supervisorapi.ErrGone) {

@@ -126,6 +126,7 @@ func (s *stateDir) move(ctx context.Context, w *workspace, to string) error {
 func (e *expiry) afterMove(ctx context.Context, w *workspace) error {
 	settings, _ := timers.Read(w.dir)
 	e.workspaceAlarms.Put(w.name, settings.ExpiresAt)
+	e.remindOfOffload(w.name, settings)
 	if w.record.Lease != "" {
 		progress.Notice(ctx, "%s is still a throwaway, and is removed when the command or the client that made it ends", w.name)
 	}

@@ -113,6 +113,11 @@ func (c *creation) salvage(ctx context.Context, source rescueSource, dst string)
 			return "", "", err
 		}
 		defer release()
+		if w, err := c.observe(source.name); err == nil {
+			if err := c.recall(ctx, w); err != nil {
+				return "", "", err
+			}
+		}
 		// One that is broken cannot be told to stop in any other way.
 		if err := c.supervisors.Pause(ctx, c.home.Workspace(source.name)); err != nil && !errors.Is(err, supervisorapi.ErrGone) {
 			return "", "", problem.New(problem.Conflict, "pause %s, to copy its disk: %w", source.name, err).Next("run `sbx stop %s`, and try again", source.name)

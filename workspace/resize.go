@@ -81,7 +81,7 @@ func (w *workspace) noteNextSize(ctx context.Context) {
 // reshape gives a workspace that is not running its wanted size, unless it has
 // saved memory. Each step can be repeated after a crash.
 func (p *power) reshape(ctx context.Context, w *workspace) error {
-	if w.nextSize() == nil || machine.HasMemory(w.dir.Machine()) {
+	if w.nextSize() == nil || w.machine.Offloaded != nil || machine.HasMemory(w.dir.Machine()) {
 		return nil
 	}
 	d, err := p.drivers.Get(w.machine.Driver)

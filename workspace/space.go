@@ -106,7 +106,8 @@ func (h *housekeeping) Prune(ctx context.Context) (api.Pruned, error) {
 	purgeErr := h.purgeRemoved(ctx, "a prune", func(removedWorkspace) bool { return true })
 	h.containment.sweepSecrets()
 	_, err := templates.Prune(h.cache)
-	err = errors.Join(purgeErr, err, os.RemoveAll(h.cache.Features()), gitsync.Prune(h.cache.Mirrors()), fault.At("pruning"), h.warm.Prune(), h.drivers.Prune(ctx), h.tidyCrashed(ctx), h.machines.Sweep())
+	err = errors.Join(purgeErr, err, os.RemoveAll(h.cache.Features()), gitsync.Prune(h.cache.Mirrors()), fault.At("pruning"), h.warm.Prune(), h.drivers.Prune(ctx), h.tidyCrashed(ctx), h.machines.Sweep(),
+		h.stores.host.Tidy(func(fs.FileInfo) bool { return true }))
 	return api.Pruned{FreedBytes: max(before-used(), 0)}, err
 }
 

@@ -15,6 +15,7 @@ import (
 	"sbx/workspace/internal/alarms"
 	"sbx/workspace/internal/allowance"
 	"sbx/workspace/internal/drivers"
+	"sbx/workspace/internal/layerstore"
 	"sbx/workspace/internal/room"
 	"sbx/workspace/internal/supervisorapi"
 	"sbx/workspace/internal/volumes"
@@ -49,6 +50,11 @@ type stateDir struct {
 	checkpointAlarms   *alarms.Set
 	checkpointFailures sync.Map // likewise
 
+	stores          stores
+	unwanted        unwanted
+	offloadAlarms   *alarms.Set
+	offloadFailures sync.Map // likewise
+
 	// moving is held by a rename as it commits, and for reading by a walk that must miss no workspace.
 	moving  sync.RWMutex
 	renamed sync.Map // by the name of each workspace that has had another, its renames
@@ -64,11 +70,13 @@ func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set dri
 	s := &stateDir{room: ledger, home: home, cache: cache, log: log, drivers: set, supervisors: supervisors, diskIsLow: diskIsLow}
 	s.grants = sshgw.NewGrants(home)
 	s.checkpointAlarms = alarms.New(time.Now)
+	s.stores.host, s.unwanted.noted, s.offloadAlarms = &layerstore.Host{Home: home}, make(chan struct{}, 1), alarms.New(time.Now)
 	s.volumes = volumes.NewStore(home, s.claimedVolumes)
 	s.machines = machine.NewStore(home, set.Lookup, func(dir string) error {
 		if err := supervisors.Kill(context.Background(), layout.Workspace(dir)); err != nil {
 			return err
 		}
+		s.releaseOffloadOf(layout.Workspace(dir))
 		return errors.Join(s.volumes.TakeBack(layout.Workspace(dir).Machine()), s.dropCheckpointsOf(layout.Workspace(dir)))
 	})
 	s.machines.AdmitClone, ledger.Reclaim = ledger.AdmitClone, s.reclaim

@@ -22,6 +22,7 @@ func (e *expiry) SetTimers(ctx context.Context, name string, req api.TimersReque
 		if settings, err = settings.Change(req, time.Now()); err != nil {
 			return err
 		}
+		e.warnOfNoStore(ctx, req.Timers)
 		return e.saveTimers(ctx, w, settings)
 	})
 }
@@ -96,6 +97,7 @@ func (e *expiry) saveTimers(ctx context.Context, w *workspace, settings timers.S
 	e.expiryFailures.Delete(w.record.ID)
 	e.workspaceAlarms.Put(w.name, settings.ExpiresAt)
 	e.remindOfCheckpoints(w.name, settings)
+	e.remindOfOffload(w.name, settings)
 	e.supervisors.TimersChanged(ctx, w.dir)
 	return nil
 }
@@ -106,6 +108,7 @@ func (b *batch) startTimers() error {
 	if err != nil {
 		return err
 	}
+	b.creation.warnOfNoStore(b.ctx, b.timers)
 	return b.each(func(ctx context.Context, w *workspace) error { return b.creation.expiry.saveTimers(ctx, w, settings) })
 }
 
@@ -123,6 +126,7 @@ func (w *workspace) inheritedTimers(asked api.Timers) api.Timers {
 	return api.Timers{
 		IdleMS: cmp.Or(asked.IdleMS, own.IdleMS), TTLMS: cmp.Or(asked.TTLMS, own.TTLMS), OnExpire: cmp.Or(asked.OnExpire, own.OnExpire),
 		CheckpointEveryMS: cmp.Or(asked.CheckpointEveryMS, own.CheckpointEveryMS), Warn: cmp.Or(asked.Warn, own.Warn),
+		OffloadAfterMS: cmp.Or(asked.OffloadAfterMS, own.OffloadAfterMS),
 	}
 }
 
@@ -146,7 +150,7 @@ func (s *stateDir) withTimers(w *workspace, info api.Workspace) api.Workspace {
 	} else {
 		info.Held = settings.Holds(now)
 	}
-	return info
+	return s.withStore(w, settings, info)
 }
 
 func orNull(t time.Time) *time.Time {

@@ -89,6 +89,8 @@ func (e *expiry) Undelete(ctx context.Context, which string, req api.UndeleteReq
 	}
 	if w.state == api.Broken {
 		progress.Notice(ctx, "%s is as broken as it was; `sbx create %s --rescue %[1]s` gives a workspace with its files", name, names.WithSuffix(name, "-rescue"))
+	} else if w.machine.Offloaded != nil && len(w.record.Volumes) == 0 {
+		return e.describe(name)
 	} else if err := e.power.attachVolumes(ctx, w); err != nil {
 		progress.Notice(ctx, "%s gets its volumes only at its next start: %v", name, err)
 	}
@@ -115,7 +117,7 @@ func (e *expiry) bringBack(ctx context.Context, k removedWorkspace, name string)
 		return err
 	}
 	if w.name = name; w.state != api.Broken {
-		if err := e.replaceLostVolumes(ctx, w); err != nil {
+		if err := cmp.Or(w.forgetOffloadedMemory(), e.replaceLostVolumes(ctx, w)); err != nil {
 			return err
 		}
 	}
@@ -140,6 +142,7 @@ func (e *expiry) bringBack(ctx context.Context, k removedWorkspace, name string)
 	if e.exists(name) {
 		e.noteRenames(name)
 		e.workspaceAlarms.Put(name, settings.ExpiresAt)
+		e.remindOfOffload(name, settings)
 		e.audit(name).Record(api.AuditEvent{Kind: api.AuditUndeleted, Target: k.id()})
 	}
 	return errors.Join(err, durable.Sync(e.home.Removed()))

@@ -94,6 +94,9 @@ func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace, all []
 	case api.Running:
 		check.Detail = "its records are whole, and so is all of its disk that has checksums"
 	}
+	if w.machine.Offloaded != nil {
+		return h.verifyOffload(ctx, check, w.machine.Offloaded)
+	}
 	for _, v := range all {
 		if v.Workspace != w.name || v.Kind == "" {
 			continue
@@ -154,6 +157,8 @@ func (h *housekeeping) verifyRemoved(ctx context.Context, k removedWorkspace) ap
 	remedy := "if it is still wanted, run `sbx undelete " + k.id() + "` and check again"
 	if contents, err := machine.Read(dir); err != nil {
 		check = damage(check, err, remedy)
+	} else if contents.Offloaded != nil {
+		check = h.verifyOffload(ctx, check, contents.Offloaded)
 	} else {
 		contents.Volumes = nil // Those that were not copies have gone home.
 		check = h.verifyDisks(ctx, check, contents, dir, remedy)

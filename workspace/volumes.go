@@ -136,7 +136,7 @@ func (s *stateDir) mendVolumeTags(w *workspace) (err error) {
 // attachVolumes gives a workspace that is not running the volumes that it lacks,
 // in place of any copies from a snapshot. Each step can be repeated after a crash.
 func (p *power) attachVolumes(ctx context.Context, w *workspace) error {
-	if err := p.mendVolumeTags(w); err != nil {
+	if err := cmp.Or(p.recall(ctx, w), p.mendVolumeTags(w)); err != nil {
 		return err
 	}
 	for _, mount := range w.record.Volumes {

@@ -61,12 +61,20 @@ func (s *stateDir) observe(name string) (*workspace, error) {
 		w.state, w.damage = api.Broken, damage
 	case running:
 		w.state = api.Running
-	case machine.HasMemory(w.dir.Machine()):
+	case w.hasMemory():
 		w.state = api.Paused
 	default:
 		w.state = api.Stopped
 	}
 	return w, nil
+}
+
+// hasMemory goes by the record for one that is offloaded, whose directory may have leftovers.
+func (w *workspace) hasMemory() bool {
+	if away := w.machine.Offloaded; away != nil {
+		return away.Memory
+	}
+	return machine.HasMemory(w.dir.Machine())
 }
 
 func (s *stateDir) batchFile(batch string) string { return filepath.Join(s.home.Pending(), batch) }

@@ -20,16 +20,30 @@ import (
 
 func (a *app) snapshotExport() *cobra.Command {
 	var output string
+	var verify, asJSON bool
 	cmd := &cobra.Command{
-		Use:   "export SNAPSHOT [FILE]",
-		Short: "Write a snapshot as one archive, to a file or to standard output",
+		Use:   "export SNAPSHOT [FILE | ADDRESS]",
+		Short: "Write a snapshot to a file, to standard output or to S3",
 		Long: `Write a snapshot as one archive, to a file or to standard output. It holds all that the workspace
-had in its files, its memory and its environment, and none of its secrets or its access to repositories.`,
-		Example: "  sbx snapshot export ready ready.sbx\n  sbx snapshot export ready | ssh server sbx snapshot import",
+had in its files, its memory and its environment, and none of its secrets or its access to repositories.
+
+To s3://BUCKET/PREFIX/NAME it sends only the layers that the store s3://BUCKET/PREFIX lacks, and prints
+the address. An address that ends in / gets the snapshot's name.`,
+		Example: "  sbx snapshot export ready ready.sbx\n  sbx snapshot export ready | ssh server sbx snapshot import\n  sbx snapshot export ready s3://bucket/sbx/",
 		Args:    needs(1, "SNAPSHOT"),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
 			if len(args) == 2 {
 				output = args[1]
+			}
+			if inS3(output) {
+				sent, err := c.ExportToStore(ctx, args[0], api.ExportRequest{Address: output, Verify: verify})
+				if err != nil {
+					return err
+				}
+				return a.reportSent(asJSON, sent)
+			}
+			if verify || asJSON {
+				return problem.New(problem.Invalid, "--verify and --json are for an export to S3").Next("leave them out, or give an address like s3://BUCKET/PREFIX/")
 			}
 			if output == "-" && term.IsTerminal(int(a.stdout.Fd())) {
 				return problem.New(problem.Invalid, "the archive is binary, and will not be written to a terminal").Next("name a file, or pipe it")
@@ -53,6 +67,8 @@ had in its files, its memory and its environment, and none of its secrets or its
 		}),
 	}
 	cmd.Flags().StringVarP(&output, "output", "o", "-", "another way to name the `file`")
+	verifyFlag(cmd, &verify)
+	jsonFlag(cmd, &asJSON)
 	return cmd
 }
 
@@ -79,15 +95,23 @@ func (a *app) snapshotImport() *cobra.Command {
 	var name string
 	var asJSON bool
 	cmd := &cobra.Command{
-		Use:   "import [FILE [SNAPSHOT]]",
-		Short: "Make a snapshot from an archive, and print its name",
+		Use:   "import [FILE | ADDRESS [SNAPSHOT]]",
+		Short: "Make a snapshot from an archive or from S3, and print its name",
 		Long: `Make a snapshot from an archive in a file or on standard input, and print its name.
+From an address in S3 it fetches only what this host lacks.
 Its processes go on where the runtime and the CPU match. Elsewhere it boots from its disk.`,
-		Example: "  sbx snapshot import ready.sbx\n  sbx snapshot import --name other < ready.sbx",
+		Example: "  sbx snapshot import ready.sbx\n  sbx snapshot import --name other < ready.sbx\n  sbx snapshot import s3://bucket/sbx/ready",
 		Args:    needs(2),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) (err error) {
 			if len(args) == 2 {
 				name = args[1]
+			}
+			if len(args) > 0 && inS3(args[0]) {
+				s, err := c.ImportFromStore(ctx, api.ImportRequest{Address: args[0], Name: name})
+				if err != nil {
+					return err
+				}
+				return a.report(asJSON, s, []string{s.Name})
 			}
 			file := a.stdin
 			if len(args) > 0 && args[0] != "-" {

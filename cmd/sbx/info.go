@@ -48,7 +48,7 @@ func (a *app) info() *cobra.Command {
 				}
 			}
 			rows = append(rows, containmentRows(w)...)
-			rows = append(rows, timerRows(w)...)
+			rows = slices.Concat(rows, timerRows(w), storeRows(w))
 			return a.report(asJSON, w, slices.DeleteFunc(rows, func(row []string) bool { return row[1] == "" })...)
 		}),
 	}

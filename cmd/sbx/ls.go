@@ -26,7 +26,7 @@ func (a *app) ls() *cobra.Command {
 			for _, w := range list {
 				rows = append(rows, []string{w.Name, string(w.State), w.Isolation, age(w.CreatedAt), w.Head(), w.Repo})
 			}
-			return a.report(asJSON, list, namesIf(quiet, rows)...)
+			return a.report(asJSON, list, namesIf(quiet, withWhere(rows, list))...)
 		}),
 	}
 	labels.register(cmd)

@@ -50,7 +50,7 @@ func (a *app) root() *cobra.Command {
 	}{
 		{"Workspaces:", []*cobra.Command{a.create(), a.ls(), a.info(), a.set(), a.rename(), a.service(), a.runCommand()}},
 		{"Shells and jobs:", a.shellCommands()},
-		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.rm(), a.undelete(), a.fork(), a.snapshot(), a.volume(), a.template()}},
+		{"Lifecycle:", []*cobra.Command{a.pause(), a.resume(), a.stop(), a.start(), a.ttl(), a.offload(), a.rm(), a.undelete(), a.fork(), a.snapshot(), a.store(), a.volume(), a.template()}},
 		{"Git:", []*cobra.Command{a.git(), a.diff()}},
 		{"Containment:", a.containmentCommands()},
 		{"Access:", []*cobra.Command{a.sshConfig(), a.sshProxy(), a.open(), a.cp(), a.forward(), a.ports(), a.url(), a.key(), a.token(), a.tenantCommand(), a.mcp(), a.e2b()}},

@@ -58,10 +58,11 @@ func timerFlags(flags *pflag.FlagSet, idle, off, onExpire string) {
 	flags.String("ttl", "", "let it expire after this `duration`, or off"+off)
 	flags.String("on-expire", "", "the `action` when it expires: pause, stop, delete or discard"+onExpire)
 	flags.String("checkpoint-every", "", "keep a snapshot of its files each `duration` in which they change, or off"+off)
+	flags.String("offload-after", "", "move it to the store once it has slept for this `duration`, or off"+off)
 }
 
 func isTimer(key string) bool {
-	return slices.Contains([]string{"idle", "ttl", "on-expire", "checkpoint-every"}, key)
+	return slices.Contains([]string{"idle", "ttl", "on-expire", "checkpoint-every", "offload-after"}, key)
 }
 
 func timersRequest(flags *pflag.FlagSet) (req api.TimersRequest, err error) {
@@ -97,6 +98,8 @@ func applyTimer(req *api.Timers, key, value string) error {
 		req.IdleMS = &ms
 	case "ttl":
 		req.TTLMS = &ms
+	case "offload-after":
+		req.OffloadAfterMS = &ms
 	default:
 		req.CheckpointEveryMS = &ms
 	}
@@ -128,6 +131,9 @@ func timerRows(w api.Workspace) [][]string {
 	rows := [][]string{{"idle", idle}, {"expires", expiry}, {"on-expire", w.OnExpire}}
 	if w.CheckpointEveryMS > 0 {
 		rows = append(rows, []string{"checkpoints", "every " + units.FormatDuration(time.Duration(w.CheckpointEveryMS)*time.Millisecond)})
+	}
+	if w.OffloadAfterMS > 0 {
+		rows = append(rows, []string{"offload", "after " + units.FormatDuration(time.Duration(w.OffloadAfterMS)*time.Millisecond) + " asleep"})
 	}
 	if w.Held {
 		rows = append(rows, []string{"held", "until `sbx resume " + w.Name + "`"})

@@ -30,6 +30,13 @@ const (
 // AuditUndeleted is the return of a removed workspace. Target is the ID that it was kept as.
 const AuditUndeleted AuditKind = "undeleted"
 
+// A workspace's moves to and from a store. Target is the address.
+const (
+	AuditOffloaded AuditKind = "offloaded"
+	AuditRecalled  AuditKind = "recalled"
+	AuditAdopted   AuditKind = "adopted" // Detail says how old the backup was
+)
+
 // What a guest does by itself.
 const (
 	AuditAllowed AuditKind = "allowed" // Protocol, Target, Address

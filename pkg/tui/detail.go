@@ -99,7 +99,13 @@ func describeTimers(w *api.Workspace, now time.Time) string {
 	if w.CheckpointEveryMS > 0 {
 		checkpoints = "checkpoints every " + units.FormatDuration(time.Duration(w.CheckpointEveryMS)*time.Millisecond)
 	}
-	return list(idle, expiry, checkpoints, hold)
+	offload := ""
+	if w.Offloaded != "" {
+		offload = string(w.State) + " in S3"
+	} else if w.OffloadAfterMS > 0 {
+		offload = "offloads after " + units.FormatDuration(time.Duration(w.OffloadAfterMS)*time.Millisecond) + " asleep"
+	}
+	return list(offload, idle, expiry, checkpoints, hold)
 }
 
 func shape(cpus int, memory, disk int64) string {

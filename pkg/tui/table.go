@@ -49,6 +49,8 @@ func (r row) state() string {
 		return "expired"
 	case w.Held:
 		return "held"
+	case w.Offloaded != "":
+		return "offloaded"
 	}
 	return string(r.workspace.State)
 }

@@ -15,7 +15,11 @@ import (
 	"sbx/pkg/driver"
 )
 
-const format = 1
+const (
+	format = 1
+	// offloadedFormat is for those records alone, so that an older sbx refuses them and reads all others.
+	offloadedFormat = 2
+)
 
 // Record says what a machine is and what is in it.
 type Record struct {
@@ -38,6 +42,20 @@ type Record struct {
 	Git checkouts.Contents `json:"git,omitzero"`
 	// Volumes are in the disk directory, by their index here.
 	Volumes []Volume `json:"volumes,omitempty"`
+	// Offloaded is set while a store has the disk and the memory in place of this directory.
+	Offloaded *Offload `json:"offloaded,omitempty"`
+}
+
+// An Offload says where a machine's files are.
+type Offload struct {
+	Address string `json:"address"`
+	// Endpoint is the server, or empty for AWS.
+	Endpoint string `json:"endpoint,omitempty"`
+	// SHA256 is that of the manifest at Address.
+	SHA256 string `json:"sha256"`
+	// Memory says that it has saved memory, and Bytes how much data its files have.
+	Memory bool  `json:"memory"`
+	Bytes  int64 `json:"bytes"`
 }
 
 // A Volume is a further disk of a machine.
@@ -48,11 +66,14 @@ type Volume struct {
 
 func Read(dir layout.Machine) (Record, error) {
 	var r Record
-	err := durable.ReadRecord(dir.Record(), format, &r)
+	err := durable.ReadRecord(dir.Record(), offloadedFormat, &r)
 	return r, err
 }
 
 func (r Record) Write(dir layout.Machine) error {
+	if r.Offloaded != nil {
+		return durable.WriteRecord(dir.Record(), offloadedFormat, r)
+	}
 	return durable.WriteRecord(dir.Record(), format, r)
 }
 

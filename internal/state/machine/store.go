@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -40,6 +41,9 @@ func (s *Store) Clone(ctx context.Context, src, dst layout.Machine) error {
 	record, err := Read(src)
 	if err != nil {
 		return err
+	}
+	if record.Offloaded != nil {
+		return fmt.Errorf("the files of %s are at %s", src, record.Offloaded.Address)
 	}
 	d, err := s.driver(record.Driver)
 	if err != nil {

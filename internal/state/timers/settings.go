@@ -44,6 +44,8 @@ type Settings struct {
 	OnExpire  string        `json:"on_expire"`
 	// CheckpointEvery is zero for no checkpoints.
 	CheckpointEvery time.Duration `json:"checkpoint_every_ns,omitempty"`
+	// OffloadAfter is how long it may sleep on the host's disk, or zero for ever.
+	OffloadAfter time.Duration `json:"offload_after_ns,omitempty"`
 	// Quiet leaves out the warnings of the expiry.
 	Quiet bool `json:"quiet,omitempty"`
 	// Held keeps connections from waking it, and ExpiredAt is set if an expiry is why.
@@ -62,7 +64,8 @@ func Check(req api.Timers) error {
 	if !slices.Contains([]string{"", api.ExpirePause, api.ExpireStop, api.ExpireDelete, api.ExpireDiscard}, req.OnExpire) {
 		return problem.New(problem.Invalid, "there is no action on expiry named %q", req.OnExpire).Next("choose pause, stop, delete or discard")
 	}
-	return cmp.Or(checkLength("idle limit", req.IdleMS), checkLength("TTL", req.TTLMS), checkLength("time between checkpoints", req.CheckpointEveryMS))
+	return cmp.Or(checkLength("idle limit", req.IdleMS), checkLength("TTL", req.TTLMS), checkLength("time between checkpoints", req.CheckpointEveryMS),
+		checkLength("time before an offload", req.OffloadAfterMS))
 }
 
 func checkLength(what string, ms *int64) error {
@@ -98,6 +101,9 @@ func (s Settings) Change(req api.TimersRequest, now time.Time) (Settings, error)
 	if req.CheckpointEveryMS != nil {
 		s.CheckpointEvery = time.Duration(*req.CheckpointEveryMS) * time.Millisecond
 	}
+	if req.OffloadAfterMS != nil {
+		s.OffloadAfter = time.Duration(*req.OffloadAfterMS) * time.Millisecond
+	}
 	if req.Warn != nil {
 		s.Quiet = !*req.Warn
 	}
@@ -109,7 +115,7 @@ func (s Settings) Change(req api.TimersRequest, now time.Time) (Settings, error)
 func (s Settings) Inherited() api.Timers {
 	return api.Timers{
 		IdleMS: new(s.Idle.Milliseconds()), TTLMS: new(s.TTL.Milliseconds()), OnExpire: s.OnExpire,
-		CheckpointEveryMS: new(s.CheckpointEvery.Milliseconds()), Warn: new(!s.Quiet),
+		CheckpointEveryMS: new(s.CheckpointEvery.Milliseconds()), OffloadAfterMS: new(s.OffloadAfter.Milliseconds()), Warn: new(!s.Quiet),
 	}
 }
 

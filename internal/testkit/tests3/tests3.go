@@ -115,6 +115,10 @@ func EnvFor(url string) []string {
 
 // Start returns once the server takes writes.
 func (s *Server) Start() error {
+	// With the state of its last election, the master would wait ten seconds for peers that it does not have.
+	if err := os.RemoveAll(filepath.Join(s.dir, "m"+s.own[0])); err != nil {
+		return err
+	}
 	log, err := os.Create(filepath.Join(s.dir, "weed.log"))
 	if err != nil {
 		return err

@@ -19,7 +19,7 @@ import (
 
 // Keys lists the settings. Each is also a flag of create, and as SBX_KEY a variable.
 func Keys() []string {
-	return []string{"driver", "isolation", "template", "cpus", "memory", "disk", "idle", "ttl", "on-expire", "checkpoint-every"}
+	return []string{"driver", "isolation", "template", "cpus", "memory", "disk", "idle", "ttl", "on-expire", "checkpoint-every", "offload-after"}
 }
 
 // Config is the config file's contents.

@@ -25,6 +25,8 @@ const (
 	E2BKey    = "e2b-key"
 	// E2BHostRegistries lets its builds start from a registry on the host itself.
 	E2BHostRegistries = "e2b-host-registries"
+	// Store is the usual place in S3 for exports, offloads and backups.
+	Store = "store"
 	// Editor is what `sbx open` starts.
 	Editor = "editor"
 	// Host is the machine that the CLI works on, if not this one.
@@ -42,7 +44,7 @@ const Tool = "tool"
 func AllKeys() []string {
 	// The command line reads these apart from Keys, because they depend on other flags.
 	containment := []string{"egress", "bandwidth", "max-connections", "audit-keep"}
-	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, PreviewDomain, E2BListen, E2BDomain, E2BCert, E2BKey, E2BHostRegistries, Editor, Host, TenantSources, pool})
+	return slices.Concat(Keys(), containment, []string{Tool, SSHListen, APIListen, APICert, APIKey, PreviewDomain, E2BListen, E2BDomain, E2BCert, E2BKey, E2BHostRegistries, Store, Editor, Host, TenantSources, pool})
 }
 
 // PoolSize is how many guests the daemon keeps ready. After an error it is 0.

@@ -99,6 +99,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	}
 	// A mistake in the settings must not keep the workspaces from being managed.
 	settings, unread := config.Load()
+	badStore := d.useStore(settings)
 	defer d.openGateway(settings, unread)()
 	listeners := map[net.Listener]http.Handler{ownersListener{listener}: d.handler(false)}
 	tcp, deaf := d.listenTCP(settings)
@@ -108,7 +109,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	poolSize, badSize := settings.PoolSize()
 	d.e2b = &e2bHost{daemon: d, settings: settings, unread: unread}
 	defer d.e2b.close()
-	if err := errors.Join(unread, deaf, d.gateway.badDomain, badSize, d.e2b.resume()); err != nil {
+	if err := errors.Join(unread, deaf, d.gateway.badDomain, badSize, badStore, d.e2b.resume()); err != nil {
 		d.info.Problem = err.Error()
 		d.log.Error("not following all the settings", "error", err)
 	}
@@ -119,6 +120,7 @@ func Run(ctx context.Context, home layout.Home, cache layout.Cache) error {
 	background.Go(d.keepTenants)
 	background.Go(func() { d.workspaces.KeepMeter(d.quitting) })
 	background.Go(func() { d.workspaces.ExpireRemoved(d.quitting) })
+	background.Go(func() { d.workspaces.KeepStores(d.quitting) })
 	d.log.Info("serving", "version", d.info.Version, "pid", d.info.PID)
 	defer d.workspaces.KeepTimers(d.quitting)()
 	background.Go(func() { d.quitWhenDeleted(held) })

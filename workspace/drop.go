@@ -1,0 +1,52 @@
+package workspace
+
+import (
+	"context"
+	"errors"
+
+	"sbx/internal/base/problem"
+	"sbx/pkg/api"
+)
+
+// Drop deletes for good this host's copy of a workspace that another host carries on,
+// with its volumes. It looks for no unsaved work, and changes nothing in a store.
+func (s *storage) Drop(ctx context.Context, name string, req api.DropRequest) error {
+	check := func() (*workspace, error) {
+		w, err := s.observe(name)
+		if err == nil && (req.ID == "" || w.record.ID != req.ID) {
+			err = problem.New(problem.Conflict, "the workspace named %s does not have the ID %.40q, and was left alone", name, req.ID).Next("`sbx info %s --json` has its ID", name)
+		}
+		return w, err
+	}
+	if _, err := check(); err != nil {
+		return err
+	}
+	s.locks.interrupt(name)
+	_, release, err := s.locks.lock(ctx, name)
+	if err != nil {
+		return err
+	}
+	defer release()
+	w, err := check()
+	if err != nil {
+		return err
+	}
+	if away := w.machine.Offloaded; away != nil {
+		s.unwanted.unsettled.Store(away.Address, true)
+		defer s.unwanted.unsettled.Delete(away.Address)
+	}
+	defer s.removal.auditRemoval(w, "another host has it")
+	if err = s.machines.Delete(string(w.dir)); s.exists(name) {
+		return err
+	}
+	for _, mount := range w.record.Volumes {
+		purge, failure := s.volumes.Retire(mount.Volume, s.machines.Retire)
+		if failure == nil {
+			failure = purge()
+		}
+		if !problem.Is(failure, problem.NotFound) {
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
+}
