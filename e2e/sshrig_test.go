@@ -92,16 +92,9 @@ func noise(size int) string {
 	return string(data)
 }
 
-// installProbe puts netprobe on a workspace's PATH, and starts it with each of the command lines.
 func installProbe(h *rig.Host, name string, servers ...string) {
 	h.T.Helper()
-	build := exec.Command("go", "build", "-o", filepath.Join(h.Dir, "netprobe"), "sbx/e2e/internal/netprobe")
-	build.Env = append(os.Environ(), "CGO_ENABLED=0")
-	h.Output(build)
-	h.Sbx("cp", "--user", "root", "netprobe", name+":/usr/local/bin")
-	for _, args := range servers {
-		h.Expect(name, "{ setsid netprobe "+args+" </dev/null 2>&1 & } | head -1", "listening")
-	}
+	h.InstallProbe(name, servers...)
 }
 
 // expectEcho checks a connection to `netprobe echo`, through to its half-close.

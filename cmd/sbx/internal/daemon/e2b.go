@@ -148,6 +148,10 @@ func (h *e2bHost) startFor(ctx context.Context, own *e2b.Keys, tenant string, wa
 	if err != nil {
 		return api.E2BAccess{}, err
 	}
+	// It is built once for all tenants. Failing that, the tenant's daemon tries for itself.
+	if serving.server.Prepare(ctx) == nil {
+		h.tenants.Lend(tenant)
+	}
 	return serving.access(key), serving.front.Prepare(ctx, tenant)
 }
 

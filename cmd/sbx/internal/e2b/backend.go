@@ -2,10 +2,12 @@ package e2b
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/json"
 	"errors"
+	"io"
 	"net/http"
 	"os"
 	"strings"
@@ -28,6 +30,8 @@ type Backend struct {
 	Keys func() (*Keys, error)
 	// Tenants are searched for the sandbox that has signed an address.
 	Tenants Tenants
+	// Lend gives one of them the built-in templates of this daemon.
+	Lend func(tenant string)
 
 	mu     sync.Mutex
 	server *Server
@@ -89,6 +93,8 @@ func (b *Backend) serve(c *call) error {
 	switch m.Task {
 	case keyTask:
 		return b.ensureKey(c)
+	case lendTask:
+		return b.lend(c, m.Site)
 	case signerTask:
 		return c.reply(http.StatusOK, findSigner(b.Tenants, c.Request))
 	}
@@ -126,6 +132,18 @@ func (b *Backend) ensureKey(c *call) error {
 		return c.reply(http.StatusOK, sessionproto.Line[string]{Error: sessionproto.Error(err)})
 	}
 	return c.reply(http.StatusOK, sessionproto.Line[string]{Result: new(keys.ForFront(key))})
+}
+
+// lend has the operator build the template of a plain sandbox, once for all tenants, whose own users may not be able to.
+func (b *Backend) lend(c *call, at site) error {
+	var tenant string
+	options, err := b.Options()
+	if err := cmp.Or(c.decode(&tenant), err); err != nil {
+		return err
+	}
+	(&Server{Options: options, site: at}).prepareAloud(c)
+	b.Lend(tenant) // the front reads to the end of the reply
+	return nil
 }
 
 // prepareAloud answers in lines.
@@ -169,6 +187,7 @@ func findSigner(tenants Tenants, r *http.Request) string {
 // readLines gives the result of a task, and passes its progress to ctx.
 func readLines(ctx context.Context, response *http.Response) (string, error) {
 	defer response.Body.Close()
+	defer io.Copy(io.Discard, response.Body) //nolint:errcheck // the result has been read
 	decoder := json.NewDecoder(response.Body)
 	if response.StatusCode != http.StatusOK {
 		var refusal struct{ Message string }

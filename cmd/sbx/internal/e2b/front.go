@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"sync"
 
 	"sbx/cmd/sbx/internal/e2b/envd"
 	"sbx/cmd/sbx/internal/recheck"
@@ -41,6 +42,8 @@ type Front struct {
 	transport *http.Transport
 	control   *http.ServeMux
 	searches  chan struct{}
+	// loans has a channel for each node and tenant, which is closed when that has its templates there.
+	loans sync.Map
 	// nobody has nothing. It words the refusals, which are therefore the same whether a tenant exists or not.
 	nobody *Server
 }

@@ -81,6 +81,7 @@ func (f *Front) createAnywhere(c *frontCall, n need, body []byte) (r *reply, err
 		} else if none != nil {
 			break
 		}
+		f.awaitLoan(c, node)
 		r, err = f.ask(c, node, body)
 		if _, unseen := errors.AsType[unsent](err); !unseen && (err != nil || r.status != http.StatusTooManyRequests) {
 			if err == nil && !r.failed() && n.TemplateID != baseAlias {

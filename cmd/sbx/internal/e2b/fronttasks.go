@@ -58,6 +58,9 @@ func (f *Front) Prepare(ctx context.Context, name string) error {
 			if i > 0 {
 				heard = progress.With(ctx, func(progress.Event) {}) // they all take the same steps
 			}
+			if node != "" && name != "" {
+				_, _ = f.task(heard, node, new(tenant), lendTask, name) // the tenant's daemon then builds its own
+			}
 			_, failures[i] = f.task(heard, node, t, prepareTask, nil)
 			return nil
 		})
@@ -72,6 +75,26 @@ func (f *Front) Prepare(ctx context.Context, name string) error {
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// awaitLoan is for a node that has come since the tenant was prepared. The build outlives a create that gives up.
+func (f *Front) awaitLoan(c *frontCall, node string) {
+	if c.tenant.name == "" {
+		return
+	}
+	done, asked := f.loans.LoadOrStore(node+"/"+c.tenant.tag, make(chan struct{}))
+	if !asked {
+		go func() {
+			defer close(done.(chan struct{}))
+			if _, err := f.task(context.Background(), node, new(tenant), lendTask, c.tenant.name); err != nil {
+				f.loans.Delete(node + "/" + c.tenant.tag)
+			}
+		}()
+	}
+	select {
+	case <-done.(chan struct{}):
+	case <-c.ctx.Done():
+	}
 }
 
 // askForSigner has the operator's daemon on each node search its tenants.

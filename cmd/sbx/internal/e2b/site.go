@@ -73,7 +73,7 @@ type mandate struct {
 	Task string `json:"task,omitempty"`
 }
 
-const keyTask, prepareTask, signerTask = "key", "prepare", "signer"
+const keyTask, lendTask, prepareTask, signerTask = "key", "lend", "prepare", "signer"
 
 type mandateKey struct{}
 
