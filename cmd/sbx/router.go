@@ -13,6 +13,7 @@ import (
 // routerFlags are the options of a router, whose package builds on Linux alone.
 type routerFlags struct {
 	listen, probeListen, cert, key, peerTLS, adminTokenFile string
+	sshListen, domain                                       string
 	drain                                                   time.Duration
 }
 
@@ -52,6 +53,8 @@ when their files change. SIGTERM lets the calls under way finish.`,
 	flags.StringVar(&f.key, "key", "", "read the certificate's key from this `file`")
 	flags.StringVar(&f.peerTLS, "peer-tls", "", "reach nodes with tls.crt, tls.key and ca.crt in this `directory`")
 	flags.StringVar(&f.adminTokenFile, "admin-token-file", "", "read the first token, which manages the cluster, from this `file`")
+	flags.StringVar(&f.sshListen, "ssh-listen", "", "serve SSH to granted keys at this `address`")
+	flags.StringVar(&f.domain, "domain", "", "give each preview and each port of an E2B sandbox a host name below this `name`")
 	flags.StringVar(&f.probeListen, "probe-listen", "", "serve /healthz, /readyz and /metrics in plain HTTP at this `address`")
 	flags.StringVar(&drain, "drain", "25s", "give calls and sessions this `duration` to finish after SIGTERM")
 	for _, name := range []string{"cert", "key", "peer-tls", "admin-token-file"} {

@@ -15,6 +15,6 @@ func (a *app) runRouter(ctx context.Context, f routerFlags) error {
 	}
 	return router.Run(ctx, router.Options{
 		Listen: f.listen, ProbeListen: f.probeListen, Cert: f.cert, Key: f.key, PeerTLS: f.peerTLS, AdminTokenFile: f.adminTokenFile, Drain: f.drain,
-		Home: home, Log: slog.New(slog.NewTextHandler(a.stderr, nil)),
+		SSHListen: f.sshListen, Domain: f.domain, Home: home, Log: slog.New(slog.NewTextHandler(a.stderr, nil)),
 	})
 }

@@ -1,16 +1,25 @@
 package main
 
 import (
+	"context"
 	"os"
 
 	"github.com/spf13/cobra"
 
 	"sbx/internal/base/names"
+	"sbx/pkg/client"
 )
+
+const tenantVariable = "SBX_TENANT"
+
+// checkTenant fails with a daemon from before there were tenants, which would take the call for the operator's.
+func checkTenant(ctx context.Context, c *client.Client, _ []string) error {
+	_, err := c.Tenant(ctx, os.Getenv(tenantVariable))
+	return err
+}
 
 // tenantFlag gives the commands below a parent a flag that does what SBX_TENANT does.
 func (a *app) tenantFlag(parent *cobra.Command) {
-	const variable = "SBX_TENANT"
 	for _, cmd := range parent.Commands() {
 		if cmd.HasSubCommands() {
 			a.tenantFlag(cmd)
@@ -21,18 +30,12 @@ func (a *app) tenantFlag(parent *cobra.Command) {
 			if err := names.CheckTenant(name); err != nil {
 				return err
 			}
-			return os.Setenv(variable, name)
+			return os.Setenv(tenantVariable, name)
 		})
 		run := cmd.RunE
 		cmd.RunE = func(cmd *cobra.Command, args []string) error {
-			// A daemon from before there were tenants would take the call for the operator's.
-			if name := os.Getenv(variable); name != "" {
-				c, err := a.connect()
-				if err != nil {
-					return err
-				}
-				defer c.Close()
-				if _, err := c.Tenant(cmd.Context(), name); err != nil {
+			if os.Getenv(tenantVariable) != "" {
+				if err := a.request(checkTenant)(cmd, args); err != nil {
 					return err
 				}
 			}

@@ -8,4 +8,4 @@ import (
 	"sbx/e2e/internal/clusterrig"
 )
 
-func TestMain(m *testing.M) { os.Exit(clusterrig.Main(m, "base")) }
+func TestMain(m *testing.M) { os.Exit(clusterrig.Main(m, "base", "e2b-base")) }

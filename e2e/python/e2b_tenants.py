@@ -196,8 +196,7 @@ class Loss(Nodes):
         self.assertFalse(lost.is_running())
         for _ in range(2):
             kept.append(self.create())
-        eventually(lambda: ask("GET", f"/sandboxes/{lost.sandbox_id}", KEY)[0] == 404)
-        eventually(lambda: ask("GET", f"/sandboxes/{lost.sandbox_id}", KEY)[0] == 404)
+        eventually(lambda: {ask("GET", f"/sandboxes/{lost.sandbox_id}", KEY)[0] for _ in range(2)} == {404})
         with self.assertRaises(NotFoundException):
             Sandbox.connect(lost.sandbox_id)
         self.assertFalse(lost.kill())
@@ -205,4 +204,4 @@ class Loss(Nodes):
 
 
 if __name__ == "__main__":
-    unittest.main()
+    unittest.main(warnings="ignore")

@@ -42,6 +42,9 @@ type release struct {
 	cuts           map[[2]*port]int
 }
 
+// Domain is that of previews and sandboxes. No resolver knows it.
+const Domain = "sbx.test"
+
 func (s *site) install(o Options) (*release, error) {
 	s.releases++
 	name := fmt.Sprint("sbx", s.releases)
@@ -69,7 +72,7 @@ func (s *site) install(o Options) (*release, error) {
 		}
 	}
 	r.values = append([]string{
-		"image.repository=sbx", fmt.Sprint("crds.install=", s.releases == 1), "tls.hosts={" + strings.Join(hosts, ",") + "}", "node.lease=6s", "node.settings.pool=0",
+		"image.repository=sbx", fmt.Sprint("crds.install=", s.releases == 1), "tls.hosts={" + strings.Join(hosts, ",") + "}", "node.lease=6s", "node.settings.pool=0", "domain=" + Domain,
 		"store.url=" + r.Store, "store.endpoint=" + s.endpoint(), "store.region=us-east-1", "store.existingSecret=store",
 	}, o.Set...)
 	keys := map[string]string{"AWS_ACCESS_KEY_ID": storeKey, "AWS_SECRET_ACCESS_KEY": storeKeySecret}

@@ -7,7 +7,8 @@ import (
 	"net/http"
 )
 
-const relayedHeader = "Sbx-Relayed"
+// RelayedHeader carries what [Relaying] was given.
+const RelayedHeader = "Sbx-Relayed"
 
 type relayedKey struct{}
 
@@ -20,13 +21,13 @@ func Relaying(ctx context.Context, note any) context.Context {
 // AttachRelayed adds what [Relaying] was given to a request.
 func AttachRelayed(ctx context.Context, h http.Header) {
 	if note, ok := ctx.Value(relayedKey{}).(string); ok {
-		h.Set(relayedHeader, note)
+		h.Set(RelayedHeader, note)
 	}
 }
 
 // ReadRelayed leaves note as it is if the request has none. Only the owner is to be believed.
 func ReadRelayed(h http.Header, note any) {
-	if text, err := base64.StdEncoding.DecodeString(h.Get(relayedHeader)); err == nil && len(text) > 0 {
+	if text, err := base64.StdEncoding.DecodeString(h.Get(RelayedHeader)); err == nil && len(text) > 0 {
 		_ = json.Unmarshal(text, note)
 	}
 }

@@ -43,7 +43,7 @@ router:
   # A Secret with tls.crt, tls.key and ca.crt, with which routers dial nodes, in place of a generated one.
   existingPeerSecret: ""
   # Serve SSH on TCP.
-  ssh: false
+  ssh: true
   service:
     type: ClusterIP
     port: 443

@@ -162,8 +162,11 @@ func Tag(node string) string {
 	return hex.EncodeToString(sum[:TagLength/2])
 }
 
-// TagOf gives the last part of a workspace's name, if that has the form of a tag.
+// TagOf gives the last part of a workspace's name, if that has the form of a tag. It looks past the number of a fork.
 func TagOf(name string) string {
+	if stem := strings.TrimRight(name, "0123456789"); strings.HasSuffix(stem, "-") && len(name)-len(stem) < TagLength {
+		name = stem[:len(stem)-1]
+	}
 	tag := name[strings.LastIndexByte(name, '-')+1:]
 	if _, err := hex.DecodeString(tag); err != nil || len(tag) != TagLength {
 		return ""

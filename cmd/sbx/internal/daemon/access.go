@@ -31,7 +31,7 @@ func (c *call) readRelayed(note any) {
 }
 
 func (d *daemon) openDial(c *call, req api.PortRequest) (*workspace.Session, error) {
-	port, err := checkPort(req)
+	port, err := CheckPort(req)
 	if err != nil {
 		return nil, err
 	}
@@ -40,7 +40,8 @@ func (d *daemon) openDial(c *call, req api.PortRequest) (*workspace.Session, err
 	return d.openPort(c.ctx, use)
 }
 
-func checkPort(req api.PortRequest) (uint16, error) {
+// CheckPort is exported for routers.
+func CheckPort(req api.PortRequest) (uint16, error) {
 	if req.Port < 1 || req.Port > 65535 {
 		return 0, problem.New(problem.Invalid, "%d is not a port", req.Port).Next("give a number from 1 to 65535")
 	}
@@ -75,7 +76,7 @@ func (d *daemon) openPort(ctx context.Context, use forwardUse) (*workspace.Sessi
 
 // preview gives a token with a scope none on the loopback, since that would outlast it.
 func (d *daemon) preview(c *call, req api.PortRequest) (api.Preview, error) {
-	port, err := checkPort(req)
+	port, err := CheckPort(req)
 	if err != nil {
 		return api.Preview{}, err
 	}

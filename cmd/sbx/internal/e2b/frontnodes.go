@@ -18,6 +18,8 @@ type Cluster interface {
 	Placer() *placement.Placer
 	// Edit changes a tenant's shared files, and may call edit more than once.
 	Edit(ctx context.Context, tenant string, edit func(layout.Home) error) error
+	// Sync returns when the nodes that answer have those changes.
+	Sync(ctx context.Context, tenant string)
 	// Refresh brings the mirror up to date if it can, for a thing that is not in it.
 	Refresh(ctx context.Context, tenant string)
 }

@@ -73,8 +73,8 @@ func (f *Front) serveSecrets(c *frontCall, handle func(*Server, *call) error) er
 	if c.Method == http.MethodGet {
 		f.Cluster.Refresh(c.ctx, c.tenant.name)
 		err = serve(f.Tenants.Home(c.tenant.name))
-	} else {
-		err = f.Cluster.Edit(c.ctx, c.tenant.name, serve)
+	} else if err = f.Cluster.Edit(c.ctx, c.tenant.name, serve); err == nil {
+		f.Cluster.Sync(c.ctx, c.tenant.name)
 	}
 	return c.give(r, err)
 }

@@ -15,6 +15,7 @@ import (
 	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
+	"sbx/internal/proto/caller"
 	"sbx/internal/proto/sessionproto"
 	"sbx/internal/sys/streams"
 )
@@ -22,7 +23,7 @@ import (
 // trip gives the call as it is to be sent on, without its body. Only the API's own headers go, so that a client can claim nothing to a node.
 func (c *call) trip() trip {
 	t := trip{who: c.who, method: c.Method, path: c.URL.RequestURI(), header: http.Header{}}
-	for _, name := range []string{"Accept", "Content-Type", sessionproto.QuietHeader} {
+	for _, name := range []string{"Accept", "Content-Type", sessionproto.QuietHeader, caller.RelayedHeader} {
 		if value := c.Header.Get(name); value != "" {
 			t.header.Set(name, value)
 		}

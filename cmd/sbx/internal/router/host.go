@@ -41,8 +41,6 @@ func (r *Router) describeSelf(_ context.Context, c *call) (api.Daemon, error) {
 	return api.Daemon{Version: version.String(), PID: os.Getpid(), StartedAt: r.began, API: "https://" + c.Host}, nil
 }
 
-func (r *Router) noGateway(context.Context, *call) (api.Gateway, error) { return api.Gateway{}, nil }
-
 // askAll makes the call of every node.
 func askAll[Result any](ctx context.Context, r *Router, c *call) ([]part[Result], error) {
 	parts := fanOut(r, func(node string) (Result, error) { return ask[Result](ctx, r, node, c.trip()) })

@@ -14,8 +14,10 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"sbx/cmd/sbx/internal/cluster"
+	"sbx/cmd/sbx/internal/e2b"
 	"sbx/cmd/sbx/internal/placement"
 	"sbx/internal/state/layout"
+	"sbx/pkg/api"
 )
 
 // A Router is one of several that are alike.
@@ -31,6 +33,11 @@ type Router struct {
 	shared *shared
 	tokens *tokens
 	inside inside
+
+	// domain is that of previews and of sandboxes' ports, if there is one.
+	domain  string
+	gateway api.Gateway
+	e2b     *e2b.Front
 
 	// tags has the name of each node by its tag, and builtIn the templates that every node has.
 	tags, builtIn sync.Map
@@ -51,6 +58,8 @@ func newRouter(ctx context.Context, c *cluster.Cluster, home layout.Home, peerTL
 	r.peers = newPeers(peerTLS)
 	r.shared = newShared(c, home, log)
 	r.tokens = newTokens(r.shared, c, adminToken)
+	r.e2b = r.newE2B()
+	context.AfterFunc(ctx, r.e2b.Close)
 	c.Leases.OnChange(func(name string, lease *cluster.Lease) {
 		if lease == nil {
 			r.tags.Delete(cluster.Tag(name))

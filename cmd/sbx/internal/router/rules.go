@@ -18,7 +18,6 @@ func (r *Router) rules() map[string]rule {
 	var (
 		noForwards = refuse("a cluster has no host whose ports could be forwarded", "run `sbx forward` without --background")
 		forNodes   = refuse("that call is for a cluster's nodes alone", "`sbx node drain` moves workspaces")
-		notYet     = refuse("a cluster does not serve this", "use a single host")
 	)
 	return map[string]rule{
 		// Placed.
@@ -64,27 +63,32 @@ func (r *Router) rules() map[string]rule {
 		"getMetrics":     r.getMetrics,
 
 		// Answered here.
-		"getHealth":    r.health,
-		"getOpenAPI":   r.openAPI,
-		"getDaemon":    plain(r, r.describeSelf),
-		"listTokens":   listing(r, r.listTokens),
-		"createToken":  exchange(r, r.createToken),
-		"removeToken":  plain(r, r.removeToken),
-		"listTenants":  listing(r, r.listTenants),
-		"createTenant": exchange(r, r.createTenant),
-		"getTenant":    plain(r, r.getTenant),
-		"setTenant":    exchange(r, r.setTenant),
-		"removeTenant": plain(r, r.removeTenant),
-		"listSecrets":  listing(r, r.listSecrets),
-		"setSecret":    exchange(r, r.setSecret),
-		"removeSecret": plain(r, r.removeSecret),
-		"listKeys":     listing(r, r.listKeys),
-		"addKeys":      exchange(r, r.addKeys),
-		"removeKeys":   plain(r, r.removeKeys),
-		"listNodes":    listing(r, r.listNodes),
-		"drainNode":    plain(r, r.drainNode),
-		"undrainNode":  plain(r, r.undrainNode),
-		"listForwards": listing(r, nothing[api.Forward]),
+		"getHealth":     r.health,
+		"getOpenAPI":    r.openAPI,
+		"getDaemon":     plain(r, r.describeSelf),
+		"listTokens":    listing(r, r.listTokens),
+		"createToken":   exchange(r, r.createToken),
+		"removeToken":   plain(r, r.removeToken),
+		"listTenants":   listing(r, r.listTenants),
+		"createTenant":  exchange(r, r.createTenant),
+		"getTenant":     plain(r, r.getTenant),
+		"setTenant":     exchange(r, r.setTenant),
+		"removeTenant":  plain(r, r.removeTenant),
+		"listSecrets":   listing(r, r.listSecrets),
+		"setSecret":     exchange(r, r.setSecret),
+		"removeSecret":  plain(r, r.removeSecret),
+		"listKeys":      listing(r, r.listKeys),
+		"addKeys":       exchange(r, r.addKeys),
+		"removeKeys":    plain(r, r.removeKeys),
+		"getGateway":    plain(r, r.describeGateway),
+		"createPreview": exchange(r, r.createPreview),
+		"startE2B":      exchange(r, r.startE2B),
+		"listE2BKeys":   listing(r, r.listE2BKeys),
+		"removeE2BKey":  plain(r, r.removeE2BKey),
+		"listNodes":     listing(r, r.listNodes),
+		"drainNode":     plain(r, r.drainNode),
+		"undrainNode":   plain(r, r.undrainNode),
+		"listForwards":  listing(r, nothing[api.Forward]),
 
 		// Refused.
 		"stopDaemon":      refuse("a cluster has no one daemon to stop", "`sbx node drain` empties a node"),
@@ -95,13 +99,8 @@ func (r *Router) rules() map[string]rule {
 		"dropWorkspace":   forNodes,
 		"applyQuota":      forNodes,
 		"settleQuota":     forNodes,
-
-		"createPreview": notYet,
-		"getGateway":    plain(r, r.noGateway),
-		"startE2B":      notYet,
-		"stopE2B":       notYet,
-		"listE2BKeys":   notYet,
-		"removeE2BKey":  notYet,
+		"connectE2B":      forNodes,
+		"stopE2B":         refuse("routers always serve the E2B API", "revoke its keys with `sbx e2b key rm`"),
 	}
 }
 

@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"sbx/cmd/sbx/internal/cluster"
+	"sbx/cmd/sbx/internal/daemon/preview"
+	"sbx/cmd/sbx/internal/e2b"
 	"sbx/cmd/sbx/internal/failover"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/timeouts"
@@ -26,6 +28,7 @@ const lingerFor = time.Second
 // Options are the flags of `sbx router run`.
 type Options struct {
 	Listen, ProbeListen string
+	SSHListen, Domain   string
 	Cert, Key, PeerTLS  string
 	AdminTokenFile      string
 	// Drain is how long calls and sessions have to finish once ctx has ended.
@@ -39,7 +42,8 @@ func Run(ctx context.Context, o Options) error {
 	public, badPublic := serverTLS(o.Log, o.Cert, o.Key)
 	peer, badPeer := peerTLS(o.Log, o.PeerTLS)
 	admin, badAdmin := adminToken(o.Log, o.AdminTokenFile)
-	if err := cmp.Or(badPublic, badPeer, badAdmin); err != nil {
+	domain, badDomain := preview.ParseDomain(o.Domain, "--domain")
+	if err := cmp.Or(badPublic, badPeer, badAdmin, badDomain); err != nil {
 		return err
 	}
 	if err := errors.Join(os.RemoveAll(o.Home.Router()), os.MkdirAll(o.Home.Router(), 0o700)); err != nil {
@@ -54,6 +58,7 @@ func Run(ctx context.Context, o Options) error {
 	working, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer stop()
 	r := newRouter(working, c, o.Home, peer, admin, o.Log)
+	r.domain = domain
 	var ready atomic.Bool
 	if o.ProbeListen != "" {
 		listener, err := listen("--probe-listen", o.ProbeListen)
@@ -69,11 +74,16 @@ func Run(ctx context.Context, o Options) error {
 		return nil
 	}
 	r.shared.catchUp()
+	shutSSH, err := r.listenSSH(working, o.SSHListen)
+	if err != nil {
+		return err
+	}
+	defer shutSSH()
 	listener, err := listen("--listen", o.Listen)
 	if err != nil {
 		return err
 	}
-	server, failed := r.server(r.handler()), make(chan error, 1)
+	server, failed := r.server(r.everything()), make(chan error, 1)
 	defer server.Close()
 	go func() { failed <- server.Serve(tls.NewListener(listener, public)) }()
 	go failover.Run(ctx, failover.Options{Cluster: c, Log: o.Log, Place: r.placeObject})
@@ -105,7 +115,7 @@ func (r *Router) server(handler http.Handler) *http.Server {
 			return context.WithValue(ctx, connKey{}, conn)
 		},
 		ReadHeaderTimeout: timeouts.Scale(30 * time.Second),
-		IdleTimeout:       time.Minute,
+		IdleTimeout:       e2b.IdleTimeout,
 		ErrorLog:          slog.NewLogLogger(r.log.Handler(), slog.LevelDebug),
 	}
 }

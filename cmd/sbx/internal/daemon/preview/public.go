@@ -110,16 +110,25 @@ func (p *Public) domainFor(r *http.Request) string {
 	return p.Domain
 }
 
-// Wrap serves the requests that have a preview's token, which no client of the API sends, and leaves the rest to next.
+// IsRequest tells a request for a preview from one for the API, whose clients send no such token.
+func IsRequest(r *http.Request) bool {
+	_, inQuery := cutToken(r.URL.RawQuery, "&", tokenName)
+	_, inCookies := cutToken(strings.Join(r.Header.Values("Cookie"), "; "), ";", cookieName(Scheme(r)))
+	return inQuery != nil || inCookies != nil || r.Header.Get(tokenHeader) != "" || isOwnHost(r.Host)
+}
+
+func (p *Public) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	site{scheme: Scheme(r), log: p.Log, check: func(token string) (pass, bool) { return p.check(r, token) }}.serve(w, r)
+}
+
+// Wrap leaves to next what is not for a preview.
 func (p *Public) Wrap(next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		_, inQuery := cutToken(r.URL.RawQuery, "&", tokenName)
-		_, inCookies := cutToken(strings.Join(r.Header.Values("Cookie"), "; "), ";", cookieName(Scheme(r)))
-		if inQuery == nil && inCookies == nil && r.Header.Get(tokenHeader) == "" && !isOwnHost(r.Host) {
+		if IsRequest(r) {
+			p.ServeHTTP(w, r)
+		} else {
 			next.ServeHTTP(w, r)
-			return
 		}
-		site{scheme: Scheme(r), log: p.Log, check: func(token string) (pass, bool) { return p.check(r, token) }}.serve(w, r)
 	})
 }
 

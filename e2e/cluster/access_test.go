@@ -1,0 +1,66 @@
+package cluster
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	"sbx/e2e/internal/clusterrig"
+	"sbx/e2e/internal/rig"
+	"sbx/e2e/internal/visitors"
+)
+
+func visited(c *clusterrig.Cluster) visitors.Server {
+	s := visitors.Server{Operator: c.Host().With("SSL_CERT_FILE=" + c.CA), TLS: c.TLS(), Domain: clusterrig.Domain}
+	for _, router := range c.Routers {
+		s.API = append(s.API, clusterrig.URL(router.Address))
+		s.SSH = append(s.SSH, fmt.Sprint(router.Address, ":", clusterrig.SSHPort))
+	}
+	return visitors.Open(s)
+}
+
+func TestPreviewsAndSSHKeysThroughRouters(t *testing.T) {
+	s := visited(clusterrig.Shared(t))
+	s.Namesakes("", "acme", "bolt")
+	s.Previews()
+	s.OverSSH()
+}
+
+func TestE2BThroughRouters(t *testing.T) {
+	python := rig.Python(t, "python")
+	s := visited(clusterrig.Shared(t))
+	visitors.RunE2B(s.WithE2B(), python, rig.Effort([]string{"Apart.test_sandboxes", "Nodes.test_an_idempotency_key"}, []string{"Apart", "Nodes", "Stored"})...)
+}
+
+func TestE2BWhenANodeIsLost(t *testing.T) {
+	rig.Long(t)
+	python := rig.Python(t, "python")
+	c := clusterrig.Shared(t)
+	s := visited(c)
+	h := s.WithE2B()
+	wait := h.Start(h.Tool(python, rig.Absolute(t, "python", "e2b_tenants.py"), "Loss.test_a_lost_node"))
+	var name []byte
+	h.Eventually("the script has named a node", func() bool {
+		name, _ = os.ReadFile(filepath.Join(h.Dir, "node"))
+		return name != nil
+	})
+	heal := c.Isolate(c.Nodes[slices.IndexFunc(c.Nodes, func(n *clusterrig.Pod) bool { return n.Name == string(name) })])
+	defer heal()
+	if r := wait(); r.Code != 0 {
+		t.Fatal(r)
+	}
+}
+
+// A sandbox is a throwaway, and the operator's is one like any tenant's.
+func TestE2BWithoutTheAPIServer(t *testing.T) {
+	rig.Long(t)
+	python := rig.Python(t, "python")
+	c := clusterrig.Shared(t)
+	s := visited(c)
+	theirs := s.WithE2B()
+	own := rig.JSON[map[string]string](s.Operator, "e2b", "env")["E2B_API_KEY"]
+	defer c.Isolate(c.API)()
+	visitors.RunE2B(theirs.With("E2B_API_KEY="+own, "SBX_TENANT="), python, "Nodes.test_an_idempotency_key", "Apart.test_sandboxes")
+}
