@@ -150,7 +150,7 @@ func (h *e2bHost) startFor(ctx context.Context, own *e2b.Keys, tenant string, wa
 	}
 	// It is built once for all tenants. Failing that, the tenant's daemon tries for itself.
 	if serving.server.Prepare(ctx) == nil {
-		h.tenants.Lend(tenant)
+		h.tenants.Provide(ctx, tenant, e2b.PlainTemplate)
 	}
 	return serving.access(key), serving.front.Prepare(ctx, tenant)
 }

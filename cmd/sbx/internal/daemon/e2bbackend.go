@@ -56,7 +56,7 @@ func (h *e2bHost) openBackend() (*e2bBackend, error) {
 	}
 	b := &e2bBackend{conns: make(chan net.Conn), closed: make(chan struct{})}
 	b.close = sync.OnceFunc(func() { close(b.closed) })
-	server := &e2b.Backend{Quitting: h.quitting, Options: h.options, Keys: h.openKeys, Tenants: h.tenants, Lend: h.tenants.Lend}
+	server := &e2b.Backend{Quitting: h.quitting, Options: h.options, Keys: h.openKeys, Tenants: h.tenants, Lend: h.tenants.Provide}
 	b.stopped = h.serveWeb(h.quitting, b, server, server.Close)
 	h.backend = b
 	return b, nil

@@ -30,8 +30,8 @@ type Backend struct {
 	Keys func() (*Keys, error)
 	// Tenants are searched for the sandbox that has signed an address.
 	Tenants Tenants
-	// Lend gives one of them the built-in templates of this daemon.
-	Lend func(tenant string)
+	// Lend gives one of them a built-in template that this daemon has.
+	Lend func(ctx context.Context, tenant, template string)
 
 	mu     sync.Mutex
 	server *Server
@@ -142,7 +142,7 @@ func (b *Backend) lend(c *call, at site) error {
 		return err
 	}
 	(&Server{Options: options, site: at}).prepareAloud(c)
-	b.Lend(tenant) // the front reads to the end of the reply
+	b.Lend(c.ctx, tenant, PlainTemplate) // the front reads to the end of the reply
 	return nil
 }
 

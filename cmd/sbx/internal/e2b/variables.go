@@ -8,6 +8,9 @@ const IdleTimeout = 11 * time.Minute
 // LoopbackDomain is for a server that has none. It has two labels because few clients accept a certificate for *.localhost.
 const LoopbackDomain = "sbx.localhost"
 
+// PlainTemplate is what sbx calls the template of a plain sandbox.
+const PlainTemplate = baseTemplate
+
 // An Address is where the SDKs reach the API.
 type Address struct {
 	// URL is the API's, and Domain has the port too unless that is 443.
