@@ -7,10 +7,13 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"sbx/e2e/internal/outside"
 	"sbx/e2e/internal/rig"
 	"sbx/internal/base/units"
+	"sbx/internal/state/layout"
+	"sbx/internal/state/quota"
 	"sbx/pkg/api"
 )
 
@@ -105,7 +108,7 @@ func TestQuotasHoldOnEveryPath(t *testing.T) {
 	h.Expect("kept", "stat -c %s file", "20971520")
 }
 
-func TestAQuotaCountsBuildsCheckpointsRescuesAndSpares(t *testing.T) {
+func TestAQuotaCountsBuildsCheckpointsAndRescues(t *testing.T) {
 	rig.Long(t)
 	operator := rig.New(t)
 	h := tenantWith(operator, "--max-cpus", "1", "--max-memory", "512M", "--max-disk", "100M")
@@ -133,6 +136,22 @@ func TestAQuotaCountsBuildsCheckpointsRescuesAndSpares(t *testing.T) {
 	h.Sbx("stop", "a")
 	operator.Sbx("tenant", "set", "web", "--max-memory", "256M")
 	h.Sbx("rm", "a")
+}
+
+func TestThePoolAndPreviewsAreHeldToAQuota(t *testing.T) {
+	rig.Long(t)
+	h := rig.New(t, "SBX_POOL=1")
+	h.Sbx("create", "a")
+	fillPool(h, 1)
+	rig.Must(t, quota.Write(layout.Home(h.Home), api.Quota{Max: api.Resources{CPUs: h.Info("a").CPUs}}))
+	h.Refused(1, "and the quota is", "create", "b")
+	h.Sbx("pause", "a")
+	h.Sbx("create", "b")
+	page := h.Output(h.Tool(rig.Need(t, "curl"), "-sSL", "--noproxy", "*", "--cookie", "", h.Sbx("url", "a", "8080")))
+	expectIn(h, page, "starting a needs")
+	rig.Equal(t, "states", h.States(), "a=paused b=running")
+	// A spare costs from when it is assigned.
+	expectMetered(t, "vcpu_seconds", groupsOf(usageOf(h, "--by", "workspace"))["b"].VCPUSeconds/float64(h.Info("b").CPUs), time.Since(lastStart(h, "b")).Seconds(), busyHost)
 }
 
 func TestTheEgressCeiling(t *testing.T) {

@@ -18,6 +18,9 @@ import (
 	"sbx/e2e/internal/outside"
 	"sbx/e2e/internal/rig"
 	"sbx/internal/base/units"
+	"sbx/internal/state/layout"
+	"sbx/internal/state/quota"
+	"sbx/internal/testkit/tests3"
 	"sbx/pkg/api"
 )
 
@@ -55,6 +58,16 @@ func expectMetered(t *testing.T, what string, got, want, slack float64) {
 	}
 }
 
+// storedMiB is the rate at which a label's value is being charged for storage, while nothing runs.
+func storedMiB(h *rig.Host, team string) float64 {
+	usageOf(h) // The account now has every operation.
+	from := time.Now()
+	to := usageOf(h).Until
+	account := usageBetween(h, from, to, "--by", "label:team")
+	rig.Equal(h.T, "vcpu_seconds asleep", account.VCPUSeconds, 0)
+	return groupsOf(account)[team].StorageGiBHours / to.Sub(from).Hours() * 1024
+}
+
 // busyHost is how late a loaded host may run a supervisor, which is then killed before it can say that it still ran.
 const busyHost = 0.5
 
@@ -83,27 +96,18 @@ func TestUsageSurvivesKillsAndCountsNothingTwice(t *testing.T) {
 	}
 
 	// Sleep costs storage alone, and forks, snapshots and renames add next to nothing to it.
-	stored := func() float64 {
-		from := time.Now()
-		h.Sbx("ls")
-		to := time.Now()
-		account := usageBetween(h, from, to, "--by", "label:team")
-		rig.Equal(t, "vcpu_seconds asleep", account.VCPUSeconds, 0)
-		return groupsOf(account)["blue"].StorageGiBHours / to.Sub(from).Hours() * 1024
-	}
-	expectMetered(t, "MiB stored", stored(), 32, 1)
+	stored := func() float64 { return storedMiB(h, "blue") }
+	alone := stored()
+	expectMetered(t, "MiB stored", alone, 32, 3) // The guest has written a little besides.
 	h.Sbx("fork", "a", "--count", "3", "--paused")
 	h.Sbx("snapshot", "a", "s")
 	h.Sbx("rename", "a", "b")
 	h.Sbx("rm", "b")
 	h.Sbx("undelete", "b")
-	h.Sbx("usage")
-	expectMetered(t, "MiB stored with forks", stored(), 32, 1)
+	expectMetered(t, "MiB stored with forks", stored(), alone, 0)
 	h.Sbx("rm", "--force", "b", "a-1", "a-2", "a-3")
-	h.Sbx("usage")
-	expectMetered(t, "MiB stored by the snapshot alone", stored(), 32, 1)
+	expectMetered(t, "MiB stored by the snapshot alone", stored(), alone, 0)
 	h.Sbx("snapshot", "rm", "s")
-	h.Sbx("usage")
 	rig.Equal(t, "MiB stored at the end", stored(), 0)
 
 	rig.Equal(t, "vcpu_seconds of a removed workspace", groupsOf(usageOf(h, "--by", "workspace"))["a"].VCPUSeconds, first.VCPUSeconds)
@@ -144,6 +148,33 @@ func TestATenantSeesOnlyItsOwnUsage(t *testing.T) {
 	}
 	expectIn(h, metrics(), `sbx_vcpu_seconds_total{tenant=""}`, `sbx_storage_gib_hours_total{tenant="web"}`)
 	rig.Equal(t, "a tenant's counters of CPU", strings.Count(metrics("-H", "Sbx-Tenant: web"), "sbx_vcpu_seconds_total{"), 1)
+}
+
+func TestAnOffloadChangesNoChargeAndAnAdoptionMeetsTheQuota(t *testing.T) {
+	rig.Long(t)
+	server := tests3.New(t)
+	h, _ := storeHost(t, server, "team")
+	h.Sbx(smallest("create", "a", "--label", "team=red")...)
+	h.Sh("a", "head -c 16M /dev/urandom >file")
+	h.Sbx("pause", "a")
+	h.Sbx("fork", "a", "b", "--paused")
+	onDisk := storedMiB(h, "red")
+	backup, err := h.Client().Backup(t.Context(), "a", api.BackupRequest{})
+	rig.Must(t, err)
+	for _, name := range []string{"a", "b"} {
+		h.Sbx("offload", name)
+		expectMetered(t, "MiB stored with "+name+" offloaded", storedMiB(h, "red"), onDisk, 0)
+	}
+
+	other, _ := storeHost(t, server, "team")
+	c := other.Client()
+	rig.Must(t, quota.Write(layout.Home(other.Home), api.Quota{Max: api.Resources{DiskBytes: units.GiB / 2}}))
+	if _, err := c.Adopt(t.Context(), api.AdoptRequest{Address: backup.Address}); err == nil || !strings.Contains(err.Error(), "adopting a needs 1G of disk") {
+		t.Errorf("an adoption over the quota gives %v", err)
+	}
+	_, err = c.Adopt(t.Context(), api.AdoptRequest{Address: backup.Address, Moved: true})
+	rig.Must(t, err)
+	expectMetered(t, "MiB stored on the other host", storedMiB(other, "red"), onDisk, 0)
 }
 
 func TestUsageSurvivesAPowerCut(t *testing.T) {

@@ -22,6 +22,7 @@ import (
 	"sbx/internal/state/timers"
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
+	"sbx/workspace/internal/allowance"
 	"sbx/workspace/internal/layerstore"
 )
 
@@ -69,6 +70,11 @@ func (s *storage) Adopt(ctx context.Context, req api.AdoptRequest) (info api.Wor
 	defer releaseID()
 	if err := cmp.Or(s.refuseTwin(a.Workspace.Record.ID), context.Cause(ctx)); err != nil {
 		return info, err
+	}
+	if req.Moved {
+		ctx = allowance.Exempt(ctx)
+		// The other nodes should not take its place for free until this one next settles.
+		defer func() { go s.allowance.Settle(context.WithoutCancel(ctx)) }() //nolint:errcheck // that next time makes up for a failure
 	}
 	if err := s.adopt(ctx, store, at, m, a); err != nil {
 		return info, explain(ctx, err)

@@ -3,6 +3,7 @@ package workspace
 import (
 	"context"
 	"errors"
+	"maps"
 	"math"
 	"os"
 	"path/filepath"
@@ -12,6 +13,7 @@ import (
 
 	"sbx/internal/base/names"
 	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
 	"sbx/internal/state/meter"
 	"sbx/workspace/internal/supervisorapi"
 )
@@ -199,7 +201,23 @@ func (m *metering) measureAsleep(dir string) (_ meter.Holding, mine bool) {
 	if running, _ := supervisorapi.Running(layout.Workspace(dir)); running {
 		return meter.Holding{}, false
 	}
-	return meter.MeasureWorkspace(layout.Workspace(dir)), true
+	h := meter.MeasureWorkspace(layout.Workspace(dir))
+	if contents, _ := machine.Read(layout.Workspace(dir).Machine()); contents.Offloaded != nil {
+		maps.Copy(h.Files, contents.Offloaded.Metered)
+	}
+	return h, true
+}
+
+// meteredFiles is what a workspace costs while it is in a store. The files keep their names,
+// so those that it shares with a fork are still counted once, wherever each of the two is.
+func (s *stateDir) meteredFiles(w *workspace) map[string]int64 {
+	if away := w.machine.Offloaded; away != nil {
+		return away.Metered
+	}
+	files, _ := meter.Files(string(w.dir.Machine()))
+	free, _ := meter.Files(s.home.Bases())
+	maps.DeleteFunc(files, func(name string, _ int64) bool { return free[name] > 0 })
+	return files
 }
 
 func measureSnapshot(dir string) (meter.Holding, bool) {

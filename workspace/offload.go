@@ -106,7 +106,7 @@ func (s *storage) offload(ctx context.Context, name string, store reached) (info
 // sendOffload writes a copy that is this host's own. Unless a record names it by the time of settle, it is deleted again.
 func (s *storage) sendOffload(ctx context.Context, send layerstore.Send, endpoint string, a about) (_ *machine.Offload, settle func(), _ error) {
 	at := send.Store.NewCopy(a.Workspace.Record.ID, api.StoredOffload)
-	away := &machine.Offload{Address: at.String(), Endpoint: endpoint, Memory: send.Manifest.Has(storedMemory), Bytes: send.Manifest.DataBytes()}
+	away := &machine.Offload{Address: at.String(), Endpoint: endpoint, Memory: send.Manifest.Has(storedMemory), Bytes: send.Manifest.DataBytes(), Metered: a.Metered}
 	settle, err := s.doubt(away)
 	if err == nil {
 		err = s.seal(send.Manifest, a)

@@ -47,6 +47,8 @@ type about struct {
 	// Whole says that its grants count on a host that can unseal it.
 	Whole     bool     `json:"whole,omitempty"`
 	Workspace *carried `json:"workspace,omitempty"`
+	// Metered is for a [machine.Offload].
+	Metered map[string]int64 `json:"metered,omitempty"`
 
 	// held has the values of its secrets, by their references. They are what is sealed.
 	held map[string]string
@@ -72,6 +74,7 @@ func (s *storage) aboutWorkspace(w *workspace, at time.Time) about {
 		}
 	}
 	a := about{Name: w.name, TakenAt: at.UTC(), Machine: w.machine, Origin: w.origin(), Whole: true, Workspace: c}
+	a.Metered = s.meteredFiles(w)
 	a.Machine.Offloaded, a.held = nil, s.heldValues(w.record.Containment)
 	return a
 }

@@ -8,7 +8,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/caller"
-	"sbx/workspace/internal/bucket"
+	"sbx/internal/sys/bucket"
 	"sbx/workspace/internal/layerstore"
 )
 

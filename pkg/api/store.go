@@ -86,6 +86,8 @@ type AdoptRequest struct {
 	Address string `json:"address"`
 	// Name replaces the one that it had at the backup.
 	Name string `json:"name,omitempty"`
+	// Moved says that it counted against the same quota on another host, so the quota does not refuse it.
+	Moved bool `json:"moved,omitempty"`
 }
 
 // DropRequest deletes this host's copy of a workspace.

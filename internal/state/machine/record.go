@@ -56,6 +56,8 @@ type Offload struct {
 	// Memory says that it has saved memory, and Bytes how much data its files have.
 	Memory bool  `json:"memory"`
 	Bytes  int64 `json:"bytes"`
+	// Metered is the files that it had on a disk, for which it goes on being charged.
+	Metered map[string]int64 `json:"metered,omitempty"`
 }
 
 // A Volume is a further disk of a machine.

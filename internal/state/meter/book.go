@@ -41,6 +41,10 @@ func load(home layout.Home) (*Book, error) {
 	} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, problem.New(problem.Unavailable, "the account cannot be read: %w", err).Next("mend that file, or move it away to begin a new account")
 	}
+	return r.book(), nil
+}
+
+func (r record) book() *Book {
 	isNil := func(p *period) bool { return p == nil }
 	b := &Book{cursors: r.Cursors, holders: map[string]*holder{}, files: map[string]*file{}, recent: r.Recent, periods: slices.DeleteFunc(r.Periods, isNil)}
 	for _, h := range r.Holders {
@@ -49,7 +53,7 @@ func load(home layout.Home) (*Book, error) {
 			b.join(h, 0)
 		}
 	}
-	return b, nil
+	return b
 }
 
 // Read gives the account as it is now. It takes no lock and writes nothing, so it may be given another user's directory.

@@ -5,8 +5,6 @@ import (
 	"maps"
 	"math"
 	"path/filepath"
-	"strconv"
-	"syscall"
 	"time"
 
 	"sbx/internal/state/layout"
@@ -60,23 +58,20 @@ func measureMachine(dir, record string, m layout.Machine) Holding {
 	return Holding{Holder: HolderOf(dir), Subject: r.Subject, Files: files, Rank: max(r.CreatedAt.UnixMicro(), 0)}
 }
 
-// Files gives the room on disk of each file under dir, by its inode, and when the last of them was written.
+// Files gives the room on disk of each file under dir, by a name that its links share, and when the last of them was written.
 func Files(dir string) (files map[string]int64, written time.Time) {
 	files = map[string]int64{}
 	// Files come and go meanwhile, so what cannot be read is passed over.
-	_ = filepath.WalkDir(dir, func(_ string, e fs.DirEntry, err error) error {
+	_ = filepath.WalkDir(dir, func(path string, e fs.DirEntry, err error) error {
 		if err != nil || !e.Type().IsRegular() {
 			return nil
 		}
-		info, err := e.Info()
-		if err != nil {
-			return nil
+		name, bytes, at, err := statFile(path)
+		if err == nil && bytes > 0 {
+			files[name] = bytes
 		}
-		if st := info.Sys().(*syscall.Stat_t); st.Blocks > 0 {
-			files[strconv.FormatUint(st.Ino, 36)] = st.Blocks * 512
-		}
-		if info.ModTime().After(written) {
-			written = info.ModTime()
+		if err == nil && at.After(written) {
+			written = at
 		}
 		return nil
 	})

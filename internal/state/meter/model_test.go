@@ -196,6 +196,11 @@ func (m *model) check() {
 			expectNear(m.t, by+" "+group, rows[group], want)
 		}
 	}
+	packed, err := book.Copy(m.now)
+	must(m.t, err)
+	copied, _, err := ReadCopy(packed)
+	must(m.t, err)
+	expectNear(m.t, "a copy, a year later", copied.Total(m.now.AddDate(1, 0, 0)), m.truth[""][""])
 	// Any two times that meet have all of it between them.
 	cut := m.now.Add(-time.Duration(m.Int64N(int64(200 * 24 * time.Hour))))
 	both := Merge(book.Account(api.AccountRequest{Until: cut}, m.now), book.Account(api.AccountRequest{Since: cut}, m.now))

@@ -158,16 +158,10 @@ func (g *Gate) Status() (status api.QuotaStatus, err error) {
 // Settle tells the cluster's node what is used, at a moment when nothing is being admitted.
 func (g *Gate) Settle(ctx context.Context) error {
 	return g.inTurn(ctx, func() error {
-		disk := g.Limits().DiskBytes > 0
-		held, err := g.held(disk)
-		if err != nil {
-			return err
+		held, err := g.held(g.Limits().DiskBytes > 0)
+		if err == nil {
+			_, err = quota.Ask(ctx, g.home, quota.Request{Used: held.total()})
 		}
-		req := quota.Request{Used: held.total()}
-		if !disk {
-			req.Used.DiskBytes = 0
-		}
-		_, err = quota.Ask(ctx, g.home, req)
 		return err
 	})
 }

@@ -13,7 +13,7 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
-	"sbx/workspace/internal/bucket"
+	"sbx/internal/sys/bucket"
 )
 
 // A sender claims the layers that it needs, and a collector announces those that it means to delete. Each

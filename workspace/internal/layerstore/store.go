@@ -15,8 +15,8 @@ import (
 
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/sys/bucket"
 	"sbx/internal/sys/durable"
-	"sbx/workspace/internal/bucket"
 )
 
 // Objects is what a store needs of a [bucket.Bucket].

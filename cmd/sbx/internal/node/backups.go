@@ -39,7 +39,7 @@ func (d *daemons) Adopt(ctx context.Context, tenant, name, address string) error
 	}
 	d.store.Provide(ctx, tenant, "")
 	return d.counted("adoptions", d.call(tenant, func(c *client.Client) error {
-		return only(c.Adopt(ctx, api.AdoptRequest{Address: address, Name: name}))
+		return only(c.Adopt(ctx, api.AdoptRequest{Address: address, Name: name, Moved: true}))
 	}))
 }
 

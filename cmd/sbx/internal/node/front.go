@@ -54,6 +54,7 @@ func (f *front) handler() http.Handler {
 	mux.HandleFunc("/", f.forward)
 	mux.HandleFunc("POST "+cluster.SyncPath, f.sync)
 	mux.HandleFunc("GET "+cluster.RemainsPath, f.remains)
+	mux.HandleFunc("POST "+cluster.AccountsPath, f.keptAccounts)
 	mux.HandleFunc("GET /v1/workspaces", f.list)
 	mux.HandleFunc("GET /v1/snapshots", f.list)
 	mux.HandleFunc("POST /v1/workspaces", f.create)

@@ -18,6 +18,7 @@ import (
 
 	"github.com/VictoriaMetrics/metrics"
 
+	"sbx/cmd/sbx/internal/accounts"
 	"sbx/cmd/sbx/internal/cluster"
 	"sbx/cmd/sbx/internal/config"
 	"sbx/cmd/sbx/internal/node/keeper"
@@ -39,10 +40,12 @@ type node struct {
 	cluster *cluster.Cluster
 	store   *tenant.Store
 	shares  *shares.Keeper
-	tenants *tenants
-	daemons *daemons
-	keeper  *keeper.Keeper
-	front   *front
+	// accounts is nil without a store.
+	accounts *accounts.Shelf
+	tenants  *tenants
+	daemons  *daemons
+	keeper   *keeper.Keeper
+	front    *front
 }
 
 // Run serves until ctx ends. It then pauses every workspace, and backs the lasting ones up.
@@ -94,6 +97,7 @@ func Run(ctx context.Context, options Options, home layout.Home, cache layout.Ca
 	}
 	background.Go(func() { n.tenants.follow(last) })
 	background.Go(func() { n.daemons.pruneStores(ctx) })
+	background.Go(func() { n.keepAccounts(last, identity) })
 	server := n.serve(tls.NewListener(listener, peers), n.front.handler())
 	defer server.Close()
 	// A lease that is still held when its daemon stops keeps its throwaways for the next.
@@ -158,6 +162,8 @@ func (n *node) assemble(ctx context.Context, cache layout.Cache, identity string
 	if store, _ := settings.Lookup("store"); store == "" {
 		n.log.Warn("SBX_STORE is not set, so workspaces are not backed up, and cannot leave this node")
 		n.BackupEvery = 0
+	} else {
+		n.accounts = accounts.In(store)
 	}
 	n.shares = shares.New(n.cluster, n.Name, n.store, n.log)
 	known, err := n.store.Names()

@@ -53,4 +53,19 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
               properties:
                 problem: {type: string}
+                recall:
+                  description: Goes up when a node is short, and asks the others for all that they do not use.
+                  type: integer
+                  format: int64
+                shares:
+                  description: By the name of a node, what it may use without asking, and the last recall that it has followed.
+                  type: object
+                  additionalProperties:
+                    type: object
+                    properties:
+                      workspaces: {type: integer, minimum: 0}
+                      cpus: {type: integer, minimum: 0}
+                      memoryBytes: {type: integer, format: int64, minimum: 0}
+                      diskBytes: {type: integer, format: int64, minimum: 0}
+                      answered: {type: integer, format: int64}
 {{- end }}

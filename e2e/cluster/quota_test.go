@@ -1,0 +1,78 @@
+package cluster
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"sbx/e2e/internal/clusterrig"
+	"sbx/e2e/internal/rig"
+	"sbx/pkg/api"
+)
+
+func createSmallest(name string) []string {
+	return []string{"create", name, "--cpus", "1", "--memory", "256M", "--disk", "1G"}
+}
+
+func TestAQuotaHoldsAcrossNodes(t *testing.T) {
+	c := clusterrig.Shared(t)
+	operator := c.Host()
+	operator.Sbx("tenant", "create", "capped", "--max-workspaces", "3")
+	t.Cleanup(func() { operator.Sbx("tenant", "rm", "--force", "capped") })
+	h := operator.With("SBX_TOKEN=" + operator.Sbx("token", "create", "capped", "--tenant", "capped"))
+
+	var creates []func() rig.Result
+	for i := range 7 {
+		creates = append(creates, h.Start(h.Command(createSmallest(fmt.Sprint("w", i))...)))
+	}
+	var made []string
+	for _, wait := range creates {
+		if r := wait(); r.Code == 0 {
+			made = append(made, strings.TrimSpace(r.Stdout))
+		} else if !strings.Contains(r.Stderr, "the quota is 3 workspaces, with 3 in use in the cluster") {
+			t.Errorf("%s", r)
+		}
+	}
+	rig.Equal(t, "creates that went through", len(made), 3)
+	rig.Equal(t, "workspaces in use", rig.JSON[api.Tenant](operator, "tenant", "info", "capped").Used.Workspaces, 3)
+
+	// A fork stays on its parent's node, which gets the place that another has freed.
+	h.Sbx("rm", "--force", made[0])
+	h.Sbx("fork", made[1], "child", "--paused")
+	h.Refused(1, "with 3 in use in the cluster", "fork", made[2], "--paused")
+
+	account := rig.JSON[api.Account](h, "usage", "--by", "workspace")
+	var ran int
+	for _, row := range account.Rows {
+		if rig.Equal(t, "tenant", row.Tenant, "capped"); row.VCPUSeconds > 0 {
+			ran++
+		}
+	}
+	if ran != 3 || len(account.Missing) > 0 {
+		t.Errorf("the account is %+v", account)
+	}
+}
+
+func TestALostNodeGivesBackItsShareAndKeepsItsAccount(t *testing.T) {
+	rig.Long(t)
+	c := clusterrig.Start(t, clusterrig.Options{Nodes: 2, Routers: 1, Set: []string{"node.lease=3s", "node.backupEvery=1s"}})
+	operator := c.Host()
+	operator.Sbx("tenant", "create", "web", "--max-workspaces", "1", "--max-cpus", "1")
+	h := operator.With("SBX_TOKEN=" + operator.Sbx("token", "create", "web", "--tenant", "web"))
+	h.Sbx(createSmallest("box")...)
+	h.Sh("box", "head -c 16M /dev/urandom >file; sync; sleep 3")
+	before := rig.JSON[api.Account](h, "usage").VCPUSeconds
+	h.Sh("box", "sleep 3")
+
+	lost := c.NodeOf("web.box")
+	lost.Lose()
+	h.Eventually("the workspace is back, at the very limit of its quota", func() bool { return h.Try("exec", "box", "--", "test", "-s", "file").Code == 0 })
+	if status := c.Kubectl("get", "tenant", "web", "-o", "jsonpath={.status.shares}"); strings.Contains(status, lost.Name) {
+		t.Errorf("the shares are %s", status)
+	}
+	h.Refused(1, "with 1 in use in the cluster", createSmallest("more")...)
+	after := rig.JSON[api.Account](h, "usage")
+	if after.VCPUSeconds < before || len(after.Missing) != 1 || !strings.Contains(after.Missing[0], lost.Name+" is counted up to") {
+		t.Errorf("the account had %v s, and is now %+v", before, after)
+	}
+}
