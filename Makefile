@@ -105,4 +105,4 @@ test-firecracker:
 # BENCH picks benchmarks by name, as in: make bench BENCH=Lifecycle/qemu
 BENCH ?= .
 bench:
-	go test -p 1 ./e2e ./e2e/cluster ./pkg/driver/firecracker -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h
+	go test -p 1 ./e2e ./e2e/cluster ./cmd/sbx/internal/router ./pkg/driver/firecracker -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h

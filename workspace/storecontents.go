@@ -88,5 +88,10 @@ func (s *storage) PruneStore(ctx context.Context, req api.StoreRequest) (api.Pru
 	}
 	s.deleteUnwanted(ctx)
 	freed, err := store.Prune(ctx)
+	if err == nil && req.Store == "" {
+		var more int64
+		more, err = s.pruneLibrary(ctx)
+		freed += more
+	}
 	return api.Pruned{FreedBytes: freed}, err
 }

@@ -19,6 +19,7 @@ import (
 	"sbx/gitsync"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
+	"sbx/internal/proto/sessionproto"
 	"sbx/internal/proto/sshtunnel"
 	"sbx/internal/state/layout"
 	"sbx/internal/sys/host"
@@ -81,10 +82,16 @@ func (a *app) carry(ctx context.Context, c *client.Client, req *api.CreateReques
 
 // carry sends what a request names on this machine to a remote one, where it stays until ctx ends.
 func carry(ctx context.Context, c *client.Client, req *api.CreateRequest) (err error) {
+	// In a cluster, all that a create needs must be on one node.
+	beside := func(what string) { ctx = sessionproto.WithHint(ctx, sessionproto.BesideHeader, what) }
+	if len(req.Volumes) > 0 {
+		beside("volume:" + req.Volumes[0].Volume)
+	}
 	if filepath.IsAbs(req.Image) {
 		if req.Image, err = stage(ctx, c, req.Image, req.Image); err != nil {
 			return err
 		}
+		beside("upload:" + req.Image)
 	}
 	if at := slices.IndexFunc(req.Compose.Files, filepath.IsAbs); at >= 0 {
 		return problem.New(problem.Invalid, "%s is in no repository that goes to the server", req.Compose.Files[at]).Next("commit it, and name that repository with --repo")
@@ -107,6 +114,7 @@ func carry(ctx context.Context, c *client.Client, req *api.CreateRequest) (err e
 			req.Git.Push = "none"
 		}
 		*repo = path
+		beside("upload:" + path)
 	}
 	return nil
 }

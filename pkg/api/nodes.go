@@ -35,7 +35,7 @@ type Drained struct {
 // A LeftThing is still on a node that has been drained, and nowhere else.
 type LeftThing struct {
 	Tenant string `json:"tenant"`
-	// Kind is workspace, throwaway, snapshot or volume.
+	// Kind is workspace, throwaway, snapshot, template or volume.
 	Kind   string `json:"kind"`
 	Name   string `json:"name"`
 	Reason string `json:"reason"`

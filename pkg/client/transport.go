@@ -109,6 +109,7 @@ func (c *Client) prepare(ctx context.Context, req request) (out *http.Request, e
 	if out, err = http.NewRequest(req.method, address+req.path, bytes.NewReader(body)); err != nil {
 		return nil, err
 	}
+	maps.Copy(out.Header, sessionproto.Hints(ctx))
 	maps.Copy(out.Header, req.header)
 	if key, ok := ctx.Value(idempotencyKey{}).(string); ok {
 		out.Header.Set(sessionproto.KeyHeader, key)

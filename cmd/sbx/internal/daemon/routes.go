@@ -17,7 +17,7 @@ import (
 // routes is the whole API. The server and the OpenAPI document are both made from it.
 func (d *daemon) routes() []handler {
 	return slices.Concat(d.lifecycleRoutes(), all(onWorkspace, slices.Concat(d.commandRoutes(), d.serviceRoutes(), d.fileRoutes())),
-		d.tenantRoutes(), d.quotaRoutes(), d.storageRoutes(), d.storeRoutes(), d.containmentRoutes(), d.gatewayRoutes(), d.e2bRoutes(), d.nodeRoutes(), d.hostRoutes())
+		d.tenantRoutes(), d.quotaRoutes(), d.storageRoutes(), d.storeRoutes(), d.containmentRoutes(), d.gatewayRoutes(), d.e2bRoutes(), d.libraryRoutes(), d.nodeRoutes(), d.hostRoutes())
 }
 
 const workspacePath = " /v1/workspaces/{name}"

@@ -21,6 +21,8 @@ const (
 	// LeasePath, followed by an ID, is a hold on that lease. Each line of the reply names another node at which the
 	// holder is to hold it, and the holder writes that name back once it does. With /nodes after it, it takes an [Extension].
 	LeasePath = "/node/leases/"
+	// NotePath, followed by a workspace's name, takes and gives a [Note].
+	NotePath = "/node/notes/"
 )
 
 // A key keeps each tenant's names apart.
@@ -29,17 +31,18 @@ type key struct{ tenant, name string }
 type desk struct {
 	next http.Handler
 
-	mu     sync.Mutex
-	claims map[key]chan struct{}
-	leases map[key]*lease
+	mu                sync.Mutex
+	claims            map[key]chan struct{}
+	leases            map[key]*lease
+	notes, olderNotes map[key]string
 }
 
 // New serves the desk's paths, and leaves the rest to next, which is also what takes leases.
 func New(next http.Handler) http.Handler {
-	d := &desk{next: next, claims: map[key]chan struct{}{}, leases: map[key]*lease{}}
+	d := &desk{next: next, claims: map[key]chan struct{}{}, leases: map[key]*lease{}, notes: map[key]string{}}
 	mux := http.NewServeMux()
 	for pattern, serve := range map[string]func(http.ResponseWriter, *http.Request, key){
-		ClaimPath + "{name}": d.claim, LeasePath + "{name}": d.hold, LeasePath + "{name}/nodes": d.extend,
+		ClaimPath + "{name}": d.claim, LeasePath + "{name}": d.hold, LeasePath + "{name}/nodes": d.extend, NotePath + "{name}": d.note,
 	} {
 		mux.HandleFunc("POST "+pattern, func(w http.ResponseWriter, r *http.Request) {
 			_ = http.NewResponseController(w).EnableFullDuplex() // every HTTP/1 server can

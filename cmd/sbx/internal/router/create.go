@@ -8,93 +8,11 @@ import (
 	"strings"
 
 	"sbx/cmd/sbx/internal/cluster"
-	"sbx/cmd/sbx/internal/placement"
 	"sbx/internal/base/names"
-	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
-
-// maxTries is how many nodes are offered one workspace.
-const maxTries = 5
-
-// A site is what narrows the choice of a node.
-type site struct {
-	placement.Want
-	// node is the only one that will do, because of why.
-	node, why string
-	// only, if it is not nil, has the nodes that can get what the workspace starts from.
-	only []string
-	// bring puts that on a node that is not in Has.
-	bring func(ctx context.Context, node string) error
-}
-
-// pin demands a node.
-func (s *site) pin(node, why string) error {
-	if s.node != "" && s.node != node {
-		return problem.New(problem.Conflict, "%s is on the node %s, and %s on %s", s.why, s.node, why, node).Next("a workspace can have only what is on one node")
-	}
-	s.node, s.why = node, why
-	return nil
-}
-
-func noNode() error {
-	return problem.New(problem.Unavailable, "no node takes new work").Next("`sbx node ls` shows whether they are silent or draining")
-}
-
-func (r *Router) choose(s *site) (node string, _ error) {
-	if s.node != "" {
-		return s.node, nil
-	}
-	nodes := r.Nodes()
-	if s.only != nil {
-		nodes = slices.DeleteFunc(nodes, func(n cluster.Node) bool { return !slices.Contains(s.only, n.Name) })
-	}
-	if n, found := r.placer.Choose(nodes, s.Want); found {
-		return n.Name, nil
-	}
-	if s.only != nil {
-		return "", problem.New(problem.Unavailable, "what it starts from is only on %s, which takes no new work", nodeList(s.only)).Next("`sbx node ls` shows why")
-	}
-	return "", noNode()
-}
-
-// place makes a call on a node that it chooses, and on another if that one has no room or cannot be reached.
-func place[Result any](ctx context.Context, r *Router, s *site, send func(node string) (Result, error)) (result Result, err error) {
-	var noRoom error
-	for range maxTries {
-		node, none := r.choose(s)
-		if none != nil {
-			return result, cmp.Or(noRoom, err, none)
-		}
-		result, err = send(node)
-		// The first call with this idempotency key went there.
-		if first, ok := errors.AsType[misdirected](err); ok && first.node != "" {
-			s.node, s.bring = first.node, nil
-			continue
-		}
-		if problem.Is(err, problem.NoRoom) {
-			r.placer.Refused(node)
-			noRoom = cmp.Or(noRoom, err)
-		} else if !isSilent(err) && !errors.As(err, new(misdirected)) {
-			return result, err
-		}
-		if s.Not = append(s.Not, node); s.node != "" || ctx.Err() != nil {
-			break
-		}
-	}
-	return result, cmp.Or(noRoom, err)
-}
-
-// keyed has all calls with one idempotency key choose alike.
-func (c *call) keyed() *site {
-	s := new(site)
-	if key := c.Header.Get(sessionproto.KeyHeader); key != "" {
-		s.Key = c.who.Tenant + "\x00" + c.who.Token + "\x00" + key
-	}
-	return s
-}
 
 func (r *Router) create(ctx context.Context, c *call, req api.CreateRequest) (api.Workspace, error) {
 	s := c.keyed()
@@ -107,6 +25,13 @@ func (r *Router) create(ctx context.Context, c *call, req api.CreateRequest) (ap
 	if req.Lease != "" {
 		s.Key = ""
 	}
+	if !anyName {
+		release, err := r.siteName(ctx, c.who, req, s)
+		if err != nil {
+			return api.Workspace{}, err
+		}
+		defer release()
+	}
 	var full []string
 	return place(ctx, r, s, func(node string) (w api.Workspace, err error) {
 		req := req
@@ -118,15 +43,13 @@ func (r *Router) create(ctx context.Context, c *call, req api.CreateRequest) (ap
 		if anyName {
 			req.Name = names.WithSuffix(req.Name, "-"+cluster.Tag(node))
 		}
-		if s.bring != nil && !slices.Contains(s.Has, node) {
-			if err = s.bring(ctx, node); err != nil {
-				return w, err
-			}
+		if _, tagged := r.tagged(cluster.TagOf(req.Name)); req.Lease != "" && !tagged && names.CheckWorkspace(req.Name) == nil {
+			r.note(ctx, c.who, req.Name, node)
 		}
 		if w, err = ask[api.Workspace](ctx, r, node, c.sending(req)); err == nil {
 			w.Node = node
 			r.placer.Took(node, s.Layers)
-		} else if problem.Is(err, problem.NoRoom) {
+		} else if lacksRoom(err) {
 			full = append(full, node)
 		}
 		return w, err
@@ -144,9 +67,6 @@ func (r *Router) siteCreate(ctx context.Context, c *call, req *api.CreateRequest
 	}
 	for _, path := range paths {
 		err = cmp.Or(err, r.pinUpload(s, path))
-	}
-	if node, tagged := r.tagged(cluster.TagOf(req.Name)); tagged && req.Lease != "" && s.node == "" {
-		s.node, s.why = node, "the name's tag"
 	}
 	for _, mount := range req.Volumes {
 		err = cmp.Or(err, r.volumes().pin(ctx, c.who, s, mount.Volume))
@@ -166,8 +86,8 @@ func (r *Router) siteCreate(ctx context.Context, c *call, req *api.CreateRequest
 			err = s.pin(node, rescue)
 		}
 	}
-	if _, everywhere := r.builtIn.Load(req.Template); err == nil && req.From == "" && req.Template != "" && !everywhere {
-		err = r.templates().source(ctx, c.who, s, req.Template)
+	if err == nil && req.From == "" {
+		err = r.needTemplate(ctx, c.who, s, req.Template)
 	}
 	if err == nil && req.From != "" {
 		err = r.snapshots().source(ctx, c.who, s, req.From)
@@ -191,8 +111,12 @@ func (r *Router) placeObject(ctx context.Context, o *cluster.Workspace, nodes []
 			s.Not = append(s.Not, n.Name)
 		}
 	}
-	if node, err = r.choose(s); err == nil && s.bring != nil && !slices.Contains(s.Has, node) {
-		err = s.bring(ctx, node)
+	if node, err = r.choose(s); err == nil {
+		err = s.supply(ctx, node)
+	}
+	if stuck, ok := errors.AsType[unbrought](err); ok {
+		s.only = stuck.nodes
+		return r.choose(s)
 	}
 	return node, err
 }

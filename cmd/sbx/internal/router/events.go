@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"time"
 
-	"sbx/cmd/sbx/internal/daemon"
 	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
@@ -24,10 +23,6 @@ type news struct {
 }
 
 func (r *Router) watchEvents(c *call) {
-	if err := c.permitted(); err != nil {
-		daemon.Refuse(c.w, err)
-		return
-	}
 	ctx, cancel := context.WithCancel(c.Context())
 	defer cancel()
 	defer context.AfterFunc(r.draining, func() {

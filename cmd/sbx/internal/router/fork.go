@@ -32,7 +32,7 @@ func (r *Router) fork(ctx context.Context, c *call, req api.ForkRequest) ([]api.
 	children, node, err := askWorkspace[[]api.Workspace](ctx, r, c.name, c.sending(req))
 	// A repeat of one that spilled differs from the request that its node has on record.
 	repeat := problem.Is(err, problem.Conflict) && c.Header.Get(sessionproto.KeyHeader) != ""
-	if (problem.Is(err, problem.NoRoom) || repeat) && !req.Paused && !req.Branch && req.BranchPrefix == "" && r.canSpill(node) {
+	if (lacksRoom(err) || repeat) && !req.Paused && !req.Branch && req.BranchPrefix == "" && r.canSpill(node) {
 		req.Paused = true
 		if asleep, node, again := askWorkspace[[]api.Workspace](ctx, r, c.name, c.sending(req)); again == nil {
 			return r.spill(ctx, c.who, node, asleep)
@@ -82,7 +82,7 @@ func (r *Router) startAnywhere(ctx context.Context, who principal.Principal, nam
 	s := new(site)
 	for {
 		w, node, err := askWorkspace[api.Workspace](ctx, r, name, post(who, workspacePath(name)+"/start", none{}))
-		if w.Node = node; !problem.Is(err, problem.NoRoom) || len(s.Not) == maxTries {
+		if w.Node = node; !lacksRoom(err) || len(s.Not) == maxTries {
 			return w, err
 		}
 		r.placer.Refused(node)

@@ -102,10 +102,6 @@ func (r *Router) diagnose(ctx context.Context, c *call) (api.Diagnosis, error) {
 // getMetrics counts the caller's own workspaces, and adds the router's figures for the operator.
 func (r *Router) getMetrics(c *call) {
 	ctx := quietly(c.Context())
-	if err := c.permitted(); err != nil {
-		daemon.Refuse(c.w, err)
-		return
-	}
 	all, err := r.listWorkspaces(ctx, c)
 	snapshots, snapshotsErr := r.snapshots().list(ctx, c)
 	if err := cmp.Or(err, snapshotsErr); err != nil {

@@ -39,7 +39,7 @@ func (r *Router) Locate(ctx context.Context, who principal.Principal, name strin
 	return at.node, err
 }
 
-// locate tries what is cheap first: the watched copy, the name's tag, the API server, and then every node. With fresh, the copy comes after the API server.
+// locate tries what is cheap first: the watched copy, the name's tag, its desk, the API server, and then every node. With fresh, the copy comes after the API server.
 func (r *Router) locate(ctx context.Context, who principal.Principal, name string, fresh bool) (whereabouts, error) {
 	// With a dot, it would name another tenant's object.
 	if err := names.CheckWorkspace(name); err != nil {
@@ -48,6 +48,12 @@ func (r *Router) locate(ctx context.Context, who principal.Principal, name strin
 	id := cluster.WorkspaceName(who.Tenant, name)
 	object := r.cluster.Workspaces.Get(id)
 	tagged, hasTag := r.tagged(cluster.TagOf(name))
+	// The desk comes before the API server, which may be away.
+	if object == nil && !hasTag && !fresh {
+		if node := r.noted(ctx, who, name); node != "" {
+			return whereabouts{node: node}, nil
+		}
+	}
 	if fresh || object == nil && !hasTag {
 		if fetched, err := r.fetchWorkspace(ctx, id); err == nil || problem.Is(err, problem.NotFound) {
 			object = fetched
@@ -59,14 +65,8 @@ func (r *Router) locate(ctx context.Context, who principal.Principal, name strin
 	case hasTag:
 		return whereabouts{node: tagged}, nil
 	}
-	for _, p := range fanOut(r, func(node string) (none, error) {
-		return ask[none](quietly(ctx), r, node, get(who, workspacePath(name)))
-	}) {
-		if moved, ok := errors.AsType[misdirected](p.err); ok && moved.node != "" {
-			return whereabouts{node: moved.node}, nil
-		} else if p.err == nil {
-			return whereabouts{node: p.node}, nil
-		}
+	if node := r.askAround(ctx, who, name); node != "" {
+		return whereabouts{node: node}, nil
 	}
 	if ctx.Err() != nil {
 		return whereabouts{}, context.Cause(ctx)

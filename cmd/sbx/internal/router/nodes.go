@@ -124,15 +124,41 @@ func (r *Router) stillMoving(remains []cluster.Remainder, seen map[string]bool) 
 	return moving
 }
 
-func (r *Router) left(_ context.Context, _ string, remains []cluster.Remainder) []api.LeftThing {
-	reasons := map[string]string{
-		"throwaway": "it ends with its lease or its time limit",
-		"volume":    "a volume moves only with a workspace that has it",
-		"snapshot":  "it is not in the store",
-	}
+// left puts the node's snapshots and built templates into the store, and describes what is then only on the node.
+func (r *Router) left(ctx context.Context, node string, remains []cluster.Remainder) []api.LeftThing {
+	progress.Step(ctx, "Sending the snapshots and templates of %s to the store", node)
+	reasons := map[string]string{"throwaway": "it ends with its lease or its time limit", "volume": "a volume moves only with a workspace that has it"}
 	left := []api.LeftThing{}
+	keep := func(tenant, kind, name string) {
+		_, err := ask[none](ctx, r, node, post(ownerOf(tenant), "/v1/library/send", api.LibraryRequest{Kind: kind, Name: name}))
+		if err != nil && !problem.Is(err, problem.NotFound) {
+			left = append(left, api.LeftThing{Tenant: tenant, Kind: kind, Name: name, Reason: err.Error()})
+		}
+	}
 	for _, m := range remains {
-		left = append(left, api.LeftThing{Tenant: m.Tenant, Kind: m.Kind, Name: m.Name, Reason: cmp.Or(m.Problem, reasons[m.Kind])})
+		if m.Kind != "snapshot" {
+			left = append(left, api.LeftThing{Tenant: m.Tenant, Kind: m.Kind, Name: m.Name, Reason: cmp.Or(m.Problem, reasons[m.Kind])})
+		}
+	}
+	for _, tenant := range r.Tenants() {
+		snapshots, err := askList[api.Snapshot](ctx, r, node, ownerOf(tenant), "/v1/snapshots")
+		templates, templatesErr := askList[api.Template](ctx, r, node, ownerOf(tenant), "/v1/templates")
+		if err = cmp.Or(err, templatesErr); err != nil {
+			left = append(left, api.LeftThing{Tenant: tenant, Kind: "snapshot", Name: "*", Reason: err.Error()})
+		}
+		for _, s := range snapshots {
+			// In the store, nothing would remove these when their time comes.
+			if s.Checkpoint || s.ExpiresAt != nil {
+				left = append(left, api.LeftThing{Tenant: tenant, Kind: "snapshot", Name: s.Name, Reason: "it goes by itself in time"})
+			} else {
+				keep(tenant, "snapshot", s.Name)
+			}
+		}
+		for _, t := range templates {
+			if t.Kind == built {
+				keep(tenant, "template", t.Name)
+			}
+		}
 	}
 	return left
 }

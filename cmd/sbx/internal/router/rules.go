@@ -25,6 +25,7 @@ func (r *Router) rules() map[string]rule {
 		"createVolume":    exchange(r, r.createVolume),
 		"buildTemplate":   exchange(r, r.buildTemplate),
 		"importSnapshot":  r.importArchive,
+		"importFromStore": exchange(r, r.importFromStore),
 		"holdLease":       r.holdLease,
 		"holdUpload":      r.holdUpload,
 
@@ -40,12 +41,16 @@ func (r *Router) rules() map[string]rule {
 		// To the nodes that have the thing.
 		"undeleteWorkspace": exchange(r, r.undelete),
 		"exportSnapshot":    r.toSnapshot,
+		"exportToStore":     r.toSnapshot,
 		"removeSnapshot":    plain(r, r.snapshots().remove),
 		"removeVolume":      plain(r, r.volumes().remove),
 		"removeTemplate":    plain(r, r.removeTemplate),
 
 		// To any node.
 		"getSSHIdentity": r.toAnyNode,
+		"listStored":     r.toAnyNode,
+		"removeStored":   r.toAnyNode,
+		"pruneStore":     r.toAnyNode,
 
 		// To all nodes, and merged.
 		"listWorkspaces": listing(r, r.listWorkspaces),
@@ -91,16 +96,20 @@ func (r *Router) rules() map[string]rule {
 		"listForwards":  listing(r, nothing[api.Forward]),
 
 		// Refused.
-		"stopDaemon":      refuse("a cluster has no one daemon to stop", "`sbx node drain` empties a node"),
-		"addForwards":     noForwards,
-		"endForwards":     noForwards,
-		"backupWorkspace": forNodes,
-		"adoptWorkspace":  forNodes,
-		"dropWorkspace":   forNodes,
-		"applyQuota":      forNodes,
-		"settleQuota":     forNodes,
-		"connectE2B":      forNodes,
-		"stopE2B":         refuse("routers always serve the E2B API", "revoke its keys with `sbx e2b key rm`"),
+		"stopDaemon":        refuse("a cluster has no one daemon to stop", "`sbx node drain` empties a node"),
+		"addForwards":       noForwards,
+		"endForwards":       noForwards,
+		"backupWorkspace":   forNodes,
+		"adoptWorkspace":    forNodes,
+		"dropWorkspace":     forNodes,
+		"listLibrary":       forNodes,
+		"sendToLibrary":     forNodes,
+		"fetchFromLibrary":  forNodes,
+		"removeFromLibrary": forNodes,
+		"applyQuota":        forNodes,
+		"settleQuota":       forNodes,
+		"connectE2B":        forNodes,
+		"stopE2B":           refuse("routers always serve the E2B API", "revoke its keys with `sbx e2b key rm`"),
 	}
 }
 

@@ -60,6 +60,9 @@ func (r *Router) removeKeys(ctx context.Context, c *call) (keys []api.Key, err e
 
 // rename has the keys that were granted a workspace follow it.
 func (r *Router) rename(ctx context.Context, c *call, req api.RenameRequest) (api.Workspace, error) {
+	if req.Name != c.name && r.noted(ctx, owner(c.who), req.Name) != "" {
+		return api.Workspace{}, nameTaken(req.Name)
+	}
 	w, node, err := askWorkspace[api.Workspace](ctx, r, c.name, c.sending(req))
 	if w.Node = node; err != nil {
 		return w, err

@@ -13,7 +13,6 @@ import (
 	"sbx/cmd/sbx/internal/daemon/openapi"
 	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
-	"sbx/internal/proto/sessionproto"
 )
 
 // A call is a request that has been admitted.
@@ -22,9 +21,8 @@ type call struct {
 	w  http.ResponseWriter
 	op openapi.Operation
 	// who is what nodes are told. The first token is an ordinary one to them, since their files and ports are not for it.
-	who   principal.Principal
-	admin bool
-	name  string
+	who  principal.Principal
+	name string
 }
 
 // none is the request or the result of a call that has none.
@@ -78,7 +76,9 @@ func (r *Router) admit(op openapi.Operation, serve rule, identify func(*http.Req
 			b, err := identify(req)
 			if err == nil {
 				c.who, err = r.actor(ctx, b, req.Header)
-				c.admin = b.admin
+			}
+			if err == nil {
+				err = permit(op, c.who, b.admin)
 			}
 			if err != nil {
 				w.Header().Set("Connection", "close") // or the server would wait for a stranger's body
@@ -116,56 +116,16 @@ func (r *Router) actor(ctx context.Context, b bearer, header http.Header) (princ
 	return who, err
 }
 
-// permitted is the daemon's check of a route, for those that the router answers itself.
-func (c *call) permitted() error {
-	who := c.who
-	if c.admin {
+// permit is the daemon's check of a route. It comes here too, since the router answers some itself and acts as the owner for others.
+func permit(op openapi.Operation, who principal.Principal, admin bool) error {
+	if admin {
 		who.Token = ""
 	}
-	err := c.op.Access.Check(who)
-	if who.Token = ""; err != nil && c.op.Access.Check(who) == nil && c.op.Access.Check(principal.Principal{Token: c.who.Token}) != nil {
+	err := op.Access.Check(who)
+	if err != nil && who.Tenant == "" && op.Access&principal.OwnerOnly != 0 {
 		return problem.From(err).Next("use the cluster's first token, which is in the chart's Secret")
 	}
 	return err
-}
-
-// answer replies with what do gives. Its context takes progress, and the news that a node has replayed a result.
-func answer[Result any](r *Router, c *call, do func(context.Context) (Result, error)) {
-	daemon.Answer(r.log, c.w, c.Request, func(ctx context.Context) (Result, error) {
-		return do(context.WithValue(ctx, replayKey{}, func() { c.w.Header().Set(sessionproto.ReplayHeader, "true") }))
-	})
-}
-
-// exchange is the rule for a call whose request and result are JSON, and that the router has a part in.
-func exchange[Request, Result any](r *Router, do func(ctx context.Context, c *call, req Request) (Result, error)) rule {
-	return func(c *call) {
-		var req Request
-		err := c.permitted()
-		if err == nil {
-			err = daemon.Decode(c.w, c.Request, &req)
-		}
-		if err != nil {
-			daemon.Refuse(c.w, err)
-			return
-		}
-		answer(r, c, func(ctx context.Context) (Result, error) { return do(ctx, c, req) })
-	}
-}
-
-// plain is exchange for a call with no request.
-func plain[Result any](r *Router, do func(context.Context, *call) (Result, error)) rule {
-	return exchange(r, func(ctx context.Context, c *call, _ none) (Result, error) { return do(ctx, c) })
-}
-
-// listing is plain for a list, of which a page is sent.
-func listing[Item any](r *Router, list func(context.Context, *call) ([]Item, error)) rule {
-	return plain(r, func(ctx context.Context, c *call) ([]Item, error) {
-		all, err := list(ctx, c)
-		if err != nil {
-			return nil, err
-		}
-		return daemon.Page(c.Request, all)
-	})
 }
 
 // measured counts a route's requests by status, and times them.
@@ -193,11 +153,3 @@ func (s *statusSeen) WriteHeader(status int) {
 }
 
 func (s *statusSeen) Unwrap() http.ResponseWriter { return s.ResponseWriter }
-
-// withStatus replies with another status than it is given.
-type withStatus struct {
-	http.ResponseWriter
-	status int
-}
-
-func (w withStatus) WriteHeader(int) { w.ResponseWriter.WriteHeader(w.status) }

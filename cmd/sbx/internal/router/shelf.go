@@ -11,6 +11,7 @@ import (
 
 	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
+	"sbx/pkg/api"
 )
 
 // A shelf is a kind of named thing that lives on nodes and has no object: snapshots, templates or volumes.
@@ -22,6 +23,8 @@ type shelf[T any] struct {
 	// identify gives the time at which the thing was made, which its copies share.
 	identify func(T) (name string, made time.Time)
 	order    func(a, b T) int
+	// inLibrary picks out those that who may see. It is nil for a kind that is never in the store.
+	inLibrary func(all api.Library, who principal.Principal) []T
 }
 
 func (s shelf[T]) path() string { return "/v1/" + s.noun + "s" }
@@ -34,10 +37,26 @@ func (s shelf[T]) missing(name string, silent []string) error {
 	return problem.New(problem.NotFound, "there is no %s named %.140q", s.noun, name).Next("`sbx %s ls` lists them", s.noun)
 }
 
+// everywhere gives all the copies. Those in the store have no node.
+func (s shelf[T]) everywhere(ctx context.Context, who principal.Principal) ([]held[T], error) {
+	all, missing, err := gather[T](ctx, s.r, who, s.path())
+	if err != nil {
+		return nil, err
+	}
+	stored, err := s.stored(ctx, who, "")
+	if err != nil {
+		missing = append(missing, "the store")
+	}
+	tellMissing(ctx, missing)
+	for _, item := range stored {
+		all = append(all, held[T]{item: item})
+	}
+	return all, nil
+}
+
 // list gives each once.
 func (s shelf[T]) list(ctx context.Context, c *call) (list []T, _ error) {
-	all, missing, err := gather[T](ctx, s.r, c.who, s.path())
-	tellMissing(ctx, missing)
+	all, err := s.everywhere(ctx, c.who)
 	type identity struct {
 		name string
 		made time.Time
@@ -55,6 +74,7 @@ func (s shelf[T]) list(ctx context.Context, c *call) (list []T, _ error) {
 // A find is where a thing is.
 type find[T any] struct {
 	item  T
+	found bool
 	nodes []string
 	// silent are the nodes that may yet come back with one.
 	silent []string
@@ -65,9 +85,9 @@ func (s shelf[T]) find(ctx context.Context, who principal.Principal, name string
 	var newest time.Time
 	for _, h := range all {
 		switch itsName, made := s.identify(h.item); {
-		case itsName != name:
+		case itsName != name || name == "":
 		case f.nodes == nil || made.After(newest):
-			f.item, f.nodes, newest = h.item, []string{h.node}, made
+			f.item, f.found, f.nodes, newest = h.item, true, []string{h.node}, made
 		case made.Equal(newest):
 			f.nodes = append(f.nodes, h.node)
 		}
@@ -96,26 +116,12 @@ func (s shelf[T]) pin(ctx context.Context, who principal.Principal, at *site, na
 	return nil
 }
 
-// source prefers the nodes that have what a workspace starts from.
-func (s shelf[T]) source(ctx context.Context, who principal.Principal, at *site, name string) error {
-	f, err := s.find(ctx, owner(who), name)
-	switch at.Has, at.only = f.nodes, f.nodes; {
-	case err != nil:
-		return err
-	case f.nodes == nil && len(f.silent) > 0:
-		return s.missing(name, f.silent)
-	case f.nodes != nil && at.node != "" && !slices.Contains(f.nodes, at.node):
-		return at.pin(f.nodes[0], "the "+s.noun+" "+name)
-	}
-	return nil
-}
-
 // reserve keeps a name from being taken until release, and says where it is in use.
 func (s shelf[T]) reserve(ctx context.Context, who principal.Principal, name string) (f find[T], release func(), err error) {
 	if release, err = s.r.claim(ctx, who, s.noun, name); err != nil {
 		return f, nil, err
 	}
-	if f, err = s.find(ctx, owner(who), name); err != nil {
+	if f, err = s.findAnywhere(ctx, owner(who), name); err != nil {
 		release()
 	}
 	return f, release, err
@@ -127,8 +133,8 @@ func (s shelf[T]) taken(name string) error {
 
 // remove deletes every copy.
 func (s shelf[T]) remove(ctx context.Context, c *call) (none, error) {
-	f, err := s.find(ctx, c.who, c.name)
-	if err == nil && f.nodes == nil {
+	f, err := s.findAnywhere(ctx, c.who, c.name)
+	if err == nil && !f.found {
 		err = s.missing(c.name, f.silent)
 	}
 	for _, node := range f.nodes {
@@ -136,7 +142,10 @@ func (s shelf[T]) remove(ctx context.Context, c *call) (none, error) {
 			err = cmp.Or(err, failed)
 		}
 	}
-	return none{}, err
+	if err != nil {
+		return none{}, err
+	}
+	return none{}, s.unkeep(ctx, c.who, c.name)
 }
 
 func (s shelf[T]) removeFrom(ctx context.Context, who principal.Principal, node, name string) error {

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"sbx/cmd/sbx/internal/daemon"
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/names"
 	"sbx/pkg/api"
 )
@@ -17,6 +18,9 @@ func (r *Router) snapshots() shelf[api.Snapshot] {
 	return shelf[api.Snapshot]{
 		r: r, noun: "snapshot",
 		identify: func(s api.Snapshot) (string, time.Time) { return s.Name, s.CreatedAt },
+		inLibrary: func(all api.Library, who principal.Principal) []api.Snapshot {
+			return slices.DeleteFunc(all.Snapshots, func(s api.Snapshot) bool { return !who.Covers(s.Workspace, s.Labels) })
+		},
 		order: func(a, b api.Snapshot) int {
 			return cmp.Or(a.CreatedAt.Compare(b.CreatedAt), strings.Compare(a.Name, b.Name))
 		},
@@ -35,22 +39,28 @@ func (r *Router) createSnapshot(ctx context.Context, c *call, req api.SnapshotRe
 	}
 	return follow(ctx, r, c.name, c.sending(req), func(node string, t trip) (api.Snapshot, error) {
 		// The node that has one of that name can tell a repeat from a clash.
-		if inUse.nodes != nil && !slices.Contains(inUse.nodes, node) {
+		if inUse.found && !slices.Contains(inUse.nodes, node) {
 			return api.Snapshot{}, r.snapshots().taken(req.Name)
 		}
-		return ask[api.Snapshot](ctx, r, node, t)
+		made, err := ask[api.Snapshot](ctx, r, node, t)
+		if err == nil {
+			r.snapshots().keepLater(ctx, c.who, node, made.Name)
+		}
+		return made, err
 	})
 }
 
 func (r *Router) restore(ctx context.Context, c *call, req api.RestoreRequest) (api.Restored, error) {
 	return follow(ctx, r, c.name, c.sending(req), func(node string, t trip) (restored api.Restored, err error) {
-		s := &site{node: node, why: c.name}
-		if err = r.snapshots().source(ctx, c.who, s, req.Snapshot); err == nil && s.bring != nil && !slices.Contains(s.Has, node) {
-			err = s.bring(ctx, node)
+		s := new(site)
+		if err = r.snapshots().source(ctx, c.who, s, req.Snapshot); err == nil {
+			err = s.supply(ctx, node)
 		}
 		if err == nil {
 			restored, err = ask[api.Restored](ctx, r, node, t)
-			restored.Workspace.Node = node
+		}
+		if restored.Workspace.Node = node; err == nil {
+			r.snapshots().keepLater(ctx, c.who, node, restored.Kept.Name)
 		}
 		return restored, err
 	})
@@ -85,11 +95,6 @@ func (r *Router) toAnyNode(c *call) {
 
 func (r *Router) relayPlaced(c *call, s *site, t trip) {
 	reply, err := place(c.Context(), r, s, func(node string) (*http.Response, error) { //nolint:bodyclose // relay closes it
-		if s.bring != nil && !slices.Contains(s.Has, node) {
-			if err := s.bring(c.Context(), node); err != nil {
-				return nil, err
-			}
-		}
 		return r.send(c.Context(), node, t)
 	})
 	if err != nil {
@@ -108,6 +113,10 @@ func (r *Router) importArchive(c *call) {
 	answer(r, c, func(ctx context.Context) (api.Snapshot, error) { return r.importSnapshot(ctx, c, t) })
 }
 
+func (r *Router) importFromStore(ctx context.Context, c *call, req api.ImportRequest) (api.Snapshot, error) {
+	return r.importSnapshot(ctx, c, c.sending(req))
+}
+
 // importSnapshot learns the name only from the result, and so undoes an import whose name is in use on another node.
 func (r *Router) importSnapshot(ctx context.Context, c *call, t trip) (api.Snapshot, error) {
 	node, err := r.choose(new(site))
@@ -123,7 +132,7 @@ func (r *Router) importSnapshot(ctx context.Context, c *call, t trip) (api.Snaps
 	if err == nil {
 		defer release()
 		var all []held[api.Snapshot]
-		all, _, err = gather[api.Snapshot](quietly(ctx), r, owner(c.who), shelf.path())
+		all, err = shelf.everywhere(quietly(ctx), owner(c.who))
 		if slices.ContainsFunc(all, func(h held[api.Snapshot]) bool { return h.item.Name == made.Name && h.node != node }) {
 			err = shelf.taken(made.Name)
 		}
@@ -131,5 +140,6 @@ func (r *Router) importSnapshot(ctx context.Context, c *call, t trip) (api.Snaps
 	if err != nil {
 		return made, cmp.Or(shelf.removeFrom(ctx, owner(c.who), node, made.Name), err)
 	}
+	shelf.keepLater(ctx, c.who, node, made.Name)
 	return made, nil
 }

@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 )
@@ -17,7 +19,8 @@ const (
 
 // templates are those that were built from a Dockerfile. Any node can make or fetch the other kinds for itself.
 func (r *Router) templates() shelf[api.Template] {
-	return shelf[api.Template]{r: r, noun: "template", order: byName(func(t api.Template) string { return t.Name }), identify: func(t api.Template) (string, time.Time) {
+	inLibrary := func(all api.Library, _ principal.Principal) []api.Template { return all.Templates }
+	return shelf[api.Template]{r: r, noun: "template", inLibrary: inLibrary, identify: func(t api.Template) (string, time.Time) {
 		if t.Kind == builtIn {
 			r.builtIn.Store(t.Name, true)
 		}
@@ -32,8 +35,7 @@ func madeAt(t api.Template) time.Time { return *cmp.Or(t.CreatedAt, new(time.Tim
 
 // listTemplates gives the newest of each kind and name.
 func (r *Router) listTemplates(ctx context.Context, c *call) (list []api.Template, _ error) {
-	all, missing, err := gather[api.Template](ctx, r, c.who, "/v1/templates")
-	tellMissing(ctx, missing)
+	all, err := r.templates().everywhere(ctx, c.who)
 	at := map[[2]string]int{}
 	for _, h := range all {
 		key := [2]string{h.item.Kind, h.item.Name}
@@ -55,12 +57,37 @@ func (r *Router) listTemplates(ctx context.Context, c *call) (list []api.Templat
 
 func (r *Router) buildTemplate(ctx context.Context, c *call, req api.BuildRequest) (api.Template, error) {
 	s := c.keyed()
-	before, err := r.templates().find(ctx, owner(c.who), req.Name)
-	if err = cmp.Or(err, r.pinUpload(s, &req.Context)); err != nil {
+	err := r.pinUpload(s, &req.Context)
+	for word := range strings.FieldsSeq(req.Dockerfile) {
+		// That is how a FROM or a COPY --from names another template.
+		if name, isTemplate := strings.CutPrefix(strings.TrimPrefix(word, "--from="), "sbx/"); isTemplate && len(s.needs) < 16 {
+			err = cmp.Or(err, r.needTemplate(ctx, c.who, s, name))
+		}
+	}
+	before, lookErr := r.templates().find(ctx, owner(c.who), req.Name)
+	if err = cmp.Or(err, lookErr); err != nil {
 		return api.Template{}, err
 	}
-	s.Has = before.nodes // they have its steps in their cache
-	return place(ctx, r, s, func(node string) (api.Template, error) { return ask[api.Template](ctx, r, node, c.sending(req)) })
+	s.Has = append(s.Has, before.nodes...) // they have its steps in their cache
+	return place(ctx, r, s, func(node string) (api.Template, error) {
+		made, err := ask[api.Template](ctx, r, node, c.sending(req))
+		if err == nil {
+			r.templates().keepLater(ctx, c.who, node, made.Name)
+		}
+		return made, err
+	})
+}
+
+func (r *Router) needTemplate(ctx context.Context, who principal.Principal, s *site, name string) error {
+	if _, everywhere := r.builtIn.Load(name); everywhere || name == "" {
+		return nil
+	}
+	err := r.templates().source(ctx, owner(who), s, name)
+	// The search may have taught that.
+	if _, everywhere := r.builtIn.Load(name); everywhere {
+		return nil
+	}
+	return err
 }
 
 // removeTemplate has every node delete it, since each has its own cache of images, and some may have an earlier build.
@@ -80,8 +107,11 @@ func (r *Router) removeTemplate(ctx context.Context, c *call) (none, error) {
 			failed = p.err
 		}
 	}
-	if tellMissing(ctx, silent); removed || failed != nil {
+	if tellMissing(ctx, silent); failed != nil {
 		return none{}, failed
+	}
+	if stored, err := r.templates().stored(ctx, c.who, c.name); removed || len(stored) > 0 || err != nil {
+		return none{}, r.templates().unkeep(ctx, c.who, c.name)
 	}
 	return none{}, cmp.Or(absent, noNode())
 }

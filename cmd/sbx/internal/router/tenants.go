@@ -147,6 +147,7 @@ func (r *Router) removeTenant(ctx context.Context, c *call) (none, error) {
 		err = r.revokeTokensOf(ctx, c.name)
 	}
 	if err == nil {
+		r.emptyLibrary(ctx, c.name)
 		err = r.cluster.RemoveTenant(ctx, c.name, force)
 	}
 	if err != nil {

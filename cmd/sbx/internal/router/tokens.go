@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"crypto/subtle"
+	"os"
 	"slices"
 	"sync"
 	"time"
@@ -179,7 +180,9 @@ func (r *Router) createToken(ctx context.Context, _ *call, req api.TokenRequest)
 		pause(ctx, min(time.Until(tenant.CreationTimestamp.Time), time.Minute))
 	}
 	err = r.shared.edit(ctx, "", func(home layout.Home) (err error) {
-		token, err = auth.NewStore(home).Create(req)
+		if err = os.MkdirAll(home.API(), 0o700); err == nil {
+			token, err = auth.NewStore(home).Create(req)
+		}
 		return err
 	})
 	return token, err

@@ -76,6 +76,9 @@ func (j Job) Run(ctx context.Context, c *client.Client) ([]Result, error) {
 	if j.Workspace.Lease, err = c.Lease(held); err != nil {
 		return nil, err
 	}
+	if j.Name == "" {
+		ctx = sessionproto.WithHint(ctx, sessionproto.AnyNameHeader, "1")
+	}
 	j.Name = cmp.Or(j.Name, "run-"+strings.ToLower(rand.Text()[:8]))
 	if err := names.CheckWorkspace(j.Name); err != nil {
 		return nil, err
@@ -122,7 +125,8 @@ func (r *run) do(ctx context.Context, index int) {
 		req.Name = names.WithSuffix(r.Name, "-"+strconv.Itoa(index))
 	}
 	*r.result = Result{Index: index, Workspace: req.Name}
-	_, err := r.client.Create(ctx, req)
+	made, err := r.client.Create(ctx, req)
+	r.result.Workspace = cmp.Or(made.Name, req.Name)
 	r.created(err)
 	if err != nil && index == 1 {
 		return // Run reports it

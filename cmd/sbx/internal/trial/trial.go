@@ -24,7 +24,13 @@ func Run(ctx context.Context, c *client.Client, host api.Diagnosis) (report api.
 		return report, err
 	}
 	for _, found := range host.Checks {
-		if !slices.Contains([]string{"firecracker", "qemu", "gvisor"}, found.Name) {
+		// A cluster puts a node's name before each finding.
+		_, driver, onNode := strings.Cut(found.Name, ": ")
+		if onNode {
+			found.Name = driver
+		}
+		tried := slices.ContainsFunc(report.Checks, func(c api.Check) bool { return c.Name == found.Name })
+		if tried || !slices.Contains([]string{"firecracker", "qemu", "gvisor"}, found.Name) {
 			continue
 		}
 		if found.Status == "ok" {
