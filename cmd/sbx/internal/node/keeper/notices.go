@@ -40,7 +40,11 @@ func (k *Keeper) Remainder(c Copy) cluster.Remainder {
 		return cluster.Remainder{Tenant: c.Tenant, Kind: "throwaway", Name: c.Name}
 	}
 	h, _ := k.holding(c.key())
-	return cluster.Remainder{Tenant: c.Tenant, Kind: "workspace", Name: c.Name, Moves: true, Problem: h.problem()}
+	why := h.problem()
+	if o := k.Cluster.Workspaces.Get(h.object()); why == "" && o != nil && o.Status.Move != nil {
+		why = o.Status.Problem // the copy stays until the next node has the workspace
+	}
+	return cluster.Remainder{Tenant: c.Tenant, Kind: "workspace", Name: c.Name, Moves: true, Problem: why}
 }
 
 // Owes reports whether a tenant has backups that are yet to be deleted.
