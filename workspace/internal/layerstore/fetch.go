@@ -87,7 +87,7 @@ func (f Fetch) Into(ctx context.Context, dst layout.Machine) error {
 
 func (f File) mode() os.FileMode {
 	if f.Executable {
-		return 0o700
+		return 0o755 // a sandbox runs its program as another user
 	}
 	return 0o600
 }
