@@ -16,14 +16,13 @@ import (
 // pruneEvery is an average. A prune reads a tenant's whole store, and all nodes share that.
 const pruneEvery = time.Hour
 
-// BackUp leaves out the memory of a workspace that runs: it is large, it changes all the time, and a capture of it holds the guest up.
-func (d *daemons) BackUp(ctx context.Context, w keeper.Copy) (address string, memory bool, err error) {
+func (d *daemons) BackUp(ctx context.Context, w keeper.Copy, whole bool) (address string, memory bool, err error) {
 	// The backup is sealed with a shared key.
 	if err := d.tenants.open(ctx, w.Tenant); err != nil {
 		return "", false, err
 	}
 	err = d.call(w.Tenant, func(c *client.Client) error {
-		sent, err := c.Backup(ctx, w.Name, api.BackupRequest{DiskOnly: true})
+		sent, err := c.Backup(ctx, w.Name, api.BackupRequest{DiskOnly: !whole})
 		if err == nil && sent.WorkspaceID != w.ID {
 			return problem.New(problem.Conflict, "another workspace has taken the name %s", w.Name)
 		}

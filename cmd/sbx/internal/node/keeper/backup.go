@@ -10,6 +10,9 @@ import (
 	"sbx/pkg/api"
 )
 
+// backupGap keeps a script that pauses or changes a workspace in a loop from flooding the store and the API server.
+const backupGap = 2 * time.Second
+
 // backupDue waits for the last backup to count, so that none pile up while the API server is away.
 func (k *Keeper) backupDue(h holding, c Copy) bool {
 	switch {
@@ -18,7 +21,8 @@ func (k *Keeper) backupDue(h holding, c Copy) bool {
 	case c.State == api.Running:
 		return h.Backup.TakenAt.Before(h.asked) || !h.awake.IsZero() && min(time.Since(h.awake), time.Since(h.Backup.TakenAt)) >= k.BackupEvery
 	}
-	return c.Stamp != "" && !h.current(c)
+	urgent := h.Phase == leaving || k.stopping.Load()
+	return c.Stamp != "" && !h.current(c) && (urgent || time.Since(h.Backup.TakenAt).Abs() > backupGap)
 }
 
 // tendBackups runs beside tendCopy, so that a long upload does not keep a superseded copy running. It leaves the object to that.
@@ -61,7 +65,8 @@ func (k *Keeper) backUp(ctx context.Context, id key) error {
 		return err
 	}
 	defer k.jobs.stir(id.job(copyJob))
-	address, memory, err := k.Host.BackUp(ctx, c)
+	// Memory is large and changes all the time, so that of a running workspace goes only ahead of a move.
+	address, memory, err := k.Host.BackUp(ctx, c, !h.asked.IsZero())
 	if err == nil {
 		err = fault.At("node-backed-up")
 	}

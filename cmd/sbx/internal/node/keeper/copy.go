@@ -3,6 +3,7 @@ package keeper
 import (
 	"context"
 	"slices"
+	"time"
 
 	"sbx/cmd/sbx/internal/cluster"
 	"sbx/internal/base/fault"
@@ -61,7 +62,7 @@ func (k *Keeper) tendCopy(ctx context.Context, id key) error {
 			return err
 		}
 	}
-	if h.Phase == "" && h.Wake {
+	if h.Phase == "" && h.Wake && (c.State == api.Running || time.Since(h.unwoken) > retryWake) {
 		return k.wake(ctx, h, c)
 	}
 	return k.handOver(ctx, h, c, o)
@@ -146,6 +147,9 @@ func (k *Keeper) bury(ctx context.Context, h holding, objects ...*cluster.Worksp
 	return err
 }
 
+// retryWake spaces the starts of a workspace that fails to start, each of which changes it.
+const retryWake = 10 * time.Second
+
 // wake pays the start that a move or a shutdown owes. What a retry would not mend is left to the user.
 func (k *Keeper) wake(ctx context.Context, h holding, c Copy) error {
 	var notice string
@@ -156,6 +160,7 @@ func (k *Keeper) wake(ctx context.Context, h holding, c Copy) error {
 		}
 		defer release()
 		if err = k.Host.Start(ctx, c); passing(err) || ctx.Err() != nil {
+			k.note(h.key(), func(h *holding) { h.unwoken = time.Now() })
 			return k.trouble(h.key(), waking, "it is yet to be started again", err)
 		} else if err != nil {
 			notice = c.Name + " was running, and could not be started again on the node " + k.Name + ": " + sentence(err)

@@ -38,7 +38,7 @@ func (k *Keeper) handOver(ctx context.Context, h holding, c Copy, o *cluster.Wor
 		k.jobs.stir(id.job(backupJob))
 	}
 	switch running := c.State == api.Running; {
-	case h.Phase == "" && (h.troubles[backingUp] != "" || k.backupDue(h, c) || !h.counts()):
+	case h.Phase == "" && (h.troubles[backingUp] != "" || !h.counts() || h.Backup.TakenAt.Before(h.asked) && !h.current(c)):
 		return nil
 	case h.Phase == "", running, k.inUse(h.object()), h.Phase == released && !h.current(c):
 		return k.putToSleep(ctx, h)

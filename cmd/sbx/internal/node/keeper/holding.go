@@ -21,8 +21,8 @@ type holding struct {
 	vouched string
 	// troubles are the last failures, by what was being done.
 	troubles [tasks]string
-	// refused is when the deletion of its object was last refused.
-	refused time.Time
+	// refused is when the deletion of its object was last refused, and unwoken when a start last failed.
+	refused, unwoken time.Time
 }
 
 type task int

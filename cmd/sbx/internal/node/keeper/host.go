@@ -26,8 +26,8 @@ type Host interface {
 	Rename(ctx context.Context, c Copy, to string) error
 	Snapshot(ctx context.Context, c Copy, name string) error
 
-	// BackUp takes the memory too if the workspace is paused. It may give the last address again, if nothing has changed.
-	BackUp(ctx context.Context, c Copy) (address string, memory bool, _ error)
+	// BackUp takes the memory too if the workspace is paused, or with whole. It may give the last address again, if nothing has changed.
+	BackUp(ctx context.Context, c Copy, whole bool) (address string, memory bool, _ error)
 	// Adopt makes a sleeping workspace from a backup, which has its ID.
 	Adopt(ctx context.Context, tenant, name, address string) error
 	// Drop deletes the copy, and nothing in the store.

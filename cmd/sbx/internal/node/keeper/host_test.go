@@ -167,7 +167,7 @@ func (h host) Snapshot(ctx context.Context, c keeper.Copy, name string) error {
 	})
 }
 
-func (h host) BackUp(ctx context.Context, c keeper.Copy) (address string, memory bool, _ error) {
+func (h host) BackUp(ctx context.Context, c keeper.Copy, _ bool) (address string, memory bool, _ error) {
 	var taken *guest
 	var took time.Duration
 	err := h.on(ctx, c.Name, func(g *guest) error {
