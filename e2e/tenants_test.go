@@ -15,6 +15,7 @@ import (
 	"sbx/internal/testkit/testcache"
 	"sbx/internal/testkit/testforge"
 	"sbx/internal/testkit/testimage"
+	"sbx/internal/testkit/tests3"
 	"sbx/pkg/api"
 )
 
@@ -115,8 +116,11 @@ func keepTenantsApart(t *testing.T, host *rig.Host, ownUsers bool) {
 	rig.Must(t, os.Symlink("/etc/hostname", repo+"/link"))
 	wait := data.Start(data.Command("create", "api", "--memory", "256M"))
 	web.Sbx("create", "api", "--memory", "256M", "--repo", repo, "--dirty", "--label", "team=a")
-	if r := wait(); r.Code != 0 || strings.Contains(r.Stderr, "uilding") {
-		t.Fatalf("want a create that builds nothing: %s", r)
+	if r := wait(); r.Code != 0 {
+		t.Fatal(r)
+	}
+	if logs, _ := filepath.Glob(h.Home + "/tenants/*/cache/templates/*.log"); len(logs) > 0 {
+		t.Errorf("a tenant has built its own template: %q", logs)
 	}
 	web.Expect("api", "cat file; readlink link; ! git fetch -q 2>/dev/null", "dirty\n/etc/hostname")
 	data.Expect("api", "ls /workspace/app 2>/dev/null || echo none", "none")
@@ -218,6 +222,38 @@ func holdTokensToTheirScopes(h sharedHost, web *rig.Host) {
 	b.Sbx("rm", "--force", "child")
 	rig.Equal(h.T, "a throwaway's output", b.Sbx("run", "--memory", "256M", "--", "echo", "ran"), "ran")
 	h.Eventually("the throwaway has gone", func() bool { return web.States() == "api=running" })
+}
+
+func TestAnOlderDaemonDoesNotTakeATenantsCallForTheOwners(t *testing.T) {
+	t.Parallel()
+	h := rig.New(t)
+	h.Program = rig.Release(t, "6d145a96eab30006eb9b4658ede4b227e6a1ce30")
+	h.Sbx("volume", "create", "data", "--size", "256M")
+	newer := h.With("SBX_TENANT=web")
+	newer.Program = rig.Binary()
+	newer.Refused(2, "as_tenant", "volume", "rm", "data")
+	rig.Equal(t, "the owner's volumes", h.Sbx("volume", "ls", "-q"), "data")
+}
+
+func TestRemovingATenantLeavesNothingInTheStore(t *testing.T) {
+	rig.Long(t)
+	t.Parallel()
+	server := tests3.New(t)
+	h := share(rig.New(t, append(server.Env(), "SBX_STORE=s3://"+tests3.Bucket+"/host")...))
+	web, address := h.tenant("web"), "s3://"+tests3.Bucket+"/host/tenants/web/saved"
+	web.Sbx("create", "api", "--memory", "256M")
+	web.Sbx("snapshot", "api", "saved", "--disk-only")
+	web.Sbx("snapshot", "export", "saved", address)
+	for _, stranger := range []*rig.Host{h.tenant("data"), h.bearer("plain")} {
+		if r := stranger.Try("snapshot", "import", address); r.Code == 0 {
+			t.Errorf("somebody else has imported it: %s", r)
+		}
+	}
+	web.Sbx("rm", "--force", "api")
+	web.Sbx("snapshot", "rm", "saved")
+	h.Refused(1, "has work in the store", "tenant", "rm", "web")
+	h.Sbx("tenant", "rm", "--force", "web")
+	h.tenant("web").Refused(1, "no snapshot", "snapshot", "import", address)
 }
 
 func TestATenantGetsNoneOfTheOperatorsCredentials(t *testing.T) {

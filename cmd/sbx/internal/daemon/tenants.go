@@ -68,10 +68,15 @@ func (d *daemon) listTenants(c *call, _ none) ([]api.Tenant, error) {
 
 func (d *daemon) describeTenant(ctx context.Context, name string) (api.Tenant, error) {
 	t, err := d.tenants.Get(name)
-	if err == nil {
+	switch {
+	case problem.Is(err, problem.Unavailable):
+		t.Problem = err.Error() // of a damaged quota, which can then be set again
+	case err != nil:
+		return t, err
+	default:
 		d.addUsed(ctx, &t)
 	}
-	return t, err
+	return t, nil
 }
 
 // addUsed starts no daemon for a tenant that has nothing. One that is sick is still described.
@@ -127,12 +132,17 @@ func (d *daemon) removeTenant(c *call, _ none) (none, error) {
 	defer d.managing.Unlock()
 	force := c.flag("force")
 	// With force, its tokens must not go on making workspaces. Without, a refusal must leave them.
-	if force {
-		if err := d.tokens.RemoveOfTenant(c.name); err != nil {
-			return none{}, err
-		}
+	err := d.tenants.CheckIdle(c.name)
+	if force && !problem.Is(err, problem.NotFound) {
+		err = d.tokens.RemoveOfTenant(c.name)
 	}
-	if err := d.tenants.Remove(c.ctx, c.name, force); err != nil {
+	if err == nil {
+		err = d.clearStore(c.ctx, c.name, force)
+	}
+	if err == nil {
+		err = d.tenants.Remove(c.ctx, c.name, force)
+	}
+	if err != nil {
 		return none{}, err
 	}
 	return none{}, d.tokens.RemoveOfTenant(c.name)

@@ -121,9 +121,10 @@ func TestNoRouteShowsOrReachesWhatIsAnothers(t *testing.T) {
 		"a tenant's label": {d.withScope("label", api.Scope{Tenant: "neighbour", Label: "k=v"}), principal.Principal{Token: "t", Scope: api.Scope{Tenant: "neighbour", Label: "k=v"}}},
 	} {
 		for _, op := range Operations() {
-			status, body := c.try(op, "theirs")
-			switch {
-			case op.Public || op.ID == "getOpenAPI":
+			if op.Public || op.ID == "getOpenAPI" {
+				continue
+			}
+			switch status, body := c.try(op, "theirs"); {
 			case op.Access.Check(c.who) != nil && status != 403:
 				t.Errorf("%s: %s gave %d %.200s; want a refusal", name, op.ID, status, body)
 			case strings.Contains(body, "unnamed") || strings.Contains(body, "hidden-value") || strings.Contains(body, string(d.home)) || strings.Contains(body, "sbx_disk_free"):
@@ -207,6 +208,25 @@ func TestRemovingATenant(t *testing.T) {
 	}
 	d.owner.want("DELETE /v1/tenants/web", "", 200, "")
 	namesake.want("GET /v1/secrets", "", 401, "unauthorized")
+}
+
+func TestATenantWithDamagedRecordsCanBeMendedAndRemoved(t *testing.T) {
+	d := startDaemon(t, "")
+	web := d.withTenant("web")
+	for _, path := range []string{d.home.Tenant("web").Record(), d.home.Tenant("web").Master().Quota()} {
+		must(t, os.WriteFile(path, []byte("{"), 0o600))
+	}
+	for _, route := range []string{"GET /v1/tenants", "GET /v1/tenants/web"} {
+		if r := d.owner.want(route, "", 200, ""); !strings.Contains(string(r.body), "damaged") {
+			t.Errorf("%s gave %s", route, r.body)
+		}
+	}
+	d.owner.want("PUT /v1/tenants/web", `{"max":{"workspaces":3}}`, 200, "")
+	var status api.QuotaStatus
+	if web.want("GET /v1/quota", "", 200, "").into(t, &status); status.Quota.Max.Workspaces != 3 {
+		t.Errorf("the quota is %+v", status.Quota)
+	}
+	d.owner.want("DELETE /v1/tenants/web", "", 200, "")
 }
 
 func TestAnOlderSbxRefusesTokensOnlyWhileOneHasAScope(t *testing.T) {

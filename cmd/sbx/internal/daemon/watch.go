@@ -36,10 +36,10 @@ func (d *daemon) audit(c *call, w io.Writer) error {
 	who := principal.Of(c.ctx)
 	if who.Label != "" {
 		// The log goes back to earlier workspaces of this name, which may have been anybody's.
-		if now, err := d.workspaces.Get(c.name); err != nil {
+		if named, err := d.workspaces.NamedSince(c.name); err != nil {
 			return err
-		} else if since.Before(now.CreatedAt) {
-			since = now.CreatedAt
+		} else if since.Before(named) {
+			since = named
 		}
 	}
 	err := d.workspaces.Audit(c.ctx, c.name, since, c.flag("follow"), func(events []api.AuditEvent) error {

@@ -13,6 +13,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"sbx/internal/base/names"
@@ -59,10 +60,21 @@ func (s *Store) read(name string) (r record, err error) {
 	} else {
 		err = durable.ReadRecord(s.home.Tenant(name).Record(), format, &r)
 	}
-	if errors.Is(err, fs.ErrNotExist) {
-		err = problem.New(problem.NotFound, "there is no tenant named %.80q", name).Next("`sbx tenant ls` lists them")
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return r, problem.New(problem.NotFound, "there is no tenant named %.80q", name).Next("`sbx tenant ls` lists them")
+	case err == nil || errors.Is(err, durable.ErrNewer):
+		return r, err
 	}
-	return r, err
+	// Damage to the record costs only the tenant's age, since its directory tells its user.
+	var home syscall.Stat_t
+	if syscall.Lstat(string(s.Home(name)), &home) != nil {
+		return r, err
+	}
+	if r = (record{}); int(home.Uid) != os.Geteuid() {
+		r.UID = int(home.Uid)
+	}
+	return r, nil
 }
 
 // Home gives a tenant's state directory.
@@ -180,7 +192,7 @@ func (s *Store) lay(dir layout.Tenant) (record, error) {
 	}
 	var taken []int
 	for _, name := range all {
-		other, _ := s.read(name) // a damaged one runs nothing
+		other, _ := s.read(name) // one that cannot be read runs nothing
 		taken = append(taken, other.UID)
 	}
 	r := record{CreatedAt: time.Now().UTC(), UID: pickUID(func(uid int) bool { return slices.Contains(taken, uid) })}
