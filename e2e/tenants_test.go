@@ -253,7 +253,7 @@ func TestRemovingATenantLeavesNothingInTheStore(t *testing.T) {
 	web.Sbx("snapshot", "rm", "saved")
 	h.Refused(1, "has work in the store", "tenant", "rm", "web")
 	h.Sbx("tenant", "rm", "--force", "web")
-	h.tenant("web").Refused(1, "no snapshot", "snapshot", "import", address)
+	h.tenant("web").Refused(1, "there is nothing at", "snapshot", "import", address)
 }
 
 func TestATenantGetsNoneOfTheOperatorsCredentials(t *testing.T) {
