@@ -180,7 +180,7 @@ func (j *job) newCheckout(r *remote.Remote) *Checkout {
 		if a, err := gitaddr.Parse(r.Local.Origin); err == nil {
 			// The checkout needs nothing from it.
 			if c.origin, err = remote.New(j.ctx, a, false, j.options); problem.Is(err, problem.Forbidden) {
-				progress.Notice(j.ctx, "git in the workspace cannot fetch or push, because %v; `sbx git pull` brings its work back", err)
+				progress.Notice(j.ctx, "the host will not fetch or push for the workspace, because %v; `sbx git pull` brings its work back", err)
 			}
 		}
 	}

@@ -117,6 +117,7 @@ func (c *Client) prepare(ctx context.Context, req request) (out *http.Request, e
 	caller.AttachRelayed(ctx, out.Header)
 	if c.options.Tenant != "" {
 		out.Header.Set(sessionproto.TenantHeader, c.options.Tenant)
+		out.URL.RawQuery = strings.TrimPrefix(out.URL.RawQuery+"&"+sessionproto.TenantMark+"=true", "&")
 	}
 	if c.options.Progress == nil {
 		out.Header.Set(sessionproto.QuietHeader, "1")

@@ -29,6 +29,10 @@ const (
 // TenantHeader names the tenant that the operator acts as.
 const TenantHeader = "Sbx-Tenant"
 
+// TenantMark is a parameter that goes with that header, and means nothing. A daemon that would
+// ignore the header, and act on the operator's own workspaces, refuses the parameter.
+const TenantMark = "as_tenant"
+
 // MaxPage is the most that one reply lists.
 const MaxPage = 10_000
 

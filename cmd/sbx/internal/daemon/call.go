@@ -67,6 +67,7 @@ func checkQuery(r *http.Request, known []openapi.Parameter) error {
 		}
 		query.Del(p.Name)
 	}
+	query.Del(sessionproto.TenantMark)
 	for name := range query {
 		return problem.New(problem.Invalid, "the route has no parameter %.40q", name).Next("/v1/openapi.json lists them")
 	}
