@@ -231,7 +231,7 @@ func TestAnOlderDaemonDoesNotTakeATenantsCallForTheOwners(t *testing.T) {
 	h.Sbx("volume", "create", "data", "--size", "256M")
 	newer := h.With("SBX_TENANT=web")
 	newer.Program = rig.Binary()
-	newer.Refused(2, "as_tenant", "volume", "rm", "data")
+	newer.Refused(1, "as_tenant", "volume", "rm", "data")
 	rig.Equal(t, "the owner's volumes", h.Sbx("volume", "ls", "-q"), "data")
 }
 
