@@ -31,7 +31,7 @@ func TestPreviewsAndSSHKeysThroughRouters(t *testing.T) {
 func TestE2BThroughRouters(t *testing.T) {
 	python := rig.Python(t, "python")
 	s := visited(clusterrig.Shared(t))
-	visitors.RunE2B(s.WithE2B(), python, rig.Effort([]string{"Apart.test_sandboxes", "Nodes.test_an_idempotency_key"}, []string{"Apart", "Nodes", "Stored"})...)
+	visitors.RunE2B(s.WithE2B(), python, rig.Effort([]string{"Apart.test_sandboxes", "Nodes.test_an_idempotency_key"}, []string{"Apart", "Nodes", "Stored", "Copies"})...)
 }
 
 func TestE2BWhenANodeIsLost(t *testing.T) {

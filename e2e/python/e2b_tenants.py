@@ -3,6 +3,7 @@
 The SDK's variables and $SBX are the tenant's. $OTHER_KEY is another tenant's key, and $ADDRESSES has each router's address.
 """
 
+import functools
 import http.client
 import itertools
 import json
@@ -44,6 +45,11 @@ def listed(**options: Any) -> list[str]:
     while pages.has_next:
         ids += [b.sandbox_id for b in pages.next_items()]
     return ids
+
+
+def node_of(box: Sandbox) -> str:
+    (node,) = [str(w["node"]) for w in workspaces().values() if box.sandbox_id.endswith(w["id"])]
+    return node
 
 
 class Apart(Case):
@@ -181,6 +187,31 @@ class Nodes(Case):
         self.assertEqual([Sandbox.kill(one) for one in ids], [True])
 
 
+class Copies(Case):
+    """Needs two nodes or more, and a store."""
+
+    def test_templates_go_to_other_nodes(self) -> None:
+        Template.build(Template().from_base_image().run_cmd("echo built >note"), "built")
+        box = self.create("built", idempotency_key="where-it-was-built")
+        box.files.write("note", "taken\n")
+        taken = box.create_snapshot().snapshot_id
+        home = node_of(box)
+        box.kill()
+        sbx("node", "drain", home)
+        self.addCleanup(sbx, "node", "undrain", home)
+        for name, note in ("built", "built\n"), (taken, "taken\n"):
+            eventually(functools.partial(self.lands_off, name, home))
+            copy = self.create(name)
+            self.assertEqual((copy.files.read("note"), copy.commands.run("id -un").stdout), (note, "user\n"))
+            self.assertEqual([copy.kill(), Sandbox.delete_snapshot(name)], [True, True])
+        self.assertEqual(sbx("snapshot", "ls", "-q"), "")
+        self.assertNotIn("e2b-built", sbx("template", "ls"))
+
+    def lands_off(self, template: str, node: str) -> bool:
+        with Sandbox.create(template) as box:
+            return node_of(box) != node
+
+
 class Loss(Nodes):
     """The test takes away the node that this names in a file."""
 
@@ -188,8 +219,7 @@ class Loss(Nodes):
         boxes = self.spread()
         lost, kept = boxes[-1], boxes[:-1]
         job = lost.commands.run("sleep 1000", background=True, timeout=0)
-        (node,) = [w["node"] for w in workspaces().values() if lost.sandbox_id.endswith(w["id"])]
-        Path("node.next").write_text(node)
+        Path("node.next").write_text(node_of(lost))
         Path("node.next").rename("node")
         with self.assertRaises(SandboxException):
             job.wait()

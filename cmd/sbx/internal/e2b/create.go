@@ -119,7 +119,7 @@ func (s *Server) create(c *call) error {
 	if err != nil {
 		return err
 	}
-	from, err := s.resolve(cmp.Or(asked.TemplateID, baseAlias))
+	from, err := s.originOf(c, cmp.Or(asked.TemplateID, baseAlias))
 	if err != nil {
 		return err
 	}

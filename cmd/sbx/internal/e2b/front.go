@@ -42,8 +42,7 @@ type Front struct {
 	transport *http.Transport
 	control   *http.ServeMux
 	searches  chan struct{}
-	// loans has a channel for each node and tenant, which is closed when that has its templates there.
-	loans sync.Map
+	errands   sync.Map // *errand
 	// nobody has nothing. It words the refusals, which are therefore the same whether a tenant exists or not.
 	nobody *Server
 }

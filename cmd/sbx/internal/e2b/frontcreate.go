@@ -2,10 +2,7 @@ package e2b
 
 import (
 	"cmp"
-	"encoding/json"
-	"errors"
 	"net/http"
-	"slices"
 
 	"sbx/cmd/sbx/internal/placement"
 	"sbx/internal/base/problem"
@@ -24,53 +21,59 @@ type need struct {
 
 // create reads the places only for a sandbox that needs something, and Kubernetes only when they lack that.
 func (f *Front) create(c *frontCall) error {
-	body, err := c.body()
-	if err != nil {
-		return err
-	}
 	var n need
-	_ = json.Unmarshal(body, &n) // the node says what is wrong with it
-	n.TemplateID = cmp.Or(n.TemplateID, baseAlias)
-	nodes, err := f.nodesFor(c, n)
+	body, err := peek(c, &n)
 	if err != nil {
 		return err
 	}
-	if nodes != nil {
-		return c.give(f.askInTurn(c, nodes, body))
+	node, err := f.nodeOfVolumes(c, n.VolumeMounts)
+	var homes []string
+	if n.TemplateID = cmp.Or(n.TemplateID, baseAlias); n.TemplateID != baseAlias && err == nil {
+		homes, err = f.templateNodes(c, n.TemplateID, false)
 	}
-	r, err := f.createAnywhere(c, n, body)
-	if err == nil && r.status == http.StatusNotFound {
+	if err != nil {
+		return err
+	}
+	if homes == nil {
+		r, err := f.createAnywhere(c, n, node, body)
 		// It may be a template that was made a moment ago, through another router.
-		if nodes, _ := f.templateNodes(c, n.TemplateID, true); nodes != nil {
-			return c.give(f.askInTurn(c, nodes, body))
+		if err == nil && r.status == http.StatusNotFound {
+			homes, _ = f.templateNodes(c, n.TemplateID, true)
+		}
+		if homes == nil {
+			return c.give(r, err)
 		}
 	}
-	return c.give(r, err)
+	if node != "" {
+		return c.give(f.createWithVolumes(c, n, homes, node, body))
+	}
+	return c.give(f.createFrom(c, n, homes, body))
 }
 
-// nodesFor gives nil if any node will do.
-func (f *Front) nodesFor(c *frontCall, n need) (nodes []string, err error) {
-	if n.TemplateID != baseAlias {
-		if nodes, err = f.templateNodes(c, n.TemplateID, len(n.VolumeMounts) > 0); err != nil {
-			return nil, err
-		}
-	}
-	for _, mount := range n.VolumeMounts {
+// nodeOfVolumes gives nothing if there are none.
+func (f *Front) nodeOfVolumes(c *frontCall, mounts []volumeMount) (found string, _ error) {
+	for _, mount := range mounts {
 		node, err := f.volumeNode(c, namePrefix+mount.Name)
 		if err != nil {
-			return nil, err
+			return "", err
 		}
-		if nodes != nil && !slices.Contains(nodes, node) {
-			return nil, problem.New(problem.Conflict, "the volume %.140q is on the node %s, and the sandbox's template or other volumes are on %s", mount.Name, node, nodes[0]).
-				Next("use a template that was built, not a snapshot, or copy the files to a new volume")
+		if found != "" && found != node {
+			return "", problem.New(problem.Conflict, "the volume %s is on the node %s, and %s on %s", mounts[0].Name, found, mount.Name, node).Next("copy the files of one to a new volume")
 		}
-		nodes = []string{node}
+		found = node
 	}
-	return nodes, nil
+	return found, nil
 }
 
-func (f *Front) createAnywhere(c *frontCall, n need, body []byte) (r *reply, err error) {
-	want := placement.Want{MemoryBytes: n.memoryBytes(), Layers: c.tenant.tag + "/" + n.TemplateID}
+// createAnywhere makes a sandbox of one of sbx's own templates. It chooses the node unless it is given one.
+func (f *Front) createAnywhere(c *frontCall, n need, node string, body []byte) (r *reply, err error) {
+	if node != "" {
+		return f.createOn(c, n, node, body)
+	}
+	want := placement.Want{MemoryBytes: n.memoryBytes()}
+	if n.TemplateID != baseAlias {
+		want.Layers = c.tenant.tag + "/" + n.TemplateID
+	}
 	if key := c.Header.Get(sessionproto.KeyHeader); key != "" {
 		want.Key = c.tenant.keys.derive("node", c.key, key)
 	}
@@ -81,23 +84,33 @@ func (f *Front) createAnywhere(c *frontCall, n need, body []byte) (r *reply, err
 		} else if none != nil {
 			break
 		}
-		f.awaitLoan(c, node)
-		r, err = f.ask(c, node, body)
-		if _, unseen := errors.AsType[unsent](err); !unseen && (err != nil || r.status != http.StatusTooManyRequests) {
-			if err == nil && !r.failed() && n.TemplateID != baseAlias {
-				f.Cluster.Placer().Took(node, want.Layers)
-			}
+		if r, err = f.createOn(c, n, node, body); err == nil && !r.failed() {
+			f.Cluster.Placer().Took(node, want.Layers)
+		}
+		if err != nil && sent(err) || err == nil && !r.lacksRoom() {
 			break
 		}
-		if err != nil {
-			f.Cluster.Placer().Refused(node) // but not for a lack of room, which may be the tenant's own
-		}
+		f.Cluster.Placer().Refused(node)
 		// Only its own node can tell a repeat from the first try.
 		if want.Not = append(want.Not, node); want.Key != "" {
 			break
 		}
 	}
 	return r, err
+}
+
+func (f *Front) createOn(c *frontCall, n need, node string, body []byte) (*reply, error) {
+	f.awaitLoan(c, node)
+	r, err := f.ask(c, node, body)
+	if err != nil || r.status != http.StatusNotFound {
+		return r, err
+	}
+	// `sbx template build` may have made it on another node.
+	name, _, _ := splitName(n.TemplateID) // the node has read it
+	if f.Cluster.Bring(c.ctx, c.tenant.name, node, name, "") != nil {
+		return r, nil
+	}
+	return f.ask(c, node, body)
 }
 
 // askInTurn gives the first answer that is not "not found". It stops at a node that does not answer, since the next may have only an older build.

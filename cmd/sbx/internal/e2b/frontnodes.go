@@ -16,6 +16,9 @@ type Cluster interface {
 	Node(name string) (_ cluster.Node, known bool)
 	Tagged(tag string) (node string, known bool)
 	Placer() *placement.Placer
+	// Bring puts one of sbx's built templates, or one of its snapshots, on a node, and Drop deletes it everywhere.
+	Bring(ctx context.Context, tenant, node, template, snapshot string) error
+	Drop(ctx context.Context, tenant, template, snapshot string) error
 	// Edit changes a tenant's shared files, and may call edit more than once.
 	Edit(ctx context.Context, tenant string, edit func(layout.Home) error) error
 	// Sync returns when the nodes that answer have those changes.
@@ -24,7 +27,7 @@ type Cluster interface {
 	Refresh(ctx context.Context, tenant string)
 }
 
-// routeToNodes has a rule for each route of [Server.route].
+// routeToNodes has a rule for each route of [Server.routes].
 func (f *Front) routeToNodes() *http.ServeMux {
 	rules := map[string]func(*frontCall) error{
 		"POST /sandboxes":                f.create,

@@ -73,10 +73,15 @@ func (f *Front) place(c *frontCall, key string, change func(p *places, nodes []s
 	return nodes, err
 }
 
+// gone reports whether a deletion has left nothing that could be reached.
+func gone(r *reply, err error) bool {
+	return failedWith(err, problem.NotFound) || err == nil && (!r.failed() || r.status == http.StatusNotFound)
+}
+
 // unplace notes that some nodes do not have a key.
-func (f *Front) unplace(c *frontCall, key string, gone ...string) error {
+func (f *Front) unplace(c *frontCall, key string, lacking ...string) error {
 	_, err := f.place(c, key, func(_ *places, nodes []string) ([]string, error) {
-		return slices.DeleteFunc(nodes, func(node string) bool { return slices.Contains(gone, node) }), nil
+		return slices.DeleteFunc(nodes, func(node string) bool { return slices.Contains(lacking, node) }), nil
 	})
 	return err
 }
@@ -102,7 +107,7 @@ func (f *Front) askToMake(c *frontCall, key, node string, body []byte) (*reply, 
 		return nil, err
 	}
 	r, err := f.ask(c, to, body)
-	_, unseen := errors.AsType[unsent](err)
+	unseen := !sent(err)
 	switch {
 	case added && (unseen || err == nil && r.failed()):
 		// Another call may have made it meanwhile, which this one was refused for.

@@ -30,6 +30,7 @@ const maxReply = 128 * units.MiB
 type frontCall struct {
 	*call
 	tenant *tenant
+	from   *resolved
 }
 
 type frontCallKey struct{}
@@ -38,6 +39,12 @@ type frontCallKey struct{}
 type unsent struct{ error }
 
 func (e unsent) Unwrap() error { return e.error }
+
+// sent is false only if it is safe to make the request again elsewhere.
+func sent(err error) bool {
+	_, early := errors.AsType[unsent](err)
+	return !early
+}
 
 // backendHost is a name by which connections are pooled.
 func backendHost(node, tenant string) string {
@@ -78,7 +85,7 @@ func direct(out *http.Request, node string, t *tenant, m mandate) {
 }
 
 func (c *frontCall) mandate() mandate {
-	return mandate{Key: c.key, Client: c.RemoteAddr, TLS: c.TLS != nil || c.Header.Get("X-Forwarded-Proto") == "https"}
+	return mandate{Key: c.key, From: c.from, Client: c.RemoteAddr, TLS: c.TLS != nil || c.Header.Get("X-Forwarded-Proto") == "https"}
 }
 
 // onNode gives a context that ends if the node is lost, which no connection would notice for minutes.
@@ -105,7 +112,7 @@ func (f *Front) failure(ctx context.Context, node string, err error) error {
 		where = "the node " + node
 	}
 	told := error(statusError{http.StatusServiceUnavailable, problem.New(problem.Unavailable, "%s does not answer", where).Next("try again")})
-	if _, early := errors.AsType[unsent](err); early {
+	if !sent(err) {
 		return unsent{told}
 	}
 	return told
@@ -145,6 +152,11 @@ func (r *reply) Write(p []byte) (int, error) { return r.body.Write(p) }
 
 func (r *reply) failed() bool { return r.status >= http.StatusBadRequest }
 
+// lacksRoom tells a full node from a quota, which has the same status and is the same on every node.
+func (r *reply) lacksRoom() bool {
+	return r.status == http.StatusTooManyRequests && !bytes.Contains(r.body.Bytes(), []byte("the quota is"))
+}
+
 // give answers a call with a reply, or with the error that there was in place of one.
 func (c *frontCall) give(r *reply, err error) error {
 	if err != nil {
@@ -165,7 +177,7 @@ func (f *Front) ask(c *frontCall, node string, body []byte) (*reply, error) {
 // askFor makes any call with the key of c.
 func (f *Front) askFor(c *frontCall, node, method, path string, body []byte) (*reply, error) {
 	if err := f.checkNode(node); err != nil {
-		return nil, err
+		return nil, unsent{err}
 	}
 	ctx, stop := f.onNode(c.ctx, node)
 	defer stop()

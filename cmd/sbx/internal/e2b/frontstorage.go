@@ -47,7 +47,7 @@ func (f *Front) toVolume(c *frontCall) error {
 		return err
 	}
 	r, err := f.ask(c, node, nil)
-	if c.Method == http.MethodDelete && (failedWith(err, problem.NotFound) || err == nil && (!r.failed() || r.status == http.StatusNotFound)) {
+	if c.Method == http.MethodDelete && gone(r, err) {
 		err = cmp.Or(f.unplace(c, volumeKey(id), node), err)
 	}
 	return c.give(r, err)

@@ -4,13 +4,16 @@ import (
 	"bytes"
 	"context"
 	"encoding/json"
+	"io"
 	"net/http"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/base/timeouts"
+	"sbx/internal/proto/sessionproto"
 	"sbx/pkg/api"
 )
 
@@ -32,6 +35,31 @@ func (f *Front) task(ctx context.Context, node string, t *tenant, task string, r
 		return "", err
 	}
 	return readLines(ctx, response)
+}
+
+// readLines gives the result of a task, and passes its progress to ctx.
+func readLines(ctx context.Context, response *http.Response) (string, error) {
+	defer response.Body.Close()
+	defer io.Copy(io.Discard, response.Body) //nolint:errcheck // the result has been read
+	decoder := json.NewDecoder(response.Body)
+	if response.StatusCode != http.StatusOK {
+		var refusal struct{ Message string }
+		_ = decoder.Decode(&refusal) // the status says something
+		return "", problem.New(problem.Unavailable, "the E2B server answered %s: %s", response.Status, refusal.Message)
+	}
+	for {
+		var line sessionproto.Line[string]
+		switch err := decoder.Decode(&line); {
+		case err != nil:
+			return "", problem.New(problem.Unavailable, "the E2B server went away: %w", err).Next("try again")
+		case line.Error != nil:
+			return "", line.Error
+		case line.Result != nil:
+			return *line.Result, nil
+		case line.Progress != nil:
+			progress.Report(ctx, progress.Event(*line.Progress))
+		}
+	}
 }
 
 // EnsureKey is [Keys.Ensure] for a tenant of a single host, whose files only its own daemon writes.
@@ -77,23 +105,13 @@ func (f *Front) Prepare(ctx context.Context, name string) error {
 	return context.Cause(ctx)
 }
 
-// awaitLoan is for a node that has come since the tenant was prepared. The build outlives a create that gives up.
+// awaitLoan is for a node that has come since the tenant was prepared.
 func (f *Front) awaitLoan(c *frontCall, node string) {
-	if c.tenant.name == "" {
-		return
-	}
-	done, asked := f.loans.LoadOrStore(node+"/"+c.tenant.tag, make(chan struct{}))
-	if !asked {
-		go func() {
-			defer close(done.(chan struct{}))
-			if _, err := f.task(context.Background(), node, new(tenant), lendTask, c.tenant.name); err != nil {
-				f.loans.Delete(node + "/" + c.tenant.tag)
-			}
-		}()
-	}
-	select {
-	case <-done.(chan struct{}):
-	case <-c.ctx.Done():
+	if name := c.tenant.name; name != "" {
+		_ = f.once(c.tenant.tag+"/"+node, func(ctx context.Context) error {
+			_, err := f.task(ctx, node, new(tenant), lendTask, name)
+			return err
+		}).wait(c.ctx) // the tenant's daemon then builds its own
 	}
 }
 

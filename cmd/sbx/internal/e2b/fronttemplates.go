@@ -173,19 +173,22 @@ func (f *Front) deleteTemplate(c *frontCall) error {
 		var described struct{ Names []string }
 		if err != nil || r.failed() {
 			return c.give(r, err)
-		} else if _ = json.Unmarshal(r.body.Bytes(), &described); len(described.Names) == 0 {
-			return c.give(f.ask(c, nodes[0], nil))
+		} else if _ = json.Unmarshal(r.body.Bytes(), &described); len(described.Names) > 0 {
+			name = described.Names[0]
+			others, err := f.placed(c, templateKey(name), true)
+			if err != nil {
+				return err
+			}
+			nodes = slices.Compact(slices.Sorted(slices.Values(append(nodes, others...))))
 		}
-		name = described.Names[0]
-		others, err := f.placed(c, templateKey(name), true)
-		if err != nil {
-			return err
-		}
-		nodes = slices.Compact(slices.Sorted(slices.Values(append(nodes, others...))))
 	}
+	builds := f.buildsOf(c, nodes, name)
 	r, err := f.askAll(c, nodes, "/templates/"+name, nil)
-	if failedWith(err, problem.NotFound) || err == nil && (!r.failed() || r.status == http.StatusNotFound) {
-		err = cmp.Or(f.unplace(c, templateKey(name), nodes...), err)
+	if gone(r, err) {
+		f.dropCopies(c, builds)
+		if noted, _ := f.placed(c, templateKey(name), false); noted != nil {
+			err = cmp.Or(f.unplace(c, templateKey(name), nodes...), err)
+		}
 	}
 	return c.give(r, err)
 }

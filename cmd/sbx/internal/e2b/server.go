@@ -88,8 +88,9 @@ func openAt(ctx context.Context, options Options, at site) (*Server, error) {
 // Wait returns when the server's context has ended, and its builds have been undone.
 func (s *Server) Wait() { s.background.Wait() }
 
-func (s *Server) route() {
-	for pattern, handle := range map[string]handler{
+// routes are the calls that need a key, but for those on secrets.
+func (s *Server) routes() map[string]handler {
+	return map[string]handler{
 		"POST /sandboxes":                      s.create,
 		"POST /v2/sandboxes":                   s.create,
 		"GET /sandboxes":                       s.listRunning,
@@ -128,7 +129,11 @@ func (s *Server) route() {
 		"DELETE /volumes/{id}": s.deleteVolume,
 
 		"/": unsupportedCall,
-	} {
+	}
+}
+
+func (s *Server) route() {
+	for pattern, handle := range s.routes() {
 		s.control.Handle(pattern, s.answer(s.keyed(handle)))
 	}
 	for pattern, handle := range secretRoutes() {

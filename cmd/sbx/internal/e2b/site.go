@@ -69,11 +69,20 @@ type mandate struct {
 	// Client is the address that the request came from, and TLS says how.
 	Client string `json:"client,omitempty"`
 	TLS    bool   `json:"tls,omitempty"`
+	// From is what a create is to start from, on a node that has a copy of the build and not its record.
+	From *resolved `json:"from,omitempty"`
 	// Task is set for the front's own requests.
 	Task string `json:"task,omitempty"`
 }
 
-const keyTask, lendTask, prepareTask, signerTask = "key", "lend", "prepare", "signer"
+const (
+	keyTask     = "key"
+	lendTask    = "lend"
+	prepareTask = "prepare"
+	signerTask  = "signer"
+	resolveTask = "resolve"
+	buildsTask  = "builds"
+)
 
 type mandateKey struct{}
 

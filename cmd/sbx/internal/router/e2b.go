@@ -11,7 +11,6 @@ import (
 	"sbx/cmd/sbx/internal/daemon/preview"
 	"sbx/cmd/sbx/internal/e2b"
 	"sbx/cmd/sbx/internal/placement"
-	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/state/layout"
 	"sbx/pkg/api"
 )
@@ -30,13 +29,34 @@ func (c e2bCluster) Edit(ctx context.Context, tenant string, edit func(layout.Ho
 
 func (c e2bCluster) Sync(ctx context.Context, tenant string) { c.syncNodes(ctx, tenant) }
 
+func (c e2bCluster) Bring(ctx context.Context, tenant, node, template, snapshot string) error {
+	at, who := new(site), ownerOf(tenant)
+	err := c.needTemplate(ctx, who, at, template)
+	if snapshot != "" {
+		err = c.snapshots().source(ctx, who, at, snapshot)
+	}
+	if err != nil {
+		return err
+	}
+	return at.supply(ctx, node)
+}
+
+func (c e2bCluster) Drop(ctx context.Context, tenant, template, snapshot string) error {
+	owner, err := c.Client(tenant)
+	switch {
+	case err != nil:
+		return err
+	case snapshot != "":
+		return owner.RemoveSnapshot(ctx, snapshot)
+	}
+	return owner.RemoveTemplate(ctx, template)
+}
+
 func (r *Router) newE2B() *e2b.Front {
 	return e2b.NewFront(e2b.FrontOptions{
 		Tenants: mirrors{r}, Cluster: e2bCluster{r}, Log: r.log,
 		Dial: func(ctx context.Context, node, tenant string) (net.Conn, error) {
-			var owner principal.Principal
-			owner.Tenant = tenant
-			return r.Session(ctx, node, owner, daemon.ConnectE2BPath, none{})
+			return r.Session(ctx, node, ownerOf(tenant), daemon.ConnectE2BPath, none{})
 		},
 	})
 }

@@ -20,7 +20,8 @@ func (r *Router) everything() http.Handler {
 		switch {
 		case preview.IsRequest(req):
 			previews(w, req)
-		case e2b.IsCall(req):
+		// Without a domain a preview could make a sandbox's file its service worker, and see the tokens of later previews.
+		case e2b.IsCall(req) && (r.domain != "" || req.Header.Get("Service-Worker") == ""):
 			sandboxes(w, req)
 		default:
 			own.ServeHTTP(w, req)
