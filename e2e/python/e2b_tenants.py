@@ -198,7 +198,7 @@ class Copies(Case):
         home = node_of(box)
         box.kill()
         sbx("node", "drain", home)
-        self.addCleanup(sbx, "node", "undrain", home)
+        self.addCleanup(sbx, "node", "drain", home, "--undo")
         for name, note in ("built", "built\n"), (taken, "taken\n"):
             eventually(functools.partial(self.lands_off, name, home))
             copy = self.create(name)
