@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"sbx/internal/base/fault"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/base/timeouts"
@@ -108,6 +109,11 @@ func (c *Claim) lower(memory, disk int64) {
 // Admit claims room for work, which is named as in "starting api", or refuses it with the figures.
 func (l *Ledger) Admit(ctx context.Context, work string, need Need) (*Claim, error) {
 	cover, _ := ctx.Value(coverKey{}).(*Claim)
+	if need.Memory > 0 {
+		if err := fault.At("memory-admitted"); err != nil {
+			return nil, problem.New(problem.NoRoom, "%s: %w", work, err)
+		}
+	}
 	if l.Reclaim != nil && cover == nil && need.Disk > 0 {
 		// Nothing is deleted for work that is refused anyway.
 		if memory, disk, err := l.Free(); err == nil && disk < need.Disk+spareDisk && (balance{need.Memory, need.Mapped + spareMemory, memory, 0}).fitsAlone() {
