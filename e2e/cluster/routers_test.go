@@ -111,10 +111,20 @@ func TestTheOtherClientsThroughRouters(t *testing.T) {
 	rig.Must(t, run.Process.Kill())
 	killed()
 	h.Eventually("it goes with its lease", func() bool { return h.States() == "api=running" })
+}
 
-	script, err := filepath.Abs("../python/mcp_code.py")
+func TestMCPThroughRouters(t *testing.T) {
+	rig.Long(t)
+	h := clusterrig.Start(t, clusterrig.Options{Nodes: 2, Routers: 2}).Host()
+	repo := h.Repo("sums", map[string]string{"add.sh": "echo $(($1 - $2))\n", "test.sh": "sum=$(sh add.sh 3 2); echo got $sum; [ $sum = 5 ]\n"})
+	h.Sbx("create", "private")
+	h.Sbx("snapshot", "private", "private")
+	h.Sbx("create", "looser", "--label", "sbx.mcp=default", "--label", "sbx.mcp.policy=other")
+	script, err := filepath.Abs("../python/agent.py")
 	rig.Must(t, err)
-	rig.Equal(t, "the agent", h.Output(h.Tool(rig.Python(t, "python"), "-B", script, h.Program, "mcp")), "done")
+	agent := h.Tool(rig.Python(t, "python"), "-B", script, h.Program, "mcp", "--repo", repo, "--allow", "allowed.test", "--max-workspaces", "6")
+	rig.Equal(t, "the agent", h.Output(agent), "done")
+	rig.Equal(t, "the states", h.States(), "again=running looser=running private=running try-2=running work=running")
 }
 
 func TestRoutersAmidFailures(t *testing.T) {

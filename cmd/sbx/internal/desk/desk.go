@@ -5,8 +5,8 @@
 package desk
 
 import (
+	"bufio"
 	"context"
-	"io"
 	"net/http"
 	"sync"
 	"time"
@@ -84,26 +84,27 @@ func (d *desk) claim(w http.ResponseWriter, r *http.Request, k key) {
 		close(d.claims[k])
 		delete(d.claims, k)
 	}()
-	defer interruptible(r.Context(), w)()
 	_ = http.NewResponseController(w).Flush() // a router that has gone ends the body
-	_, _ = io.Copy(io.Discard, r.Body)
+	if !readLines(r.Context(), w, r, func(string) {}) {
+		panic(http.ErrAbortHandler)
+	}
 }
 
-// interruptible has a read of the request's body end with ctx.
-func interruptible(ctx context.Context, w http.ResponseWriter) (stop func()) {
-	var mu sync.Mutex
-	controller, over := http.NewResponseController(w), false
+// readLines reports whether the body ended in order before ctx did. If not, the connection must carry
+// no other call: a read that was interrupted has the server cancel all that come after it.
+func readLines(ctx context.Context, w http.ResponseWriter, r *http.Request, each func(string)) bool {
+	interrupted := make(chan struct{})
 	unwatch := context.AfterFunc(ctx, func() {
-		mu.Lock()
-		defer mu.Unlock()
-		if !over {
-			_ = controller.SetReadDeadline(time.Now())
-		}
+		defer close(interrupted)
+		_ = http.NewResponseController(w).SetReadDeadline(time.Now())
 	})
-	return func() {
-		unwatch()
-		mu.Lock()
-		defer mu.Unlock()
-		over = true
+	lines := bufio.NewScanner(r.Body)
+	for lines.Scan() {
+		each(lines.Text())
 	}
+	if !unwatch() {
+		<-interrupted
+		return false
+	}
+	return lines.Err() == nil
 }

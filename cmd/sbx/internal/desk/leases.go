@@ -1,7 +1,6 @@
 package desk
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"fmt"
@@ -66,20 +65,16 @@ func (d *desk) hold(w http.ResponseWriter, r *http.Request, k key) {
 	d.change(k, func(l *lease) { l.holders++ })
 	ctx, cancel := context.WithCancel(r.Context())
 	defer context.AfterFunc(held, cancel)()
-	defer interruptible(ctx, w)()
 	var announcing sync.WaitGroup
 	announcing.Go(func() { d.announce(ctx, w, k) })
-	lines := bufio.NewScanner(r.Body)
-	for lines.Scan() {
-		d.change(k, func(l *lease) { l.held[lines.Text()] = true })
-	}
+	released := readLines(ctx, w, r, func(node string) { d.change(k, func(l *lease) { l.held[node] = true }) })
 	cancel()
 	announcing.Wait()
 	end := func() {
 		release()
 		d.change(k, func(l *lease) { l.holders-- })
 	}
-	if lines.Err() == nil {
+	if released {
 		end()
 		return
 	}

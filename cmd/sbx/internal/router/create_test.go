@@ -78,6 +78,11 @@ func TestALeaseFollowsItsCreatesAcrossRoutersAndNodes(t *testing.T) {
 	equal(t, "the workspaces", w.count(), 14)
 	release()
 	eventually(t, "the throwaways are removed", func() bool { return w.count() == 0 })
+	// The connections that held the lease carry these.
+	w.api.set(false, false)
+	for range 8 {
+		w.create(a.api, api.CreateRequest{})
+	}
 }
 
 func TestALeaseOutlastsItsRouter(t *testing.T) {

@@ -108,7 +108,12 @@ func simAnswer[Request, Result any](w http.ResponseWriter, r *http.Request, do f
 		daemon.Refuse(w, err)
 		return
 	}
-	daemon.Answer(slog.New(slog.DiscardHandler), w, r, func(context.Context) (Result, error) { return do(r, req) })
+	daemon.Answer(slog.New(slog.DiscardHandler), w, r, func(context.Context) (Result, error) {
+		if err := r.Context().Err(); err != nil {
+			return *new(Result), err
+		}
+		return do(r, req)
+	})
 }
 
 func (n *simNode) list() []api.Workspace {
