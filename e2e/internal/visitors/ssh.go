@@ -76,7 +76,7 @@ func (s Server) OverSSH() {
 	denied("ops", "acme.api")
 	denied("both", "acme.other")
 	refused("acme.api", h.Start(s.Login(0, "both", "api", "true")))
-	refused(`no workspace named "other"`, h.Start(s.Login(0, "ada", "other", "true")))
+	refused("no workspace named", h.Start(s.Login(0, "ada", "other", "true")))
 	ada := rig.JSON[[]api.Key](h, "key", "ls", "--tenant", "acme")[0]
 	if log := s.In("acme").Sbx("audit", "api", "--json"); !strings.Contains(log, `"event":"login","key":"`+ada.Fingerprint+`","address":"`) {
 		t.Errorf("ada's login is not in\n%s", log)

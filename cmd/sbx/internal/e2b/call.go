@@ -199,7 +199,7 @@ func page[Item any](c *call, items []Item, positionOf func(Item) string) ([]Item
 		items = items[:limit]
 		c.w.Header().Set(nextHeader, positionOf(items[limit-1]))
 	}
-	if m, fronted := mandateOf(c.ctx); fronted && m.Site.Node != "" {
+	if m, fronted := mandateOf(c.Context()); fronted && m.Site.Node != "" {
 		for _, item := range items {
 			c.w.Header().Add(positionHeader, positionOf(item))
 		}

@@ -35,7 +35,7 @@ func TestMergedPagesGiveEachItemOnceAndInOrder(t *testing.T) {
 			for _, has := range nodes {
 				r := &reply{header: http.Header{}}
 				ctx := context.WithValue(t.Context(), mandateKey{}, mandate{Site: site{Node: "a"}})
-				c := &call{Request: httptest.NewRequest("GET", fmt.Sprintf("/?limit=%d&order=%s&nextToken=%s", limit, order, next), nil), w: r, ctx: ctx}
+				c := &call{Request: httptest.NewRequestWithContext(ctx, "GET", fmt.Sprintf("/?limit=%d&order=%s&nextToken=%s", limit, order, next), nil), w: r}
 				if err := replyPage(c, slices.Clone(has), rapid.ID, rapid.ID); err != nil {
 					t.Fatal(err)
 				}
