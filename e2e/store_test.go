@@ -160,7 +160,7 @@ func TestAStoreInS3(t *testing.T) {
 		a.Sbx("store", "prune")
 		goesOn(b, "api")
 		b.Expect("api", "cd; cat more; echo $GREETING", "new\nhello")
-		held, _ := filepath.Glob(filepath.Join(b.Home, "secrets/held/*[^n]"))
+		held, _ := filepath.Glob(filepath.Join(b.Home, "secrets/held/*[A-Z0-9]"))
 		if len(held) != 1 || !strings.Contains(readText(t, held[0]), "hunter2-hunter2") {
 			t.Fatalf("the held secrets are %v", held)
 		}

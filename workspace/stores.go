@@ -99,21 +99,23 @@ func (s *stores) open(ctx context.Context, place layerstore.Place) (reached, err
 // openWith takes nil for the daemon's settings.
 func (s *stores) openWith(ctx context.Context, place layerstore.Place, settings bucket.Settings, usual string) (reached, error) {
 	key, own := [2]string{place.Bucket, usual}, settings == nil
-	cached, _ := s.buckets.Load(key)
-	b, _ := cached.(*bucket.Bucket)
-	if !own || b == nil {
-		if own {
-			settings = bucket.SettingsIn(os.Environ())
-		}
-		var err error
-		if b, err = bucket.Open(ctx, place.Bucket, settings, usual); err != nil {
-			return reached{}, err
-		}
-		if own {
-			s.buckets.Store(key, b)
-		}
+	if cached, ok := s.buckets.Load(key); ok && own {
+		store := cached.(reached)
+		store.Place = place
+		return store, nil
 	}
-	return reached{layerstore.Store{Place: place, Objects: b}, b.Endpoint}, nil
+	if own {
+		settings = bucket.SettingsIn(os.Environ())
+	}
+	b, err := bucket.Open(ctx, place.Bucket, settings, usual)
+	if err != nil {
+		return reached{}, err
+	}
+	store := reached{layerstore.Store{Place: place, Objects: b}, b.Endpoint}
+	if own {
+		s.buckets.Store(key, store)
+	}
+	return store, nil
 }
 
 // reopen is for what this host has put at a place. The command at hand may have credentials

@@ -108,7 +108,7 @@ func (f Fetch) download(ctx context.Context, file File, path string, near donors
 		return err
 	}
 	defer out.Close()
-	if err := out.Truncate(file.Length); err != nil {
+	if err := errors.Join(out.Chmod(file.mode()), out.Truncate(file.Length)); err != nil {
 		return err
 	}
 	err = each(ctx, file.Layers, func(ctx context.Context, l Layer, buffer []byte) (err error) {

@@ -106,7 +106,11 @@ func (m *Manifest) Unseal(key []byte) (secret []byte, ok bool) {
 	return secret, err == nil
 }
 
-func (m *Manifest) vouchedFor() []byte { return append([]byte(m.Contents()), m.About...) }
+// vouchedFor has About as it is encoded, which is the same before it is sent and after it is read.
+func (m *Manifest) vouchedFor() []byte {
+	about, _ := json.Marshal(m.About) // what is not JSON is never sent or read
+	return append([]byte(m.Contents()), about...)
+}
 
 func newCipher(key []byte) cipher.AEAD {
 	block, _ := aes.NewCipher(key[:32]) // only another size fails

@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -83,7 +82,7 @@ func (s Store) readMark(ctx context.Context, key string) ([]string, error) {
 	}
 	text, err := decoder().DecodeAll(packed, nil)
 	if err != nil || len(text) == 0 {
-		return nil, problem.New(problem.Unavailable, "%s %w", fmt.Sprintf("%s%s/%s", scheme, s.Bucket, key), errDamaged).Next("try again; it runs out within a day")
+		return nil, problem.New(problem.Unavailable, "%s%s/%s %w", scheme, s.Bucket, key, errDamaged).Next("try again; it runs out within a day")
 	}
 	return strings.Fields(string(text)), nil
 }
