@@ -20,7 +20,7 @@ const (
 
 // uploadRoom is that bound, or less if the quota is or the host's disk is nearly full.
 func (d *daemon) uploadRoom() int64 {
-	room := int64(maxUploaded)
+	room := maxUploaded
 	if q, err := quota.Read(d.home); err == nil && q.Max.DiskBytes > 0 {
 		room = min(room, q.Max.DiskBytes)
 	}
