@@ -74,7 +74,7 @@ func (a *app) tenantSet() *cobra.Command {
 		Short: "Change a tenant's quota or its egress ceiling",
 		Long: `Change a tenant's quota or its egress ceiling. Each flag replaces that limit or list, and the rest stays.
 What is over a lower quota stays too, and nothing more fits. Running workspaces get the new ceiling at once.`,
-		Example: "  sbx tenant set web --max-memory 64G --max-workspaces off\n  sbx tenant set web --no-ceiling",
+		Example: "  sbx tenant set web --max-memory 64G --max-cpus off\n  sbx tenant set web --no-ceiling",
 		Args:    needs(0, "TENANT"),
 		RunE: a.request(func(ctx context.Context, c *client.Client, args []string) error {
 			if !lift && !limits.given() {
