@@ -116,7 +116,7 @@ func TestRmSearchesAnOffloadedWorkspace(t *testing.T) {
 	h.Sbx("stop", "api")
 	user := h.With("AWS_SECRET_ACCESS_KEY=" + tests3.SecretKey)
 	user.Refused(1, "no store is set", "offload", "api")
-	user.Refused(2, "not an address", "offload", "api", "--store", "s3://b/../x")
+	user.Refused(1, "not an address", "offload", "api", "--store", "s3://b/../x")
 	user.Sbx("offload", "api", "--store", "s3://"+tests3.Bucket)
 	rig.Must(t, os.Remove(filepath.Join(h.Home, "workspaces/api/git.json")))
 	// The daemon remembers what the offload was made with.

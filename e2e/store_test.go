@@ -10,6 +10,7 @@ import (
 
 	"sbx/e2e/internal/rig"
 	"sbx/internal/sys/host"
+	"sbx/internal/testkit/testcache"
 	"sbx/internal/testkit/tests3"
 	"sbx/pkg/api"
 )
@@ -43,8 +44,10 @@ func atMost(t *testing.T, what string, got, limit int64) {
 }
 
 func TestAStoreInS3(t *testing.T) {
-	t.Parallel()
+	testcache.Dir(t) // which skips a short run
+	// The server holds writes up in its first seconds, so it starts while other tests run.
 	server := tests3.New(t)
+	t.Parallel()
 	const store = "s3://" + tests3.Bucket + "/team"
 	a, wayOfA := storeHost(t, server, "team")
 	b, wayOfB := storeHost(t, server, "team")

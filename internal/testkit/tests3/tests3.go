@@ -113,7 +113,7 @@ func EnvFor(url string) []string {
 	}
 }
 
-// Start returns once the server takes writes.
+// Start returns once the server takes writes. It may still hold one up until it is 15 s old, while its master warms up.
 func (s *Server) Start() error {
 	// With the state of its last election, the master would wait ten seconds for peers that it does not have.
 	if err := os.RemoveAll(filepath.Join(s.dir, "m"+s.own[0])); err != nil {
@@ -129,8 +129,7 @@ func (s *Server) Start() error {
 		"-volume.port="+s.own[2], "-volume.port.grpc="+s.own[3], "-volume.max=100", "-volume.minFreeSpace=100MiB",
 		"-filer", "-filer.port="+s.own[4], "-filer.port.grpc="+s.own[5], "-filer.maxMB=8", "-filer.localSocket=filer.sock",
 		"-s3", "-s3.ip.bind="+s.host, "-s3.port="+s.port, "-s3.port.grpc="+s.own[6], "-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-s3.config=keys.json")
-	// It would otherwise make seven volumes at the first write, and can hold the next one up for seconds meanwhile.
-	env := []string{"HOME=" + s.dir, "TMPDIR=" + s.dir, "WEED_MASTER_VOLUME_GROWTH_COPY_1=1"}
+	env := []string{"HOME=" + s.dir, "TMPDIR=" + s.dir}
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = s.dir, env, log, log
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	started, exited := make(chan error), make(chan struct{})
