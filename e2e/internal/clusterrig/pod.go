@@ -14,6 +14,7 @@ import (
 
 	"sbx/e2e/internal/rig"
 	"sbx/internal/base/timeouts"
+	"sbx/pkg/client"
 )
 
 // A Pod is a router, a node, the API server or the store, as one test sees it.
@@ -174,4 +175,12 @@ func (p *Pod) Local() *rig.Host {
 		p.t.Fatalf("%s is not running", p.Name)
 	}
 	return local.With("SBX_HOME="+p.Home, "SBX_CACHE="+filepath.Join(filepath.Dir(p.Home), "cache"))
+}
+
+// Client is the Go client on a node's own socket. It starts no daemon.
+func (p *Pod) Client() *client.Client {
+	p.t.Helper()
+	c, err := client.New(client.Options{Home: p.Home, Program: "false"})
+	rig.Must(p.t, err)
+	return c
 }
