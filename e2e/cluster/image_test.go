@@ -37,7 +37,7 @@ func TestTheMainJobInTheImage(t *testing.T) {
 
 		h.Sbx("snapshot", "api", "ready")
 		rig.Equal(t, "fork", h.Sbx("fork", "api", "try", "--count", "2"), "try-1\ntry-2")
-		h.Sbx("create", "again", "--snapshot", "ready")
+		h.Sbx("create", "again", "--from", "ready")
 		h.Sbx("pause", "api", "try-1")
 		for _, name := range []string{"try-1", "try-2", "again", "api"} {
 			h.Expect(name, serving, wants[h])

@@ -2,6 +2,7 @@ package clusterrig
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -9,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"sbx/e2e/internal/rig"
 	"sbx/internal/testkit/testcache"
@@ -89,6 +91,17 @@ func (r *release) in(t testing.TB) *Cluster {
 	for _, p := range slices.Concat(c.Routers, c.Nodes) {
 		seen[p] = len(p.Log())
 	}
+	// A test that times out runs no clean-up, and the logs go with the rig.
+	if timed, is := t.(*testing.T); is {
+		if deadline, has := timed.Deadline(); has {
+			lastWords := time.AfterFunc(time.Until(deadline)-2*time.Second, func() {
+				for p := range seen {
+					fmt.Fprintf(os.Stderr, "log of %s:\n%s", p.Name, tail(p.Log()))
+				}
+			})
+			t.Cleanup(func() { lastWords.Stop() })
+		}
+	}
 	t.Cleanup(func() {
 		for _, p := range slices.Concat(c.Routers, c.Nodes) {
 			c.report(p, p.Log()[seen[p]:])
@@ -107,8 +120,12 @@ func (c *Cluster) report(p *Pod, log string) {
 		c.T.Errorf("%s raced, panicked or lacks a right:\n%s", p.Name, log)
 	} else if c.T.Failed() {
 		daemon, _ := os.ReadFile(filepath.Join(p.Home, "daemon.log"))
-		c.T.Logf("log of %s:\n%s%s", p.Name, tail(log), tail(string(daemon)))
+		c.T.Logf("log of %s:\n%s%s", p.Name, tail(log), tail(failures(string(daemon))))
 	}
+}
+
+func failures(log string) string {
+	return strings.Join(slices.DeleteFunc(slices.Collect(strings.Lines(log)), func(line string) bool { return strings.HasSuffix(line, "error=<nil>\n") }), "")
 }
 
 // Mend heals every cut, and starts whatever does not run.

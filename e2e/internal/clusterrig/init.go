@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -15,8 +16,8 @@ import (
 const (
 	// initRole makes the test program the first process of a PID namespace, whose end is that of all the others.
 	initRole = "__init"
-	// runVariable names what it is to mount on /run.
-	runVariable = "SBX_TEST_INIT_RUN"
+	// mountVariable has a directory that it is to mount, as TARGET=SOURCE.
+	mountVariable = "SBX_TEST_INIT_MOUNT"
 	// ownedVariable names a directory that it is to delete once its descriptor 3 ends, as when the tests are killed.
 	ownedVariable = "SBX_TEST_INIT_OWNS"
 )
@@ -34,21 +35,27 @@ func supervise(args []string) (int, error) {
 	if os.Getpid() != 1 {
 		return 0, errors.New("this is not a new PID namespace")
 	}
-	run, owned := os.Getenv(runVariable), os.Getenv(ownedVariable)
+	target, source, _ := strings.Cut(os.Getenv(mountVariable), "=")
+	owned, cmd := os.Getenv(ownedVariable), exec.Command(args[0], args[1:]...)
+	// The mount may hide it.
+	program, err := os.Open(cmd.Path)
+	if err != nil {
+		return 0, err
+	}
+	defer program.Close()
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return 0, err
 	}
-	err := errors.Join(os.Unsetenv(runVariable), os.Unsetenv(ownedVariable), unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
-	if run != "" {
-		err = errors.Join(err, unix.Mount(run, "/run", "", unix.MS_BIND, ""))
+	err = errors.Join(os.Unsetenv(mountVariable), os.Unsetenv(ownedVariable), unix.Mount("proc", "/proc", "proc", unix.MS_NOSUID|unix.MS_NODEV|unix.MS_NOEXEC, ""))
+	if source != "" {
+		err = errors.Join(err, unix.Mount(source, target, "", unix.MS_BIND, ""))
 	}
 	if owned != "" {
 		syscall.CloseOnExec(3)
 	}
 	stops := make(chan os.Signal, 1)
 	signal.Notify(stops, unix.SIGTERM)
-	cmd := exec.Command(args[0], args[1:]...)
-	cmd.Stdout, cmd.Stderr = os.Stdout, os.Stderr
+	cmd.Path, cmd.Stdout, cmd.Stderr = fmt.Sprint("/proc/self/fd/", program.Fd()), os.Stdout, os.Stderr
 	if err == nil {
 		err = cmd.Start()
 	}

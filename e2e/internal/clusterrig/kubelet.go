@@ -123,7 +123,7 @@ func (r *release) onHost(w *workload, p *pod) (*exec.Cmd, error) {
 			}
 		}
 	}
-	env = append(env, runVariable+"="+filepath.Join(p.dir, "run"), "SBX_FAULTS="+filepath.Join(p.dir, "faults"))
+	env = append(env, mountVariable+"=/run="+filepath.Join(p.dir, "run"), "SBX_FAULTS="+filepath.Join(p.dir, "faults"))
 	return contained(env, append([]string{rig.Binary()}, args...)...), nil
 }
 

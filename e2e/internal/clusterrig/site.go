@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net/http"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -47,14 +47,11 @@ func (s *site) prepareStore() (err error) {
 		return err
 	}
 	p := s.s3
-	// Its parts talk over sockets in /tmp that are named after these ports. With the usual ones, two runs at once would share a filer.
-	grpc := 10_000 + 4*rand.IntN(5_000)
 	p.command = func() (*exec.Cmd, error) {
-		return contained([]string{"HOME=" + p.dir, "AWS_ACCESS_KEY_ID=" + storeKey, "AWS_SECRET_ACCESS_KEY=" + storeKeySecret},
-			program("weed"), "-logtostderr", "server", "-dir="+p.dir, "-ip="+p.Address, "-master.telemetry=false", "-master.peers=none",
-			"-master.volumeSizeLimitMB=1024", "-volume.max=64", "-volume.minFreeSpace=64MiB",
-			fmt.Sprint("-master.port.grpc=", grpc), fmt.Sprint("-volume.port.grpc=", grpc+1), fmt.Sprint("-filer.port.grpc=", grpc+2), fmt.Sprint("-s3.port.grpc=", grpc+3),
-			"-s3", "-s3.port.iceberg=0", "-s3.localSocket="+p.dir+"/s3.sock", "-filer.localSocket="+p.dir+"/filer.sock"), nil
+		// Its parts talk over sockets in /tmp, so it has its own. With the record of its last election, it would wait for peers.
+		env := []string{mountVariable + "=/tmp=" + p.dir, "HOME=/tmp", "WEED_MASTER_VOLUME_GROWTH_COPY_1=1", "AWS_ACCESS_KEY_ID=" + storeKey, "AWS_SECRET_ACCESS_KEY=" + storeKeySecret}
+		return contained(env, program("weed"), "-logtostderr", "server", "-dir=/tmp", "-ip="+p.Address, "-master.telemetry=false", "-master.peers=none",
+			"-master.volumeSizeLimitMB=2048", "-volume.max=100", "-volume.minFreeSpace=64MiB", "-filer.maxMB=8", "-s3", "-s3.port.iceberg=0"), os.RemoveAll(filepath.Join(p.dir, "m9333"))
 	}
 	p.ready = func() bool {
 		// To the filer a bucket is a directory. A file in it shows that data can be stored.
