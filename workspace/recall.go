@@ -149,6 +149,6 @@ func (s *stateDir) verifyOffload(ctx context.Context, check api.Check, away *mac
 	if err != nil {
 		return damage(check, fmt.Errorf("it is offloaded, and %w", err), cmp.Or(problem.From(err).Hint, "try again"))
 	}
-	check.Detail = "its records are whole, and " + store.Place.String() + " has each of its layers"
+	check.Detail = "its records are whole, and " + store.String() + " has each of its layers"
 	return check
 }

@@ -145,7 +145,7 @@ func decodeManifest(packed []byte) (*Manifest, error) {
 		err = m.check()
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%w: %v", errDamaged, err)
+		return nil, fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	return m, nil
 }
