@@ -16,7 +16,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from e2b import AuthenticationException, NotFoundException, Sandbox, SandboxException, Template, Volume
+from e2b import (
+    AuthenticationException,
+    NotFoundException,
+    Sandbox,
+    SandboxException,
+    Template,
+    Volume,
+)
 from e2b_control import Case, eventually, sbx, workspaces
 
 KEY = {"X-API-Key": os.environ["E2B_API_KEY"]}
