@@ -185,7 +185,7 @@ func (c connection) Watch(ctx context.Context, options metav1.ListOptions) (watc
 			var changed <-chan struct{}
 			var retry <-chan time.Time
 			if c.step(ctx, func() error {
-				if c.reaches() {
+				if c.reaches() && !c.deaf {
 					due, changed, next = c.table.log[next:], c.table.changed, len(c.table.log)
 				} else {
 					retry = time.After(time.Duration(1+c.random.IntN(3000)) * time.Millisecond)

@@ -83,6 +83,8 @@ type process struct {
 	host                       host
 	end, terminate             context.CancelFunc
 	dead, cut, frozen, closing bool
+	// deaf stalls its watches alone.
+	deaf bool
 }
 
 func inWorld(t *testing.T, seed uint64, nodes int, run func(*world)) {
