@@ -41,7 +41,7 @@ spec:
                 - rule: '[has(self.template), has(self.image), has(self.snapshot)].filter(given, given).size() <= 1'
                   message: name only one of template, image and snapshot
               properties:
-                nodeName: {type: string, maxLength: 253, description: The node that is to have it. It is chosen if it is left out.}
+                nodeName: {type: string, maxLength: 253, description: The node that is to have it. A change moves it. It is chosen if it is left out.}
                 template: {type: string}
                 image: {type: string}
                 snapshot: {type: string}
@@ -62,7 +62,11 @@ spec:
               x-kubernetes-preserve-unknown-fields: true
               properties:
                 id: {type: string}
-                state: {type: string}
+                node: {type: string, description: The node whose copy counts. It is empty in the middle of a move.}
+                epoch: {type: integer, format: int64, description: Rises with each node that takes the workspace over.}
+                state: {type: string, description: 'That of `sbx ls`; or moving, lost or failed.'}
+                backup: {type: object, x-kubernetes-preserve-unknown-fields: true, description: What a failover would bring back.}
+                recovered: {type: object, x-kubernetes-preserve-unknown-fields: true, description: The last failover and the time of its backup.}
                 expiresAt: {type: string, format: date-time}
                 problem: {type: string}
 {{- end }}
