@@ -193,10 +193,16 @@ func TestTheLossOfTheDefinitionsCostsNoWork(t *testing.T) {
 	pid := startSleeper(own, "db")
 	before := awaitObject(c, h, "kept.db", "runs", isRunning)
 
+	// Other tests' clusters have left objects, whose finalizers nobody would remove.
+	for line := range strings.Lines(c.Kubectl("get", "workspaces,tenants", "-A", "--no-headers", "-o", "custom-columns=:.metadata.namespace,:.kind,:.metadata.name")) {
+		if left := strings.Fields(line); left[0] != c.Objects {
+			c.Kubectl("patch", "--namespace", left[0], left[1], left[2], "--type=merge", "-p", `{"metadata": {"finalizers": null}}`)
+		}
+	}
 	names := []string{"crd/workspaces.sbx.internal", "crd/tenants.sbx.internal"}
 	create := c.KubectlCommand("create", "-f", "-")
 	create.Stdin = strings.NewReader(c.Kubectl(append([]string{"get", "-o", "yaml"}, names...)...))
-	c.Kubectl(append([]string{"delete", "--timeout=60s"}, names...)...)
+	c.Kubectl(append([]string{"delete", "--timeout=40s"}, names...)...)
 	rig.Must(t, create.Run())
 	after := awaitObject(c, h, "kept.db", "has an object again", isRunning)
 	rig.Equal(t, "the ID", after.Status.ID, before.Status.ID)

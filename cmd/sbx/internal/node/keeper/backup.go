@@ -29,7 +29,7 @@ func (k *Keeper) backupDue(h holding, c Copy) bool {
 func (k *Keeper) tendBackups(ctx context.Context, id key) error {
 	err := k.backUp(ctx, id)
 	h, _ := k.holding(id)
-	if h.Purge {
+	if h.Purge && h.Phase == gone {
 		if err := k.Host.DeleteBackups(ctx, id.tenant, id.id); err != nil {
 			return err
 		}

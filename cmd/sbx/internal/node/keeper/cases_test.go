@@ -215,7 +215,7 @@ func TestASecondNodeOfOneNameTakesNothing(t *testing.T) {
 		}
 		w.expect("db", 0, 1, 2)
 		w.locked(home.now.kill)
-		w.until("it has the workspace once the first is dead", func() bool { return twin.disk.workspaces["db"] != nil })
+		w.until("it joins once the first is dead", twin.now.keeper.Joined)
 	})
 }
 

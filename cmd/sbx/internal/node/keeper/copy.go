@@ -128,6 +128,10 @@ func (k *Keeper) bury(ctx context.Context, h holding, objects ...*cluster.Worksp
 	if err := fault.At("node-removed"); err != nil {
 		return err
 	}
+	// Only the object shows that the backups are not another node's, and a kill may come just after it has gone.
+	if h.Offered != "" && k.BackupEvery != 0 && !h.Purge && objects[len(objects)-1] != nil {
+		_, _ = k.record(h.key(), func(h *holding) { h.Purge = true }) // at worst they are left in the store
+	}
 	for _, o := range objects {
 		if o == nil {
 			continue
@@ -136,12 +140,10 @@ func (k *Keeper) bury(ctx context.Context, h holding, objects ...*cluster.Worksp
 			return err
 		}
 	}
-	// With no object to show that it was still this node's, its backups may be another's.
-	purge := k.BackupEvery != 0 && h.Offered != "" && objects[len(objects)-1] != nil
 	k.jobs.cancel(h.key().job(backupJob))
 	_, err := k.record(h.key(), func(h *holding) {
 		spent := with(h.Spent, h.unoffered())
-		*h = holding{Record: Record{Tenant: h.Tenant, ID: h.ID, Name: h.Name, Phase: gone, Spent: spent, Purge: purge}}
+		*h = holding{Record: Record{Tenant: h.Tenant, ID: h.ID, Name: h.Name, Phase: gone, Spent: spent, Purge: h.Purge}}
 	})
 	k.jobs.stir(h.key().job(backupJob))
 	return err

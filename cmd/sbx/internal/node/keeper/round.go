@@ -108,7 +108,7 @@ func (k *Keeper) startCopy(ctx context.Context, h holding, c Copy) {
 	if h.Phase != gone && !k.settled(h, c) {
 		k.start(ctx, id.job(copyJob), func(ctx context.Context) error { return k.tendCopy(ctx, id) })
 	}
-	if k.backupDue(h, c) || len(h.Spent) > 0 || h.Purge {
+	if k.backupDue(h, c) || len(h.Spent) > 0 || h.Purge && h.Phase == gone {
 		k.start(ctx, id.job(backupJob), func(ctx context.Context) error { return k.tendBackups(ctx, id) })
 	}
 }
