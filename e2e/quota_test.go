@@ -7,7 +7,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"sbx/e2e/internal/outside"
 	"sbx/e2e/internal/rig"
@@ -112,15 +111,15 @@ func TestAQuotaCountsBuildsCheckpointsAndRescues(t *testing.T) {
 	rig.Long(t)
 	operator := rig.New(t)
 	h := tenantWith(operator, "--max-cpus", "1", "--max-memory", "512M", "--max-disk", "100M")
-	build := smallest(buildArgs(t, "t", "FROM base\nRUN touch /built\n")...)
+	build := smallest(buildArgs(t, "t", "FROM base\nRUN touch /tmp/built\n")...)
 	h.Refused(1, "the template t needs", build...)
 	operator.Sbx("tenant", "set", "web", "--max-disk", "8G")
 	h.Sbx(build...)
 
 	// The guest that builds a project's image takes the place of its workspace, and its size.
-	repo := h.Repo("project", map[string]string{".devcontainer/devcontainer.json": `{"build": {"dockerfile": "Dockerfile"}}`, ".devcontainer/Dockerfile": "FROM base\nRUN touch /project\n"})
+	repo := h.Repo("project", map[string]string{".devcontainer/devcontainer.json": `{"build": {"dockerfile": "Dockerfile"}}`, ".devcontainer/Dockerfile": "FROM base\nRUN touch /var/tmp/project\n"})
 	h.Sbx(smallest("create", "a", "--repo", repo)...)
-	h.Sh("a", "test -e /project; head -c 20M /dev/urandom >~/file")
+	h.Sh("a", "test -e /var/tmp/project; head -c 20M /dev/urandom >~/file")
 	h.Sbx("pause", "a")
 	h.Sbx(smallest("create", "r", "--rescue", "a")...)
 	if r := h.Try("exec", "r", "--user", "root", "--", "sh", "-c", "find /rescue -name file -size 20M | grep -q . && ! head -c 900M /dev/zero >/rescue/fill"); r.Code != 0 {
@@ -151,7 +150,8 @@ func TestThePoolAndPreviewsAreHeldToAQuota(t *testing.T) {
 	expectIn(h, page, "starting a needs")
 	rig.Equal(t, "states", h.States(), "a=paused b=running")
 	// A spare costs from when it is assigned.
-	expectMetered(t, "vcpu_seconds", groupsOf(usageOf(h, "--by", "workspace"))["b"].VCPUSeconds/float64(h.Info("b").CPUs), time.Since(lastStart(h, "b")).Seconds(), busyHost)
+	account := usageOf(h, "--by", "workspace")
+	expectMetered(t, "seconds", groupsOf(account)["b"].VCPUSeconds/float64(h.Info("b").CPUs), account.Until.Sub(lastStart(h, "b")).Seconds(), busyHost)
 }
 
 func TestTheEgressCeiling(t *testing.T) {
