@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"encoding/base64"
 	"fmt"
 	"net/http"
 	"os"
@@ -96,6 +97,12 @@ func TestQuotasHoldOnEveryPath(t *testing.T) {
 	if rig.Effort(false, true) {
 		h.Refused(1, "the snapshot back needs", "snapshot", "import", archive, "--name", "back")
 	}
+	over := api.SnapshotRequest{Name: "more", DiskOnly: true, OverQuota: true}
+	_, err := operator.Client().AsTenant("web").Snapshot(t.Context(), "a", over)
+	rig.Must(t, err)
+	asToken := base64.StdEncoding.EncodeToString([]byte(`{"token": "t", "tenant": "web"}`))
+	expectIn(h, h.Output(h.Tool(rig.Need(t, "curl"), "-sS", "--unix-socket", filepath.Join(operator.Home, "daemon.sock"), "-H", "Sbx-Principal: "+asToken,
+		"--json", `{"over_quota": true}`, "http://sbx/v1/workspaces/a/snapshots")), "may not go over the quota")
 	h.Sbx("rename", "a", "kept")
 	h.Sbx("pause", "b")
 	if r := h.Try("stop", "b"); r.Code != 0 || strings.Contains(r.Stderr, "could not be woken") {

@@ -23,6 +23,8 @@ const (
 	// foldAt is how many logs must have ended before the book is written again.
 	foldAt      = 32
 	surveyEvery = 10 * time.Minute
+	// maxTouched is for a manager whose meter nobody keeps. A survey finds the rest.
+	maxTouched = 10_000
 	// syncAfter lets the reports of many short lives reach the disk together.
 	syncAfter = time.Second
 )
@@ -49,7 +51,9 @@ func newMetering(s *stateDir) *metering {
 // touch says that an operation has ended: on the workspace of that name, on the templates for [touchedTemplates], or on something else for "".
 func (m *metering) touch(name string) {
 	m.touchedMu.Lock()
-	m.touched[name] = struct{}{}
+	if len(m.touched) < maxTouched {
+		m.touched[name] = struct{}{}
+	}
 	m.touchedMu.Unlock()
 	select {
 	case m.wake <- struct{}{}:

@@ -17,6 +17,7 @@ import (
 	"sbx/internal/sys/durable"
 	"sbx/pkg/api"
 	"sbx/snapshot"
+	"sbx/workspace/internal/allowance"
 )
 
 // snapshotting takes, restores and imports snapshots.
@@ -32,6 +33,9 @@ func (s *snapshotting) Snapshots() *snapshot.Store { return s.snapshots }
 
 // Snapshot keeps a workspace as it is now under a name, or under one made from the time.
 func (s *snapshotting) Snapshot(ctx context.Context, name string, req api.SnapshotRequest) (info api.Snapshot, err error) {
+	if req.OverQuota {
+		ctx = allowance.Exempt(ctx)
+	}
 	err = s.withLock(ctx, name, func(ctx context.Context, w *workspace) error {
 		defer s.locks.admitSessions(name)()
 		capture := s.power.capture

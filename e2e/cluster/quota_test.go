@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"sbx/e2e/internal/clusterrig"
 	"sbx/e2e/internal/rig"
@@ -60,19 +61,24 @@ func TestALostNodeGivesBackItsShareAndKeepsItsAccount(t *testing.T) {
 	operator.Sbx("tenant", "create", "web", "--max-workspaces", "1", "--max-cpus", "1")
 	h := operator.With("SBX_TOKEN=" + operator.Sbx("token", "create", "web", "--tenant", "web"))
 	h.Sbx(createSmallest("box")...)
-	h.Sh("box", "head -c 16M /dev/urandom >file; sync; sleep 3")
-	before := rig.JSON[api.Account](h, "usage").VCPUSeconds
-	h.Sh("box", "sleep 3")
+	h.Sh("box", "head -c 16M /dev/urandom >file; sync")
+	before := rig.JSON[api.Account](h, "usage")
+	// The account is copied as often as the workspace, and is far smaller.
+	h.Eventually("a later backup is in the store", func() bool {
+		taken, _ := time.Parse(time.RFC3339, c.Kubectl("get", "workspace", "web.box", "-o", "jsonpath={.status.backup.takenAt}"))
+		return taken.After(before.Until.Add(2 * time.Second))
+	})
 
 	lost := c.NodeOf("web.box")
 	lost.Lose()
-	h.Eventually("the workspace is back, at the very limit of its quota", func() bool { return h.Try("exec", "box", "--", "test", "-s", "file").Code == 0 })
+	h.Eventually("the workspace is back, at the very limit of its quota", func() bool { return h.Try("exec", "box", "--", "true").Code == 0 })
+	h.Sh("box", "test -s file")
 	if status := c.Kubectl("get", "tenant", "web", "-o", "jsonpath={.status.shares}"); strings.Contains(status, lost.Name) {
 		t.Errorf("the shares are %s", status)
 	}
 	h.Refused(1, "with 1 in use in the cluster", createSmallest("more")...)
 	after := rig.JSON[api.Account](h, "usage")
-	if after.VCPUSeconds < before || len(after.Missing) != 1 || !strings.Contains(after.Missing[0], lost.Name+" is counted up to") {
-		t.Errorf("the account had %v s, and is now %+v", before, after)
+	if after.VCPUSeconds < before.VCPUSeconds || len(after.Missing) != 1 || !strings.Contains(after.Missing[0], lost.Name+" is counted up to") {
+		t.Errorf("the account had %v s, and is now %+v", before.VCPUSeconds, after)
 	}
 }

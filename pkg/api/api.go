@@ -179,6 +179,8 @@ type SnapshotRequest struct {
 	Name string `json:"name,omitempty"`
 	// DiskOnly leaves the processes out.
 	DiskOnly bool `json:"disk_only,omitempty"`
+	// OverQuota takes it even if the quota has no room, as for work that would be lost otherwise. No token may set it.
+	OverQuota bool `json:"over_quota,omitempty"`
 }
 
 // RestoreRequest names the snapshot that a workspace is to go back to.

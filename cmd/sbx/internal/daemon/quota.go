@@ -10,6 +10,7 @@ import (
 	"github.com/VictoriaMetrics/metrics"
 
 	"sbx/cmd/sbx/internal/daemon/openapi"
+	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/internal/state/meter"
 	"sbx/pkg/api"
@@ -31,6 +32,13 @@ func (d *daemon) quotaRoutes() []handler {
 			text("by", "Divide the rows: workspace, or label:KEY."),
 		).as("GET /v1/account", "getAccount", "Say what has been used over time", forTenants, reads),
 	}
+}
+
+func (d *daemon) snapshot(ctx context.Context, name string, req api.SnapshotRequest) (api.Snapshot, error) {
+	if who := principal.Of(ctx); req.OverQuota && who.Token != "" {
+		return api.Snapshot{}, who.Forbidden("go over the quota")
+	}
+	return d.workspaces.Snapshot(ctx, name, req)
 }
 
 // AccountRequest reads the query of a call for the account.

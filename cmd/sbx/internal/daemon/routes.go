@@ -46,7 +46,7 @@ func (d *daemon) lifecycleRoutes() []handler {
 		operation(d, d.set).as("POST"+workspacePath+"/settings", "setSettings", "Change the variables, the labels and the start commands", onWorkspace),
 		operation(d, d.rename).as("POST"+workspacePath+"/rename", "renameWorkspace", "Give a workspace another name, keeping its processes", onWorkspace),
 		creating(d, d.fork, d.findForks).as("POST"+workspacePath+"/forks", "forkWorkspace", "Copy a workspace with its processes", creates, onWorkspace),
-		creating(d, m.Snapshot, d.findSnapshot).as("POST"+workspacePath+"/snapshots", "createSnapshot", "Keep a workspace as it is now", creates, onWorkspace),
+		creating(d, d.snapshot, d.findSnapshot).as("POST"+workspacePath+"/snapshots", "createSnapshot", "Keep a workspace as it is now", creates, onWorkspace),
 		creating(d, d.restore, d.findRestore).as("POST"+workspacePath+"/restore", "restoreSnapshot", "Go back to a snapshot, keeping the present state as another", creates, onWorkspace),
 		named(d, m.GitStatus).as("GET"+workspacePath+"/git", "getGitStatus", "Describe the checkouts", onWorkspace, reads),
 		d.untilQuit(sending(d, binaryType, nil, d.logs)).taking(flag("follow", "Go on with what is added.")).as("GET"+workspacePath+"/logs", "getLogs", "Read the console's log", onWorkspace, reads),

@@ -190,7 +190,7 @@ func (d *daemons) Rename(ctx context.Context, w keeper.Copy, to string) error {
 
 func (d *daemons) Snapshot(ctx context.Context, w keeper.Copy, name string) error {
 	return d.counted("kept_copies", d.call(w.Tenant, func(c *client.Client) error {
-		return only(c.Snapshot(ctx, w.Name, api.SnapshotRequest{Name: name}))
+		return only(c.Snapshot(ctx, w.Name, api.SnapshotRequest{Name: name, OverQuota: true}))
 	}))
 }
 
