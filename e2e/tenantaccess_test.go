@@ -38,7 +38,7 @@ func TestTenantsOfTheE2BAPI(t *testing.T) {
 	own := rig.JSON[map[string]string](s.Operator, "e2b", "env")
 	s.API = []string{own["E2B_API_URL"]}
 	h := s.WithE2B().With("OPERATORS_KEY=" + own["E2B_API_KEY"])
-	visitors.RunE2B(h, python, rig.Effort([]string{"Apart", "OneHost"}, []string{"Apart", "OneHost", "Stored"})...)
+	visitors.RunE2B(h, python, rig.Effort([]string{"Apart.test_sandboxes", "Apart.test_keys", "OneHost"}, []string{"Apart", "OneHost", "Stored"})...)
 	rig.Equal(t, "the operator's workspaces", s.Operator.States(), "")
 	h.Refused(2, "one address for all", "e2b", "stop")
 }

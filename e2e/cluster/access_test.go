@@ -21,7 +21,16 @@ func visited(c *clusterrig.Cluster) visitors.Server {
 	return visitors.Open(s)
 }
 
+func TestTenantsVisitThroughRouters(t *testing.T) {
+	python := rig.Python(t, "python")
+	s := visited(clusterrig.Shared(t))
+	s.Namesakes("acme")
+	s.Briefly()
+	visitors.RunE2B(s.WithE2B(), python, "Apart.test_sandboxes")
+}
+
 func TestPreviewsAndSSHKeysThroughRouters(t *testing.T) {
+	rig.Long(t)
 	s := visited(clusterrig.Shared(t))
 	s.Namesakes("", "acme", "bolt")
 	s.Previews()
@@ -29,9 +38,10 @@ func TestPreviewsAndSSHKeysThroughRouters(t *testing.T) {
 }
 
 func TestE2BThroughRouters(t *testing.T) {
+	rig.Long(t)
 	python := rig.Python(t, "python")
 	s := visited(clusterrig.Shared(t))
-	visitors.RunE2B(s.WithE2B(), python, rig.Effort([]string{"Apart.test_sandboxes", "Nodes.test_an_idempotency_key"}, []string{"Apart", "Nodes", "Stored", "Copies"})...)
+	visitors.RunE2B(s.WithE2B(), python, "Apart", "Nodes", "Stored", "Copies")
 }
 
 func TestE2BWhenANodeIsLost(t *testing.T) {
@@ -59,6 +69,7 @@ func TestE2BWithoutTheAPIServer(t *testing.T) {
 	python := rig.Python(t, "python")
 	c := clusterrig.Shared(t)
 	s := visited(c)
+	s.Operator.Sbx("tenant", "set", "bolt", "--max-workspaces", "off") // a node claims its share of a quota from Kubernetes
 	theirs := s.WithE2B()
 	own := rig.JSON[map[string]string](s.Operator, "e2b", "env")["E2B_API_KEY"]
 	defer c.Isolate(c.API)()

@@ -4,6 +4,7 @@ package visitors
 
 import (
 	"crypto/tls"
+	"strings"
 
 	"sbx/e2e/internal/rig"
 )
@@ -41,5 +42,18 @@ func (s Server) Namesakes(tenants ...string) {
 	for _, tenant := range tenants {
 		s.In(tenant).Sbx("create", "api", "--label", "team=web")
 		s.In(tenant).Sh("api", "echo of-"+tenant+" >~/owner")
+	}
+}
+
+// Briefly logs in to acme's api at each address, and opens a preview as far as the guest.
+func (s Server) Briefly() {
+	h := s.Operator
+	s.MakeKeys("ada")
+	h.Sbx("key", "add", "ada.pub", "--tenant", "acme")
+	for n, address := range s.SSH {
+		rig.Equal(h.T, "the login at "+address, h.Output(s.Login(n, "ada", "api", "cat ~/owner")), "of-acme")
+	}
+	if got := s.curl(s.bearer("ada", "--tenant", "acme").Sbx("url", "api", "7999")); !strings.Contains(got, "sbx ports api") {
+		h.T.Errorf("a closed port gave %q", got)
 	}
 }
