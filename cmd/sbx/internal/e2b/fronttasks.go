@@ -30,7 +30,7 @@ func (f *Front) task(ctx context.Context, node string, t *tenant, task string, r
 		return "", err
 	}
 	direct(out, node, t, mandate{Task: task})
-	response, err := f.transport.RoundTrip(out) //nolint:bodyclose // readLines closes it
+	response, err := f.transport.RoundTrip(out)
 	if err != nil {
 		return "", err
 	}
