@@ -39,6 +39,9 @@ func TestTenantsOfTheE2BAPI(t *testing.T) {
 	s.API = []string{own["E2B_API_URL"]}
 	h := s.WithE2B().With("OPERATORS_KEY=" + own["E2B_API_KEY"])
 	visitors.RunE2B(h, python, rig.Effort([]string{"Apart.test_sandboxes", "Apart.test_keys", "OneHost"}, []string{"Apart", "OneHost", "Stored"})...)
+	if rig.Effort(false, true) {
+		visitors.RunE2B(h, rig.OldPython(t), "Apart.test_sandboxes")
+	}
 	rig.Equal(t, "the operator's workspaces", s.Operator.States(), "")
 	h.Refused(2, "one address for all", "e2b", "stop")
 }
