@@ -104,6 +104,10 @@ func TestNamesAreUniqueAcrossNodes(t *testing.T) {
 
 	h.Refused(1, "there is already a workspace named box-2", "rename", "box", "box-2")
 	h.Refused(1, "there is already a workspace named box-2", "fork", "box", "box", "--count", "2", "--paused")
+	if _, err := calls.Create(t.Context(), api.CreateRequest{Name: "failed", CPUs: 999}); err == nil {
+		t.Error("a create with 999 CPUs succeeded")
+	}
+	rig.Equal(t, "the objects right after calls that failed", objects(), "box box-2")
 	once := client.WithIdempotencyKey(t.Context(), "once")
 	for range 2 {
 		forks, err := calls.Fork(once, "box", api.ForkRequest{Count: 2, Paused: true})
@@ -116,7 +120,6 @@ func TestNamesAreUniqueAcrossNodes(t *testing.T) {
 		rig.Must(t, err)
 		rig.Equal(t, "the generated name", w.Name, "box-5")
 	}
-	h.Eventually("the name of the refused fork is free", func() bool { return isGone(objectNamed(c, "box-1")) })
 
 	h.Sbx("rename", "box-3", "renamed")
 	h.Sbx("rm", "box-4")

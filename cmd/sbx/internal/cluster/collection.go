@@ -72,7 +72,7 @@ func (c *Collection[T, P]) Closing(ctx context.Context) (closing bool, err error
 	P(probe).SetName("probe")
 	_, err = c.exchange(ctx, probe, func(ctx context.Context, u *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 		_, err := c.resource.Create(ctx, u, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
-		closing = apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), "terminat")
+		closing = isClosing(err)
 		if closing || apierrors.IsAlreadyExists(err) || apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
 			err = nil
 		}
@@ -81,12 +81,16 @@ func (c *Collection[T, P]) Closing(ctx context.Context) (closing bool, err error
 	return closing, err
 }
 
+func isClosing(err error) bool {
+	return apierrors.IsMethodNotSupported(err) || apierrors.IsForbidden(err) && strings.Contains(err.Error(), "terminat")
+}
+
 // Create leaves the status out.
 func (c *Collection[T, P]) Create(ctx context.Context, o *T) (*T, error) {
 	return c.exchange(ctx, o, func(ctx context.Context, u *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 		made, err := c.resource.Create(ctx, u, metav1.CreateOptions{})
-		if apierrors.IsNotFound(err) {
-			err = fmt.Errorf("the definition of a %s, or the namespace, is missing", c.kind)
+		if apierrors.IsNotFound(err) || isClosing(err) {
+			err = fmt.Errorf("the definition of a %s, or the namespace, is missing or is being deleted", c.kind)
 		}
 		return made, err
 	})

@@ -17,6 +17,7 @@ import (
 	"sbx/cmd/sbx/internal/desk"
 	"sbx/cmd/sbx/internal/node/keeper"
 	"sbx/cmd/sbx/internal/principal"
+	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/termtext"
 	"sbx/internal/base/timeouts"
@@ -126,6 +127,10 @@ func (f *front) gated(serve http.HandlerFunc, then func(context.Context, keeper.
 	return func(w http.ResponseWriter, r *http.Request) {
 		who := principal.Of(r.Context())
 		call := keeper.Call{Tenant: who.Tenant, Name: r.PathValue("name"), Fence: cluster.ReadFence(r.Header), Endless: endless(r)}
+		if names.CheckWorkspace(call.Name) != nil {
+			f.forward(w, r) // with a dot in it, it would name the object of a tenant's workspace
+			return
+		}
 		ctx, leave, err := f.keeper.Enter(r.Context(), call)
 		if err != nil {
 			f.turnAway(w, r, call, err)

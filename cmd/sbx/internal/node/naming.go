@@ -34,7 +34,7 @@ const maxForks = 100
 func naming[Request any](f *front, w http.ResponseWriter, r *http.Request, reserve func(*reservation, *Request) error) {
 	var req Request
 	who := principal.Of(r.Context())
-	res := &reservation{node: f.node, ctx: r.Context(), who: who}
+	res := &reservation{node: f.node, ctx: r.Context(), who: who, releases: map[string]func(){}}
 	defer res.release()
 	if key := r.Header.Get(sessionproto.KeyHeader); key != "" {
 		res.attempt = fmt.Sprintf("%.16x", sha256.Sum256([]byte(who.Token+"\x00"+key)))
@@ -52,7 +52,12 @@ func naming[Request any](f *front, w http.ResponseWriter, r *http.Request, reser
 		return
 	}
 	r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(body)), int64(len(body))
-	f.forward(w, r)
+	reply := hold(w)
+	reply.take(func() { f.forward(reply, r) })
+	if reply.failure() != nil {
+		res.undo()
+	}
+	reply.release()
 }
 
 func (f *front) create(w http.ResponseWriter, r *http.Request) {

@@ -73,6 +73,7 @@ func (h *heldReply) Flush() {
 func (h *heldReply) failure() error {
 	var line sessionproto.Line[json.RawMessage]
 	switch err := json.Unmarshal(h.rest, &line); {
+	case !h.cutShort && h.status == http.StatusOK && h.header.Get("Content-Type") != sessionproto.StreamType:
 	case h.cutShort || err != nil:
 		return problem.New(problem.Unavailable, "the daemon went away before it answered")
 	case line.Error != nil:

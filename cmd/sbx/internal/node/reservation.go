@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"strconv"
@@ -26,14 +27,25 @@ type reservation struct {
 	attempt string
 
 	mu       sync.Mutex
-	releases []func()
+	releases map[string]func()
 }
 
 func (r *reservation) release() {
 	for _, release := range r.releases {
 		release()
 	}
-	r.releases = nil
+	clear(r.releases)
+}
+
+// undo frees the names before a failure is told, so that a script that tries again at once finds them free on any node.
+func (r *reservation) undo() {
+	taken := slices.Collect(maps.Keys(r.releases))
+	r.release()
+	var freeing sync.WaitGroup
+	for _, name := range taken {
+		freeing.Go(func() { r.keeper.Settle(r.ctx, r.who.Tenant, name) })
+	}
+	freeing.Wait()
 }
 
 func (r *reservation) has(name string) bool {
@@ -46,7 +58,7 @@ func (r *reservation) reserved(name string) bool {
 
 // avoid is for a throwaway, which must not wait for the API server.
 func (r *reservation) avoid(name string) error {
-	if r.reserved(name) && (r.who.Workspace == "" || name == r.who.Workspace) {
+	if names.CheckWorkspace(name) == nil && r.reserved(name) && (r.who.Workspace == "" || name == r.who.Workspace) {
 		return keeper.Taken(name)
 	}
 	return nil
@@ -67,14 +79,14 @@ func (r *reservation) take(all ...string) error {
 			if err == nil {
 				r.mu.Lock()
 				defer r.mu.Unlock()
-				r.releases = append(r.releases, release)
+				r.releases[name] = release
 			}
 			return err
 		})
 	}
 	err := taking.Wait()
 	if err != nil {
-		r.release()
+		r.undo()
 	}
 	return err
 }
