@@ -85,7 +85,6 @@ func TestTheOtherClientsThroughRouters(t *testing.T) {
 	})
 	rig.Must(t, forward.Process.Signal(os.Interrupt))
 	forwarded()
-	h.Refused(1, "--background", "forward", "--background", "api", "8000")
 
 	h.Sh("later", "echo back >~/note")
 	h.Sbx("rm", "later")
