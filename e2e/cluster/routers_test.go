@@ -49,7 +49,7 @@ func TestTheMainJobThroughRouters(t *testing.T) {
 	h.Sbx("rename", "try", "second")
 	rig.Equal(t, "the states", h.States(), "api=running second=running")
 	h.Sbx("rm", "--force", "second")
-	h.Refused(1, "no workspace named second", "info", "second")
+	h.Refused(1, `no workspace named "second"`, "info", "second")
 
 	h.WriteFiles(repo, map[string]string{"file": "dirty\n"})
 	if r := h.Try("run", "--repo", repo, "--", "sh", "-c", "cat file; exit 7"); r.Code != 7 || r.Stdout != "dirty\n" {

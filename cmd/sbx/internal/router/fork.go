@@ -105,7 +105,7 @@ func (r *Router) move(ctx context.Context, id, node string) error {
 		o.Spec.NodeName = node
 		return nil
 	})
-	for fine := time.Now(); err == nil; {
+	for troubled := (time.Time{}); err == nil; {
 		if !pause(ctx, 50*time.Millisecond) {
 			return context.Cause(ctx)
 		}
@@ -114,8 +114,9 @@ func (r *Router) move(ctx context.Context, id, node string) error {
 		case o != nil && o.Generation >= asked.Generation && o.Status.Node == o.Spec.NodeName:
 			return nil
 		case o != nil && o.Status.Problem == "" && slices.ContainsFunc(r.Nodes(), func(n cluster.Node) bool { return n.Live && n.Name == o.Node() }):
-			fine = time.Now()
-		case time.Since(fine) > timeouts.Scale(stuckLimit):
+		case troubled.IsZero():
+			troubled = time.Now()
+		case time.Since(troubled) > timeouts.Scale(stuckLimit):
 			o = cmp.Or(o, asked)
 			return problem.New(problem.Unavailable, "%s could not move to the node %s: %s", id, node, cmp.Or(o.Status.Problem, "a node does not answer")).Next("choose a smaller --count")
 		}

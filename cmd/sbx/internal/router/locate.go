@@ -29,8 +29,9 @@ type whereabouts struct {
 
 func workspacePath(name string) string { return "/v1/workspaces/" + url.PathEscape(name) }
 
+// noWorkspace has a daemon's words, or a held token could tell a workspace that it may not see from one that is not there.
 func noWorkspace(name string) error {
-	return problem.New(problem.NotFound, "there is no workspace named %s", name).Next("`sbx ls` lists them")
+	return problem.New(problem.NotFound, "there is no workspace named %q", name).Next("`sbx ls` lists them, and `sbx create` makes one")
 }
 
 // Locate names the node that has a workspace.

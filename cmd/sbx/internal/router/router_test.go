@@ -14,6 +14,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"sbx/cmd/sbx/internal/cluster"
 	"sbx/cmd/sbx/internal/daemon"
 	"sbx/cmd/sbx/internal/daemon/auth"
 	"sbx/cmd/sbx/internal/principal"
@@ -274,4 +275,18 @@ func TestChangedFilesAreReadAgain(t *testing.T) {
 		return pair.Leaf.Subject.CommonName == "second"
 	})
 	equal(t, "the token, while its file is empty", admin(), firstToken)
+}
+
+func TestADrainGivesUpOnAMoveWhoseProblemComesAndGoes(t *testing.T) {
+	r := newWorld(t, 2, 1).routers[0]
+	seen, box := map[string]*trouble{}, cluster.Remainder{Kind: "workspace", Name: "box", Moves: true}
+	look := func(problem string) string {
+		box.Problem = problem
+		moving, hopeful := r.stillMoving("node-0", []cluster.Remainder{box}, seen)
+		return fmt.Sprint(moving[0].Problem, " ", hopeful)
+	}
+	equal(t, "at first", look(""), " true")
+	equal(t, "at its first problem", look("no room"), "no room true")
+	seen["box"].since = time.Now().Add(-time.Hour)
+	equal(t, "between two tries", look(""), "no room false")
 }
