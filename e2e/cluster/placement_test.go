@@ -11,6 +11,7 @@ import (
 )
 
 func TestASnapshotGoesToAnotherNodeAndADrainMovesAWorkspace(t *testing.T) {
+	rig.Long(t)
 	c := clusterrig.Shared(t)
 	h := c.Host()
 	from := rig.JSON[api.Workspace](h, "create", "api").Node

@@ -97,8 +97,8 @@ func TestTheOtherClientsThroughRouters(t *testing.T) {
 	}
 
 	var nodes []string
-	for _, r := range rig.JSON[[]struct{ Workspace string }](h, "run", "--count", "4", "--parallel", "4", "--", "true") {
-		nodes = append(nodes, r.Workspace[strings.LastIndex(r.Workspace, "-"):])
+	for line := range strings.Lines(h.Sbx("run", "--count", "4", "--parallel", "4", "--", "hostname")) {
+		nodes = append(nodes, strings.TrimSpace(line[strings.LastIndex(line, "-"):]))
 	}
 	if slices.Sort(nodes); len(slices.Compact(nodes)) < 2 {
 		t.Error("all runs were on one node")

@@ -36,6 +36,8 @@ async def show_a_server(a: Agent) -> None:
         while ($c = $s->accept) { while (<$c>) { last if /^\\r/ } print $c "HTTP/1.0 200 OK\\r\\n\\r\\nhello"; close $c }'"""
     assert await a.sh("work", server) == (0, "")
     url = urllib.parse.urlsplit((await a.call("preview_url", workspace="work", port=8000))["url"])
+    if url.scheme == "https":
+        return  # A cluster's address is not on loopback, and has tests of its own.
     token = urllib.parse.parse_qsl(url.query)[0][1]
     request = urllib.request.Request(f"http://127.0.0.1:{url.port}/", headers={"Host": url.netloc, "Sbx-Token": token})
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as page:
