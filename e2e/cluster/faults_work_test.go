@@ -53,9 +53,14 @@ func (w *writer) write(ctx context.Context, t testing.TB, c *client.Client) (str
 func (w *writer) work(ctx context.Context, r *round, random *rand.Rand) {
 	for ; ctx.Err() == nil; time.Sleep(time.Duration(50+random.IntN(200)) * time.Millisecond) {
 		at := random.IntN(len(w.clients))
-		exempt := !r.harmless || r.routerDown && r.Routers[at] == r.router
 		// A call into a partition would hold the writer up for the whole round.
-		limited, cancel := timeouts.Within(ctx, map[bool]time.Duration{true: 5 * time.Second, false: time.Minute}[exempt])
+		exempt, patience := true, 5*time.Second
+		if r.routerDown && r.Routers[at] == r.router {
+			patience = 500 * time.Millisecond
+		} else if r.harmless {
+			exempt, patience = false, time.Minute
+		}
+		limited, cancel := timeouts.Within(ctx, patience)
 		_, err := w.write(limited, r.T, w.clients[at])
 		if err == nil && random.IntN(25) == 0 {
 			_, err = w.clients[at].Pause(limited, w.name)

@@ -120,7 +120,7 @@ func (c *Cluster) report(p *Pod, log string) {
 		c.T.Errorf("%s raced, panicked or lacks a right:\n%s", p.Name, log)
 	} else if c.T.Failed() {
 		daemon, _ := os.ReadFile(filepath.Join(p.Home, "daemon.log"))
-		c.T.Logf("log of %s:\n%s%s", p.Name, tail(log), tail(failures(string(daemon))))
+		c.T.Logf("log of %s:\n%s%s", p.Name, tail(failures(log)), tail(failures(string(daemon))))
 	}
 }
 

@@ -11,7 +11,7 @@ rules:
   - {apiGroups: [sbx.internal], resources: [workspaces], verbs: [get, list, watch, update, delete]}
   - {apiGroups: [sbx.internal], resources: [tenants], verbs: [get, list, watch, create, update, delete]}
   - {apiGroups: [sbx.internal], resources: [workspaces/status, tenants/status], verbs: [update]}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, update, delete]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, update]}
   - {apiGroups: [""], resources: [secrets], verbs: [get, list, watch, create, update, delete]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
