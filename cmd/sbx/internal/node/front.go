@@ -138,7 +138,10 @@ func (f *front) gated(serve http.HandlerFunc, then func(context.Context, keeper.
 		}
 		defer leave()
 		if r.Header.Get(sessionproto.QuietHeader) == "" && f.mayChange(who, call) {
-			tell(w, f.keeper.Tell(call))
+			if notices, told := f.keeper.Tell(call); len(notices) > 0 {
+				tell(w, notices)
+				w = telling{w, r.Context(), told}
+			}
 		}
 		if then == nil {
 			serve(w, r.WithContext(ctx))

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -57,4 +58,15 @@ func TestAHeldReplyPassesOnlyProgressHoweverItIsCut(t *testing.T) {
 			t.Fatalf("in the end the client has %q", client.Body)
 		}
 	})
+}
+
+func TestANoticeIsNotSpentOnACallThatWasGivenUp(t *testing.T) {
+	call, giveUp := context.WithCancel(t.Context())
+	told := 0
+	telling{httptest.NewRecorder(), call, func() { told++ }}.WriteHeader(http.StatusOK)
+	giveUp()
+	telling{httptest.NewRecorder(), call, func() { told += 10 }}.WriteHeader(http.StatusConflict)
+	if told != 1 {
+		t.Errorf("told is %d, want 1", told)
+	}
 }

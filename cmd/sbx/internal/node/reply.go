@@ -1,9 +1,12 @@
 package node
 
 import (
+	"bufio"
 	"bytes"
+	"context"
 	"encoding/json"
 	"maps"
+	"net"
 	"net/http"
 
 	"sbx/internal/base/problem"
@@ -92,3 +95,29 @@ func (h *heldReply) release() {
 	}
 	_, _ = h.to.Write(h.rest) // fails only if the client has gone
 }
+
+// telling is a reply with notices. They count as told only if the client still waits
+// when it begins, since the first call after a failover is slow, and often given up.
+type telling struct {
+	http.ResponseWriter
+	call context.Context
+	told func()
+}
+
+func (t telling) begin() {
+	if t.call.Err() == nil {
+		t.told()
+	}
+}
+
+func (t telling) WriteHeader(status int) {
+	t.begin()
+	t.ResponseWriter.WriteHeader(status)
+}
+
+func (t telling) Hijack() (net.Conn, *bufio.ReadWriter, error) {
+	t.begin()
+	return http.NewResponseController(t.ResponseWriter).Hijack()
+}
+
+func (t telling) Unwrap() http.ResponseWriter { return t.ResponseWriter }

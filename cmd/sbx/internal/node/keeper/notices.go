@@ -6,18 +6,21 @@ import (
 	"sbx/cmd/sbx/internal/cluster"
 )
 
-// Tell gives what the user of a workspace has yet to be told, once.
-func (k *Keeper) Tell(c Call) (notices []string) {
+// Tell gives what the user of a workspace has yet to be told. It does so until told is called.
+func (k *Keeper) Tell(c Call) (notices []string, told func()) {
 	k.mu.Lock()
 	h := k.holdingFor(c)
 	k.mu.Unlock()
-	if len(h.Notices) == 0 {
-		return nil
+	return h.Notices, func() {
+		if len(h.Notices) == 0 {
+			return
+		}
+		// If this cannot be saved, they are at worst told again.
+		_, _ = k.record(h.key(), func(now *holding) {
+			now.Notices, now.Told = without(now.Notices, h.Notices...), with(now.Told, h.Notices...)
+		})
+		k.jobs.stir(h.key().job(copyJob))
 	}
-	// If this cannot be saved, they are at worst told again.
-	_, _ = k.record(h.key(), func(h *holding) { notices, h.Notices, h.Told = h.Notices, nil, with(h.Told, h.Notices...) })
-	k.jobs.stir(h.key().job(copyJob))
-	return notices
 }
 
 // TellAll is for a list. It repeats a workspace's notices until Tell has given them, and gives those of one that is gone once.

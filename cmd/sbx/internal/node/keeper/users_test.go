@@ -57,7 +57,9 @@ func (w *world) call(name string, do func(ctx context.Context, p *process) error
 		} else if err != nil {
 			return err
 		}
-		w.hear(p.keeper.Tell(call))
+		notices, told := p.keeper.Tell(call)
+		w.hear(notices)
+		told()
 		err = do(ctx, p)
 		if leave(); err == nil && then != nil {
 			then(p.keeper)
