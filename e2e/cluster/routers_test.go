@@ -158,7 +158,7 @@ func TestRoutersAmidFailures(t *testing.T) {
 
 	heal = c.Cut(node, c.Routers...)
 	expectText(t, rig.JSON[[]api.Workspace](h, "ls")[0].Problem, "does not answer")
-	h.Refused(1, "api cannot be reached", "pause", "api")
+	h.Refused(1, "the node "+node.Name, "pause", "api")
 	heal()
 	h.Eventually("it is reached again", func() bool { return h.Try("exec", "api", "--", "true").Code == 0 })
 }
