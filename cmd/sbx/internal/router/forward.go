@@ -158,7 +158,7 @@ func (w *watchedReader) Read(p []byte) (int, error) {
 
 // Session opens a route that upgrades, on a node. The connection has a CloseWrite method, and does not depend on ctx.
 func (r *Router) Session(ctx context.Context, node string, who principal.Principal, path string, body any) (net.Conn, error) {
-	reply, err := r.send(ctx, node, post(who, path, body).with("Connection", "Upgrade").with("Upgrade", sessionproto.Upgrade)) //nolint:bodyclose // it is the session
+	reply, err := r.send(ctx, node, post(who, path, body).with("Connection", "Upgrade").with("Upgrade", sessionproto.Upgrade))
 	if err != nil {
 		return nil, err
 	}

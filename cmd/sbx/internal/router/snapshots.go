@@ -94,7 +94,7 @@ func (r *Router) toAnyNode(c *call) {
 }
 
 func (r *Router) relayPlaced(c *call, s *site, t trip) {
-	reply, err := place(c.Context(), r, s, func(node string) (*http.Response, error) { //nolint:bodyclose // relay closes it
+	reply, err := place(c.Context(), r, s, func(node string) (*http.Response, error) {
 		return r.send(c.Context(), node, t)
 	})
 	if err != nil {

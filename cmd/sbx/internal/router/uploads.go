@@ -34,7 +34,7 @@ func (r *Router) holdUpload(c *call) {
 	var reply *http.Response
 	var node string
 	if err == nil {
-		reply, err = place(ctx, r, s, func(at string) (*http.Response, error) { //nolint:bodyclose // it is closed below
+		reply, err = place(ctx, r, s, func(at string) (*http.Response, error) {
 			node = at
 			return r.send(ctx, at, t)
 		})
