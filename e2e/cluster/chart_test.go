@@ -95,7 +95,7 @@ func expectDefinitions(c *clusterrig.Cluster) {
 			c.T.Errorf("kubectl does not complain of %s: %v", want, err)
 		}
 	}
-	rig.Equal(c.T, "what was accepted", c.Kubectl("get", "sbx", "-o", "name"), "tenant.sbx.internal/acme\nworkspace.sbx.internal/acme.api")
+	rig.Equal(c.T, "what was accepted", c.Kubectl("get", "tenants,workspaces", "-o", "name"), "tenant.sbx.internal/acme\nworkspace.sbx.internal/acme.api")
 }
 
 // shakeHands gives what a node says of a caller, each with the files of a Secret.
@@ -139,7 +139,7 @@ func TestUninstallingLosesNoWork(t *testing.T) {
 	c.Uninstall()
 	c.Routers[0].Stop()
 	c.Nodes[0].Stop()
-	rig.Equal(t, "the objects", c.Kubectl("get", "sbx", "-o", "name"), "tenant.sbx.internal/acme\nworkspace.sbx.internal/acme.api\nworkspace.sbx.internal/api")
+	rig.Equal(t, "the objects", c.Kubectl("get", "tenants,workspaces", "-o", "name"), "tenant.sbx.internal/acme\nworkspace.sbx.internal/acme.api\nworkspace.sbx.internal/api")
 
 	rig.Must(t, c.Helm("install"))
 	c.Mend()

@@ -130,6 +130,7 @@ func (c *Cluster) Helm(verb string, set ...string) error { return c.apply(verb, 
 // Uninstall runs `helm uninstall`, and leaves the pods to the test.
 func (c *Cluster) Uninstall() {
 	c.T.Helper()
+	c.uninstalled = true
 	_, err := output(c.tool("helm", "uninstall", "sbx", "--namespace", c.Namespace))
 	rig.Must(c.T, err)
 }

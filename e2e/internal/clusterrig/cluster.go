@@ -116,7 +116,7 @@ func (r *release) in(t testing.TB) *Cluster {
 }
 
 func (c *Cluster) report(p *Pod, log string) {
-	if strings.Contains(log, "DATA RACE") || strings.Contains(log, "\npanic: ") || strings.Contains(log, " is forbidden: ") {
+	if strings.Contains(log, "DATA RACE") || strings.Contains(log, "\npanic: ") || !c.uninstalled && strings.Contains(log, " is forbidden: ") {
 		c.T.Errorf("%s raced, panicked or lacks a right:\n%s", p.Name, log)
 	} else if c.T.Failed() {
 		daemon, _ := os.ReadFile(filepath.Join(p.Home, "daemon.log"))

@@ -40,6 +40,8 @@ type release struct {
 	image          *image
 	service        *service
 	cuts           map[[2]*port]int
+	// uninstalled says that its pods have been without their rights.
+	uninstalled bool
 }
 
 // Domain is that of previews and sandboxes. No resolver knows it.
