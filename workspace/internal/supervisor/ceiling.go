@@ -6,6 +6,7 @@ import (
 	"sync"
 
 	"sbx/internal/base/link"
+	"sbx/internal/base/tenancy"
 	"sbx/internal/state/layout"
 	"sbx/internal/state/quota"
 	"sbx/pkg/api"
@@ -32,6 +33,10 @@ func (n *cappedNetwork) ceiling() *api.Egress {
 			n.log.Error("the guest has no network until the quota can be read", "error", err)
 		}
 		return &api.Egress{Mode: api.EgressNone}
+	}
+	// A tenant's own policy never opens the host, so even a ceiling that says nothing closes its ports.
+	if tenancy.Name() != "" {
+		return &q.Egress
 	}
 	return quota.Ceiling(q)
 }

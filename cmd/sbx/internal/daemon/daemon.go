@@ -63,6 +63,8 @@ type daemon struct {
 
 	mu     sync.Mutex
 	active int // requests that are not mere watchers
+	// called, unless it is nil, is closed by the next such request from another process.
+	called chan struct{}
 }
 
 // Run serves until ctx ends or a client stops it. Workspaces go on without it.

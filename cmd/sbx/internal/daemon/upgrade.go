@@ -58,6 +58,10 @@ func (d *daemon) counted(handle http.HandlerFunc) http.HandlerFunc {
 		if d.active == 0 && (principal.Of(r.Context()).Token == "" || d.tenant != "") && d.program.replaced() && !fromItself(r) {
 			d.quit()
 		}
+		if d.called != nil && !fromItself(r) {
+			close(d.called)
+			d.called = nil
+		}
 		d.active++
 		d.mu.Unlock()
 		defer func() {
