@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"hash/crc32"
 	"os"
+	"path/filepath"
+	"syscall"
 
 	"sbx/internal/base/problem"
 )
@@ -43,12 +45,49 @@ func WriteRecord(path string, format int, v any) error {
 // ReadRecord reads what WriteRecord wrote. A format above the given one is
 // refused, since rewriting it would drop what this version does not know.
 func ReadRecord(path string, format int, v any) error {
-	data, err := os.ReadFile(path)
+	f, err := os.OpenFile(path, toRead, 0)
 	if err != nil {
 		return err
 	}
+	return readRecord(f, path, format, v)
+}
+
+// ReadRecordIn is ReadRecord for a path below another user's directory. It follows no link out of that.
+func ReadRecordIn(dir, path string, format int, v any) error {
+	within, err := filepath.Rel(dir, path)
+	if err != nil {
+		return err
+	}
+	root, err := os.OpenRoot(dir)
+	if err != nil {
+		return err
+	}
+	defer root.Close()
+	f, err := root.OpenFile(within, toRead, 0)
+	if err != nil {
+		return err
+	}
+	return readRecord(f, path, format, v)
+}
+
+// toRead waits for no pipe, which a tenant's process could leave for the operator's.
+const toRead = os.O_RDONLY | syscall.O_NONBLOCK
+
+func readRecord(f *os.File, path string, format int, v any) error {
+	defer f.Close()
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	if !info.Mode().IsRegular() && !info.IsDir() {
+		return fmt.Errorf("%s is damaged: it is not a file", path)
+	}
+	text := bytes.NewBuffer(make([]byte, 0, min(info.Size(), 1<<24)+bytes.MinRead))
+	if _, err := text.ReadFrom(f); err != nil {
+		return err
+	}
 	var e envelope
-	if err := json.Unmarshal(data, &e); err != nil {
+	if err := json.Unmarshal(text.Bytes(), &e); err != nil {
 		return fmt.Errorf("%s is damaged: %w", path, err)
 	}
 	if e.Format < 1 {

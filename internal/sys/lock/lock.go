@@ -60,7 +60,7 @@ func Linked(held *os.File) bool {
 
 // Held reports whether anyone has the lock at path.
 func Held(path string) (bool, error) {
-	f, err := os.Open(path)
+	f, err := os.OpenFile(path, os.O_RDONLY|unix.O_NONBLOCK, 0) // in a tenant's directory it may be a pipe
 	if errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}

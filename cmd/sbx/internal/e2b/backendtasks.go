@@ -66,12 +66,12 @@ func (s *Server) prepareAloud(c *call) {
 func findSigner(tenants Tenants, r *http.Request) string {
 	names, _ := tenants.Names() // the signature is then refused
 	for _, name := range append([]string{""}, names...) {
-		dir := tenants.Home(name).E2B()
-		keys, err := readKeys(dir)
+		home := tenants.Home(name)
+		keys, err := readTenantsKeys(home)
 		if err != nil {
 			continue
 		}
-		entries, _ := os.ReadDir(dir.Sandboxes())
+		entries, _ := os.ReadDir(home.E2B().Sandboxes())
 		for _, entry := range entries {
 			id := strings.TrimSuffix(entry.Name(), ".json")
 			if at, _ := siteOf(id, plainID); at.Tenant != keys.tag() {

@@ -5,6 +5,7 @@ import (
 	"os"
 	"sync"
 
+	"sbx/internal/state/layout"
 	"sbx/internal/sys/durable"
 )
 
@@ -69,14 +70,23 @@ func (d *directory) find(tag string) (*tenant, bool) {
 }
 
 func (d *directory) read(name string) (*tenant, error) {
-	dir := d.tenants.Home(name).E2B()
-	file, err := os.Stat(dir.Seed())
+	home := d.tenants.Home(name)
+	file, err := os.Stat(home.E2B().Seed())
 	if err != nil {
 		return nil, err
 	}
-	keys, err := readKeys(dir)
+	keys, err := readTenantsKeys(home)
 	if err != nil {
 		return nil, err
 	}
 	return &tenant{name, keys.tag(), keys, file}, nil
+}
+
+// readTenantsKeys follows no link to another's seed, which would get the tenant that one's calls and the seed itself.
+func readTenantsKeys(home layout.Home) (*Keys, error) {
+	var seed []byte
+	if err := durable.ReadRecordIn(string(home), home.E2B().Seed(), format, &seed); err != nil {
+		return nil, err
+	}
+	return keysFrom(home.E2B(), seed), nil
 }
