@@ -2,11 +2,14 @@ package visitors
 
 import (
 	"net/url"
+	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/net/websocket"
 
 	"sbx/e2e/internal/rig"
+	"sbx/internal/base/timeouts"
 	"sbx/pkg/api"
 )
 
@@ -39,6 +42,15 @@ func (s Server) socket(address string) *websocket.Conn {
 	rig.Must(t, websocket.Message.Receive(socket, &echo))
 	rig.Equal(t, "the WebSocket's echo", echo, "ping")
 	return socket
+}
+
+func (s Server) expectEnd(socket *websocket.Conn, gone string) {
+	t := s.Operator.T
+	t.Helper()
+	rig.Must(t, socket.SetReadDeadline(time.Now().Add(timeouts.Scale(time.Minute))))
+	if err := websocket.Message.Receive(socket, new(string)); err == nil || os.IsTimeout(err) {
+		t.Errorf("the WebSocket has outlasted %s", gone)
+	}
 }
 
 // Previews needs the namesakes of both tenants.
@@ -75,17 +87,17 @@ func (s Server) Previews() {
 	s.bearer("elsewhere", "--tenant", "acme", "--workspace", "other").Refused(1, "no workspace", "url", "api", "7005")
 	labelled := s.bearer("web", "--tenant", "acme", "--label", "team=web").Sbx("url", "api", "7005")
 	s.expectStatus("with the label", "200", labelled)
+	open := s.socket(labelled)
 	acme.Sbx("set", "api", "--label", "team=other")
 	s.expectStatus("without it", "403", labelled)
+	s.expectEnd(open, "the label")
 
 	acme.Sbx("rename", "api", "shop")
 	s.expectStatus("after a rename", "200", address)
 	acme.Sbx("rename", "shop", "api")
 	socket := s.socket(address)
 	s.Operator.Sbx("token", "rm", "ada")
-	if err := websocket.Message.Receive(socket, new(string)); err == nil {
-		t.Error("the WebSocket has outlasted its token")
-	}
+	s.expectEnd(socket, "its token")
 	s.bearer("ada", "--tenant", "acme")
 	s.expectStatus("with another token of that name", "403", address)
 }

@@ -24,7 +24,7 @@ type pass struct {
 	// ownHost is for browsers, and plainHost for programs. Where the preview has no name of its own they are the same.
 	ownHost, plainHost string
 	dial               func(context.Context) (net.Conn, error)
-	// holds, if set, fails once the token has been revoked.
+	// holds, if set, fails once the token has been revoked, or has lost the workspace.
 	holds func() error
 }
 

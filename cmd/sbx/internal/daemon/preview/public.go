@@ -168,31 +168,48 @@ func (p *Public) check(r *http.Request, token string) (pass, bool) {
 		if _, _, _, ok := p.verify(token); !ok {
 			return errNoToken()
 		}
+		if who.Label == "" {
+			return nil
+		}
+		// A daemon that does not answer has taken no label off.
+		if _, w, err := p.find(r.Context(), c); err == nil && !who.Covers(w.Name, w.Labels) {
+			return errNoToken()
+		}
 		return nil
 	}
 	return to, true
 }
 
 func (p *Public) dial(ctx context.Context, to claim, who principal.Principal) (net.Conn, error) {
-	c, err := p.Client(to.Tenant)
+	c, w, err := p.find(ctx, to)
 	if err != nil {
 		return nil, err
 	}
-	w, err := c.Get(ctx, to.Name)
-	if err != nil && sessionproto.Problem(err).Code != problem.NotFound {
-		return nil, err
+	if !who.Covers(w.Name, w.Labels) {
+		return nil, errNoToken()
+	}
+	return c.Dial(caller.Relaying(ctx, Use), w.Name, int(to.Port))
+}
+
+// find gives a claim's workspace, whatever it is called by now.
+func (p *Public) find(ctx context.Context, to claim) (c *client.Client, w api.Workspace, err error) {
+	if c, err = p.Client(to.Tenant); err != nil {
+		return nil, w, err
+	}
+	if w, err = c.Get(ctx, to.Name); err != nil && sessionproto.Problem(err).Code != problem.NotFound {
+		return nil, w, err
 	}
 	if w.ID != to.ID {
 		all, err := c.List(ctx) // it has been renamed, or is gone
 		if err != nil {
-			return nil, err
+			return nil, w, err
 		}
 		if at := slices.IndexFunc(all, func(w api.Workspace) bool { return w.ID == to.ID }); at >= 0 {
 			w = all[at]
 		}
 	}
-	if w.ID != to.ID || w.ID == "" || !who.Covers(w.Name, w.Labels) {
-		return nil, errNoToken()
+	if w.ID != to.ID || w.ID == "" {
+		return nil, w, errNoToken()
 	}
-	return c.Dial(caller.Relaying(ctx, Use), w.Name, int(to.Port))
+	return c, w, nil
 }
