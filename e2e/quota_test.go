@@ -122,6 +122,9 @@ func TestAQuotaCountsBuildsCheckpointsAndRescues(t *testing.T) {
 	h.Refused(1, "the template t needs", build...)
 	operator.Sbx("tenant", "set", "web", "--max-disk", "8G")
 	h.Sbx(build...)
+	if seen := rig.JSON[api.Tenant](operator, "tenant", "info", "web").Used; seen.DiskBytes == 0 || seen != usedBy(h) {
+		t.Errorf("of a tenant with only a template, the operator sees %+v", seen)
+	}
 
 	// The guest that builds a project's image takes the place of its workspace, and its size.
 	repo := h.Repo("project", map[string]string{".devcontainer/devcontainer.json": `{"build": {"dockerfile": "Dockerfile"}}`, ".devcontainer/Dockerfile": "FROM base\nRUN touch /var/tmp/project\n"})

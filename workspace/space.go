@@ -10,6 +10,7 @@ import (
 
 	"sbx/gitsync"
 	"sbx/internal/base/fault"
+	"sbx/internal/base/names"
 	"sbx/internal/state/machine"
 	"sbx/internal/sys/host"
 	"sbx/pkg/api"
@@ -78,13 +79,16 @@ func (h *housekeeping) Usage() (api.Usage, error) {
 	usage := api.Usage{Items: []api.UsageItem{}}
 	for _, kind := range []struct{ name, dir string }{
 		{"workspace", h.home.Workspaces()}, {"snapshot", h.home.Snapshots()}, {"volume", h.home.Volumes()}, {"base", h.home.Bases()}, {"setup", h.home.Setups()},
-		{"removed", h.home.Removed()},
+		{"removed", h.home.Removed()}, {"tenant", h.home.Tenants()},
 	} {
 		entries, err := os.ReadDir(kind.dir)
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return usage, err
 		}
 		for _, e := range entries {
+			if kind.name == "tenant" && names.CheckTenant(e.Name()) != nil {
+				continue
+			}
 			own, shared := tally{}.add(filepath.Join(kind.dir, e.Name())).sums()
 			usage.Items = append(usage.Items, api.UsageItem{Kind: kind.name, Name: e.Name(), OwnBytes: own, SharedBytes: shared})
 		}

@@ -81,7 +81,7 @@ func (d *daemon) describeTenant(ctx context.Context, name string) (api.Tenant, e
 
 // addUsed starts no daemon for a tenant that has nothing. One that is sick is still described.
 func (d *daemon) addUsed(ctx context.Context, t *api.Tenant) {
-	if !problem.Is(d.tenants.CheckIdle(t.Name), problem.Conflict) {
+	if !d.tenants.MayUseQuota(t.Name) {
 		return
 	}
 	ctx, cancel := timeouts.Within(ctx, 20*time.Second)

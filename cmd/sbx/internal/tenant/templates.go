@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"syscall"
 
@@ -32,6 +33,14 @@ func (s *Store) Provide(ctx context.Context, name, template string) {
 	if _, err := templates.Get(ctx, s.cache, templates.Default); err == nil {
 		s.lendTemplates(dir, r, func(builtIn string) bool { return builtIn == template })
 	}
+}
+
+// MayUseQuota is false for a tenant that has nothing which a quota counts. It asks no daemon.
+func (s *Store) MayUseQuota(name string) bool {
+	dir := s.home.Tenant(name)
+	// The guest of a build is in the scratch directory.
+	return workIn(dir.Home()) != "" || count(dir.Home().Scratch()) > 0 ||
+		slices.ContainsFunc(templates.List(dir.Cache()), func(t api.Template) bool { return t.Kind == "built" })
 }
 
 // templateOf gives what a create or a build starts from, unless that is plainly no template or the request plainly wrong.
