@@ -47,5 +47,6 @@ func KernelArgs(own string, agentKey []byte) (string, error) {
 	}
 	// A panic ends the runtime, so that the workspace shows as stopped instead of hanging.
 	// Docker's init script would move every cgroup controller to version 1, where Docker then does not look.
-	return "console=ttyS0 quiet panic=-1 cgroup_no_v1=all cryptomgr.notests random.trust_cpu=on " + own + " " + agent, nil
+	// A tmpfs as the first root may fill only half of the memory, which in the smallest guest is less than the agent.
+	return "console=ttyS0 quiet panic=-1 cgroup_no_v1=all rootfstype=ramfs cryptomgr.notests random.trust_cpu=on " + own + " " + agent, nil
 }
