@@ -81,7 +81,11 @@ func shellWords(text string) (words []string) {
 func sbxCalls(script string) (calls [][]string) {
 	script = strings.ReplaceAll(comment.ReplaceAllString(script, ""), "\\\n", " ")
 	for _, at := range sbxCall.FindAllStringIndex(script, -1) {
-		calls = append(calls, shellWords(script[at[1]:]))
+		// To these, sbx is a namespace or a release.
+		command := strings.TrimSpace(script[strings.LastIndexAny(script[:at[1]], "\n;|&(")+1 : at[1]])
+		if !strings.HasPrefix(command, "kubectl ") && !strings.HasPrefix(command, "helm ") {
+			calls = append(calls, shellWords(script[at[1]:]))
+		}
 	}
 	return calls
 }
