@@ -15,7 +15,7 @@ PLAIN = $(filter $(filter-out sbx/e2e/cluster,$(TESTED)),$(shell go list -f '{{.
 RACED = $(filter-out $(PLAIN) $(E2E),$(TESTED))
 
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
-ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk|TestAForkCopiesNoVolume|TestTheSyncBeforeAShutdown.*
+ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk|TestAForkCopiesNoVolume|TestTheSyncBeforeAShutdown.*|TestTheSmallestWorkspace.*
 
 .PHONY: generate build build-raced build-foreign image lint lint-chart api test test-fast test-cluster test-qemu test-raced test-long test-all-raced test-firecracker bench
 

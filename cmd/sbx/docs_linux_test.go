@@ -80,6 +80,8 @@ func shellWords(text string) (words []string) {
 // sbxCalls gives the arguments of each sbx command in a script.
 func sbxCalls(script string) (calls [][]string) {
 	script = strings.ReplaceAll(comment.ReplaceAllString(script, ""), "\\\n", " ")
+	// To these programs, sbx is the name of a namespace or a release.
+	script = regexp.MustCompile(`\b(kubectl|helm) [^|;&\n]*`).ReplaceAllString(script, "")
 	for _, at := range sbxCall.FindAllStringIndex(script, -1) {
 		// To these, sbx is a namespace or a release.
 		command := strings.TrimSpace(script[strings.LastIndexAny(script[:at[1]], "\n;|&(")+1 : at[1]])

@@ -153,6 +153,7 @@ func TestRoutersAmidFailures(t *testing.T) {
 	heal := c.Isolate(c.API)
 	h.Expect("api", "echo reached", "reached")
 	rig.Equal(t, "a throwaway, with no API server", h.Sbx("run", "--", "echo", "ran"), "ran")
+	rig.Equal(t, "its removal has waited for the API server", strings.Contains(node.Log(), "yet to follow"), false)
 	rig.Equal(t, "the states", h.States(), "api=running")
 	heal()
 

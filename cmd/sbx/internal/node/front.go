@@ -65,7 +65,7 @@ func (f *front) handler() http.Handler {
 	mux.HandleFunc("POST "+workspacePath+"/forks", f.gated(f.fork, nil))
 	mux.HandleFunc("POST "+workspacePath+"/keep", f.gated(f.keep, f.settle))
 	mux.HandleFunc("POST "+workspacePath+"/rename", f.gated(f.rename, f.settle))
-	mux.HandleFunc("DELETE "+workspacePath, f.gated(f.forward, f.removed))
+	mux.HandleFunc("DELETE "+workspacePath, f.remove)
 	return desk.New(f.admit(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if escaped := r.URL.EscapedPath(); path.Clean(escaped) != escaped {
 			f.forward(w, r) // the daemon refuses what the mux would redirect

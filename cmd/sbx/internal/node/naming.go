@@ -158,6 +158,17 @@ func (f *front) settle(ctx context.Context, call keeper.Call, failure error) {
 	}
 }
 
+// remove keeps the end of a throwaway from the API server, as its start is.
+func (f *front) remove(w http.ResponseWriter, r *http.Request) {
+	tenant, name, then := principal.Of(r.Context()).Tenant, r.PathValue("name"), f.removed
+	if names.CheckWorkspace(name) == nil && f.cluster.Workspaces.Get(cluster.WorkspaceName(tenant, name)) == nil {
+		if c, err := f.daemons.Get(r.Context(), tenant, name); err == nil && c.Throwaway {
+			then = nil
+		}
+	}
+	f.gated(f.forward, then)(w, r)
+}
+
 func (f *front) removed(ctx context.Context, call keeper.Call, failure error) {
 	if failure == nil {
 		f.keeper.Removed(ctx, call.Tenant, call.Name)
