@@ -58,13 +58,25 @@ func (a Actor) Store(name string, contents io.Reader, metadata map[string]string
 		case err == nil && len(head) > maxInPlace:
 			return replace(name, old, fill)
 		}
-		// With O_CREATE, a link that leads nowhere gets its file.
-		f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NONBLOCK, 0o666)
-		if err != nil {
-			return err
-		}
-		return cmp.Or(fill(f), f.Close())
+		return overwrite(name, old, fill)
 	})
+}
+
+// overwrite puts the old contents back if fill fails, as on a full disk. Those that are too long to hold leave room for the new.
+// old is nil for a link that leads nowhere, which gets its file.
+func overwrite(name string, old fs.FileInfo, fill func(*os.File) error) error {
+	var before []byte
+	if old != nil && old.Size() > 0 && old.Size() <= maxInPlace {
+		before, _ = os.ReadFile(name) // the actor may have only the right to write
+	}
+	f, err := os.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC|syscall.O_NONBLOCK, 0o666)
+	if err != nil {
+		return err
+	}
+	if err = fill(f); err != nil && f.Truncate(0) == nil {
+		_, _ = f.WriteAt(before, 0) // the first failure is the one to tell
+	}
+	return cmp.Or(err, f.Close())
 }
 
 // create leaves no file behind if fill fails.

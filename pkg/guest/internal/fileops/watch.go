@@ -50,6 +50,8 @@ type watch struct {
 	published uint32
 	// failure is told once, after the changes that came before it.
 	failure error
+	// overdue says that those changes have been taken.
+	overdue bool
 }
 
 func (a Actor) watch(root string, call agentproto.FileCall, garbage io.Writer) (*watch, error) {
@@ -243,10 +245,11 @@ func (w *watch) take() ([]api.FileEvent, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	changes, failure := w.changes, w.failure
-	if len(changes) == 0 {
-		w.failure = nil
+	if len(changes) == 0 || w.overdue {
+		w.failure, w.overdue = nil, false
 		return []api.FileEvent{}, failure
 	}
+	w.overdue = failure != nil
 	if w.changes = nil; !w.call.Describe {
 		return changes, nil
 	}
