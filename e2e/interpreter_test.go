@@ -26,6 +26,7 @@ type cell struct {
 	Language string            `json:"language,omitempty"`
 	Context  string            `json:"context_id,omitempty"`
 	Env      map[string]string `json:"env_vars,omitempty"`
+	Dir      string            `json:"cwd,omitempty"`
 }
 
 type cellEvent struct {
@@ -125,10 +126,14 @@ func TestTheInterpretersLanguages(t *testing.T) {
 		{"js", "const x = await Promise.resolve(6); console.log('é'); console.error('b'); x * 7", "stdout é; stderr b; result 42"},
 		{"js", "import { EOL } from 'os'; require('path').join('a', `${x}`, EOL.length + '')", "result a/6/1"},
 		{"js", "throw new RangeError('far')", "error RangeError: far"},
+		{"js", "process.stdout.write('a'); void process.stderr.write(Buffer.from('é'))", "stdout a; stderr é"},
 		{"ts", "const n: number = 2; n", "result 2"},
 		{"bash", "x=6\ncat\n\techo é; echo b >&2", "stdout é; stderr b"},
 		{"bash", "echo $((x * 7)); (exit 3)", "stdout 42; error ExitCode: 3"},
-		{"bash", "echo bye; exit 4", "stdout bye; error ExitCode: 4"},
+		{"bash", "set -eu; . /home/user/.bashrc; PROMPT_COMMAND='echo no'; exec >/tmp/log", ""},
+		{"bash", "false; echo $x$unset", "stdout 6"},
+		{"bash", "printf bye; exit 4", "stdout bye; error ExitCode: 4"},
+		{"bash", "echo a$x", "stdout a; stderr sbx: this context has lost its variables, because its shell had ended, at an exit or at a failure under set -e"},
 	} {
 		i.expect(cell{Code: c.code, Language: c.language}, c.want)
 	}
@@ -140,6 +145,9 @@ func TestTheInterpretersLanguages(t *testing.T) {
 	i.expect(cell{Code: "os.environ['WHO']"}, "result set later")
 	i.expect(cell{Code: "echo $WHO", Language: "bash"}, "stdout set later")
 
+	i.says(cell{Code: "exit", Language: "bash"})
+	expectIn(i.h, i.says(cell{Code: "echo $WHO", Language: "bash"}), "stdout set later")
+
 	// A kernel that the user installs is found by its name, whatever is broken beside it.
 	i.h.Sh("a", `python -m ipykernel install --user --name mine --env FROM spec && cd ~/.local/share/jupyter/kernels && mkdir broken && echo { >broken/kernel.json`)
 	i.expect(cell{Code: "import os; os.environ['FROM'] + os.environ['ONCE']", Language: "mine", Env: map[string]string{"ONCE": "!"}}, "result spec!")
@@ -149,6 +157,11 @@ func TestTheInterpretersLanguages(t *testing.T) {
 	i.expect(cell{Code: "open('made', 'w').close()"}, "")
 	i.h.Sh("a", "echo more >>made && pip install --quiet cowsay")
 	i.expect(cell{Code: "import cowsay"}, "")
+	for language, code := range map[string]string{"python": "print(os.getcwd())", "js": "console.log(Deno.cwd())", "bash": "pwd"} {
+		i.expect(cell{Code: code, Language: language, Dir: "it's new"}, "stdout /home/user/it's new")
+	}
+	i.expect(cell{Code: "cd /", Language: "bash"}, "")
+	i.expect(cell{Code: "pwd", Language: "bash", Dir: "it's new"}, "stdout /")
 	expectIn(i.h, i.answer("POST", "/execute", cell{Language: "cobol"}), "400 there is no kernel for 'cobol'")
 	expectIn(i.h, i.answer("POST", "/execute", map[string]int{"code": 1}), "400 code must be a string")
 }
@@ -203,6 +216,8 @@ func TestTheInterpretersResults(t *testing.T) {
 	rig.Equal(t, "the data", string(frame.Data), `{"n": [1.5, null], "day": ["2024-01-02T00:00:00", null], "3": ["a", "b"]}`)
 	expectIn(i.h, frame.HTML, "<table")
 	rig.Equal(t, "the JSON", string(only("{'a': [1, None]}").JSON), `{"a": [1, null]}`)
+	rig.Equal(t, "the JSON of a large array", len(only("import numpy; {'a': [numpy.zeros((1001, 1000))]}").JSON), 0)
+	rig.Equal(t, "the data of large cells", len(only("pd.DataFrame({'a': [[0] * 1001] * 1000})").Data), 0)
 	picture, err := png.Decode(bytes.NewReader(only("from PIL import Image; Image.new('RGB', (7, 5)).show()").PNG))
 	rig.Must(t, err)
 	rig.Equal(t, "the size", picture.Bounds().Max.String(), "(7,5)")
@@ -254,8 +269,10 @@ func TestTheInterpretersContextsAndInterrupts(t *testing.T) {
 	i.expect(cell{Code: "x"}, "result 2")
 	abandon(cell{Code: "x=2; echo on; sleep 1000", Language: "bash"})
 	i.expect(cell{Code: "echo $x", Language: "bash"}, "stdout 2")
-	abandon(cell{Code: "console.log('on'); await new Promise(r => setTimeout(r, 500)); for (;;);", Language: "js"})
-	expectIn(i.h, i.says(cell{Code: "6 * 7", Language: "js"}), "result 42")
+	abandon(cell{Code: "var x = 2; console.log('on'); for (;;);", Language: "js"})
+	i.expect(cell{Code: "x", Language: "js"}, "result 2")
+	abandon(cell{Code: "import os\ntry: print('on', flush=True); time.sleep(1000)\nfinally: os._exit(1)"})
+	i.expect(cell{Code: "import time"}, "stderr sbx: this context has lost its variables, because its kernel had ended")
 	abandon(cell{Code: "import signal; signal.signal(2, signal.SIG_IGN); print('on', flush=True); time.sleep(1000)"})
 	i.expect(cell{Code: "1"}, "stderr sbx: this context has lost its variables, because earlier code went on after it was interrupted; result 1")
 
@@ -264,6 +281,18 @@ func TestTheInterpretersContextsAndInterrupts(t *testing.T) {
 	i.h.Sh("a", `sudo kill -KILL "$(pgrep -f '^/opt/venv/bin/python /opt/interpreter/server.py')"`)
 	i.h.Sh("a", "curl --silent --fail --noproxy '*' --retry 100 --retry-all-errors --retry-delay 1 127.0.0.1:49999/health")
 	i.expect(cell{Code: "1"}, "result 1")
+}
+
+func TestTheInterpreterKeepsNoOutputBetweenExecutions(t *testing.T) {
+	rig.Long(t)
+	i := newInterpreter(rig.New(t), "a")
+	i.says(cell{Code: `import threading, time
+def chatter():
+    for _ in range(300): print('x' * 1_000_000, flush=True); time.sleep(0.02)
+    open('done', 'w').close()
+threading.Timer(1, chatter).start()`})
+	i.h.Sh("a", `until [ -e done ]; do sleep 0.2; done
+kilobytes=$(ps -o rss= -p "$(pgrep -f '^/opt/venv/bin/python /opt/interpreter/server.py')"); echo "$kilobytes" >&2; [ "$kilobytes" -lt 250000 ]`)
 }
 
 func TestTheInterpreterAcrossPausesAndForks(t *testing.T) {

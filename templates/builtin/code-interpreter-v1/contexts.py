@@ -21,6 +21,13 @@ PRELOAD = "__import__('sbx_display').preload()"
 Send = Callable[[Event], Awaitable[None]]
 
 
+def make_directory(cwd: str) -> None:
+    try:
+        Path(cwd).mkdir(parents=True, exist_ok=True)
+    except (OSError, ValueError) as error:
+        raise Refusal(400, f"{cwd!r:.200} cannot be the context's directory: {error}") from None
+
+
 class Context:
     def __init__(self, language: str, cwd: str) -> None:
         self.id = str(uuid.uuid4())
@@ -31,7 +38,8 @@ class Context:
         self.count = 0
         # Executions take turns, in the order in which they came.
         self.turn = asyncio.Lock()
-        self.waiting = 0
+        # For each execution that waits, whether its client has gone.
+        self.waiting: list[asyncio.Event] = []
         # Why the variables are gone, if no client has been told.
         self.loss = ""
 
@@ -47,10 +55,7 @@ class Context:
             raise Refusal(404, "the context was removed")
         if self.kernel:
             return self.kernel
-        try:
-            Path(self.cwd).mkdir(parents=True, exist_ok=True)
-        except (OSError, ValueError) as error:
-            raise Refusal(400, f"{self.cwd!r:.200} cannot be the context's directory: {error}") from None
+        make_directory(self.cwd)
         kernel = Kernel(languages.find(self.language))
         await kernel.start(self.cwd)
         self.kernel, self.count = kernel, 0
@@ -74,22 +79,37 @@ class Context:
         if self.kernel and self.turn.locked():
             await self.kernel.interrupt()
 
-    async def execute(self, code: str, env: dict[str, str], send: Send, gone: asyncio.Event) -> None:
+    async def move(self, cwd: str | None) -> None:
+        """Changes the context's directory. Asked for the same again, it leaves the code wherever that has gone."""
+        if not cwd or cwd == self.cwd:
+            return
+        make_directory(cwd)
+        if self.kernel and await self.kernel.alive():
+            await self.kernel.move(cwd)
+        self.cwd = cwd
+
+    async def execute(self, code: str, env: dict[str, str], cwd: str | None, send: Send, gone: asyncio.Event) -> None:
         """Runs code and sends what comes of it. Once the client is gone, the code is interrupted."""
-        self.waiting += 1
+        self.waiting.append(gone)
         async with self.turn:
-            self.waiting -= 1
+            self.waiting.remove(gone)
             if gone.is_set():
                 return
             try:
+                await self.move(cwd)
                 kernel = await self.running()
                 await kernel.prepare(env)
+                # A kernel can take longer to start than a client waits.
+                if gone.is_set():
+                    return
                 if self.loss:
                     await send(events.output("stderr", f"sbx: this context has lost its variables, because {self.loss}\n"))
                 self.loss, self.count = "", self.count + 1
                 await send({"type": "number_of_executions", "execution_count": self.count})
                 await self.follow(kernel, code, send, gone)
             except Died:
+                if gone.is_set() and not self.loss:
+                    self.loss = "its kernel had ended"
                 await self.stop()
                 why = "the kernel exited, ran out of memory or was restarted, so the context has lost its variables"
                 await send(events.error("KernelDied", why))
@@ -97,20 +117,25 @@ class Context:
                 await send(events.error("KernelError", str(refusal)))
 
     async def follow(self, kernel: Kernel, code: str, send: Send, gone: asyncio.Event) -> None:
-        began, interrupted_at = False, None
+        began, shell_ended, interrupted_at = False, False, None
         async for message in kernel.run(code):
             # A kernel ignores an interrupt that comes before it has taken the code up.
             began = began or message is not None
-            if message and (event := events.of_message(message, self.language)):
+            if message and message["msg_type"] == "sbx_shell_ended":
+                shell_ended = True
+            elif message and (event := events.of_message(message, self.language)):
                 await send(event)
             if not gone.is_set() or not began:
                 continue
             if interrupted_at is None:
                 interrupted_at = time.monotonic()
                 await kernel.interrupt()
-            elif self.waiting and time.monotonic() - interrupted_at > PATIENCE_SECONDS:
+            elif not all(other.is_set() for other in self.waiting) and time.monotonic() - interrupted_at > PATIENCE_SECONDS:
                 self.loss = "earlier code went on after it was interrupted"
                 await self.stop()
+        if shell_ended:
+            self.loss = "its shell had ended, at an exit or at a failure under set -e"
+            await self.stop()
 
 
 class Contexts:

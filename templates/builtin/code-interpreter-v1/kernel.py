@@ -45,6 +45,7 @@ class Kernel:
         self.env: dict[str, str] = {}
         self.used = False
         self.stopped = False
+        self.discarding: asyncio.Task[None] | None = None
         self.directory = Path(tempfile.mkdtemp(prefix="sbx-kernel-", dir="/dev/shm"))
         self.manager = AsyncKernelManager(
             transport=language.transport,
@@ -83,6 +84,8 @@ class Kernel:
         if self.stopped:
             return
         self.stopped = True
+        if self.discarding:
+            self.discarding.cancel()
         if self.manager.has_kernel:
             await self.manager.shutdown_kernel(now=True)
         if hasattr(self, "client"):
@@ -92,6 +95,8 @@ class Kernel:
 
     async def run(self, code: str, seen: bool = True) -> AsyncIterator[Message | None]:
         """Gives the messages of an execution until it ends, and None whenever it has been quiet for a moment."""
+        if self.discarding:
+            self.discarding.cancel()
         request = self.client.execute(code, silent=not seen, store_history=seen, allow_stdin=False, stop_on_error=False)
         while not self.stopped:
             try:
@@ -107,10 +112,23 @@ class Kernel:
                 # The replies say nothing new, but would pile up.
                 while await self.client.shell_channel.msg_ready():
                     await self.client.get_shell_msg()
+                if not self.stopped:
+                    self.discarding = asyncio.create_task(self.discard())
                 return
             else:
                 yield message
         raise Died("its process ended")
+
+    async def discard(self) -> None:
+        """Takes what threads and timers print between executions, which would otherwise fill the memory."""
+        while True:
+            await self.client.get_iopub_msg()
+            await asyncio.sleep(0)  # a message that is ready lets nothing else run
+
+    async def move(self, cwd: str) -> None:
+        if not self.language.change_directory:
+            raise Refusal(400, f"a {self.language.name} kernel that runs cannot change its directory")
+        await self.run_unseen(self.language.change_directory(cwd))
 
     async def run_unseen(self, code: str) -> None:
         if code:

@@ -16,6 +16,18 @@ HERE = Path(__file__).parent
 ALIASES = {"py": "python", "python3": "python", "js": "javascript", "ts": "typescript", "sh": "bash", "shell": "bash"}
 # The server is root, and `jupyter kernelspec install --user` is run by the user.
 USERS_KERNELS = "/home/user/.local/share/jupyter/kernels"
+# Deno's kernel passes on only what the console prints.
+DENO_AT_START = """
+globalThis.require = (await import('node:module')).createRequire(Deno.cwd() + '/');
+[process.stdout, process.stderr].forEach(stream => {
+    const decoder = new TextDecoder();
+    stream.write = (data, ...rest) => {
+        Deno[Deno.internal].core.print(typeof data === 'string' ? data : decoder.decode(data, {stream: true}), stream === process.stderr);
+        rest.filter(done => typeof done === 'function').forEach(done => queueMicrotask(() => done()));
+        return true;
+    };
+});
+"""
 
 
 @dataclass(frozen=True)
@@ -33,11 +45,16 @@ class Language:
     inherits_variables: bool = True
     # Makes one piece of code of several statements.
     join: Callable[[list[str]], str] = "\n".join
+    change_directory: Callable[[str], str] | None = None
 
 
 def python_variable(name: str, value: str | None) -> str:
     environ = "__import__('os').environ"
     return f"{environ}.pop({name!r}, None);" if value is None else f"{environ}[{name!r}] = {value!r}"
+
+
+def python_directory(cwd: str) -> str:
+    return f"__import__('os').chdir({cwd!r})"
 
 
 def deno_variable(name: str, value: str | None) -> str:
@@ -79,18 +96,18 @@ get_ipython().extension_manager.load_extension('sbx_display')
 __import__('sys').path.remove({str(HERE)!r})
 """
     first_use = "__import__('sbx_display').reseed()"
-    return Language("python", KernelSpec(argv=argv), python_variable, at_start, first_use, "ipc")
+    return Language("python", KernelSpec(argv=argv), python_variable, at_start, first_use, "ipc", change_directory=python_directory)
 
 
 def deno(name: str) -> Language:
     argv = [str(Path(sys.executable).with_name("deno")), "jupyter", "--kernel", "--conn", "{connection_file}"]
-    at_start = "globalThis.require = (await import('node:module')).createRequire(Deno.cwd() + '/');"
-    return Language(name, KernelSpec(argv=argv, env={"NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1"}), deno_variable, at_start)
+    spec = KernelSpec(argv=argv, env={"NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1"}, interrupt_mode="message")
+    return Language(name, spec, deno_variable, DENO_AT_START, change_directory=lambda cwd: f"Deno.chdir({json.dumps(cwd)});")
 
 
 def bash() -> Language:
     argv = [sys.executable, str(HERE / "sbx_bash.py"), "-f", "{connection_file}"]
-    return Language("bash", KernelSpec(argv=argv), bash_variable, transport="ipc")
+    return Language("bash", KernelSpec(argv=argv), bash_variable, transport="ipc", change_directory=lambda cwd: f"cd {shlex.quote(cwd)}")
 
 
 def installed() -> dict[str, KernelSpec]:

@@ -14,24 +14,31 @@ from bash_kernel.kernel import BashKernel  # type: ignore[import-untyped]
 from ipykernel.kernelapp import IPKernelApp
 
 
-class Kernel(BashKernel):  # type: ignore[misc]
-    exited = False
+# The kernel knows that a cell has ended by the prompt, which ~/.bashrc or a virtual environment would change.
+# Options such as -e are meant for one script, and would end the shell at a later cell's failure.
+SETTLE = "__sbx_settle() { local code=$?; set +eux; unset PROMPT_COMMAND; PS1=%s PS2=%s PROMPT_COMMAND=__sbx_settle; return $code; }"
 
+
+class ShellEnded(Exception):
+    pass
+
+
+class Kernel(BashKernel):  # type: ignore[misc]
     def _start_bash(self) -> None:
+        # Only the server knows the variables that a new shell needs, and can tell the next client of the loss.
         if hasattr(self, "bashwrapper"):
-            self.exited = True
-            self.report_exit(self.bashwrapper.child)
+            raise ShellEnded
         super()._start_bash()
         self.bashwrapper.child.delaybeforesend = None
-        self.bashwrapper.run_command("export TERM=dumb; unalias -a; unset HISTFILE")
+        settle = SETTLE % tuple(shlex.quote(self.unique_prompt + r"\[\]" + end) for end in ">+")
+        self.bashwrapper.run_command(f"export TERM=dumb; unalias -a; unset HISTFILE; {settle}; __sbx_settle")
 
     def report_exit(self, shell: Any) -> None:
+        self.process_output(shell.before)
         shell.close()
         if code := shell.exitstatus or (shell.signalstatus and 128 + shell.signalstatus):
             self.send_response(self.iopub_socket, "error", {"ename": "", "evalue": str(code), "traceback": []})
-
-    def process_output(self, output: str) -> None:
-        super().process_output(output.removesuffix("Restarting Bash") if self.exited else output)
+        self.send_response(self.iopub_socket, "sbx_shell_ended", {})
 
     def relay(self, errors: IO[str], done: threading.Event) -> None:
         while True:
@@ -44,7 +51,7 @@ class Kernel(BashKernel):  # type: ignore[misc]
     def do_execute(
         self, code: str, silent: bool, store_history: bool = True, user_expressions: Any = None, allow_stdin: bool = False
     ) -> Any:
-        self.exited, done = False, threading.Event()
+        done = threading.Event()
         with (
             tempfile.NamedTemporaryFile("w", prefix="cell-", encoding="utf-8", errors="replace") as cell,
             tempfile.NamedTemporaryFile("r", prefix="cell-", encoding="utf-8", errors="replace", newline="") as errors,
@@ -53,8 +60,13 @@ class Kernel(BashKernel):  # type: ignore[misc]
             cell.flush()
             relay = threading.Thread(target=contextvars.copy_context().run, args=(self.relay, errors, done))
             relay.start()
+            # The shell undoes a cell's `exec >file` only if the output was redirected for the cell.
+            streams = f"</dev/null 2>>{shlex.quote(errors.name)} 200>&1 >&200 200>&-"
             try:
-                return super().do_execute(f". {shlex.quote(cell.name)} </dev/null 2>>{shlex.quote(errors.name)}", silent)
+                return super().do_execute(f". {shlex.quote(cell.name)} {streams}; {{ __sbx_settle; }} 2>/dev/null", silent)
+            except ShellEnded:
+                self.report_exit(self.bashwrapper.child)
+                return {"status": "ok", "execution_count": self.execution_count}
             finally:
                 done.set()
                 relay.join()

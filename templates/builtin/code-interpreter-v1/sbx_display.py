@@ -4,6 +4,7 @@ import functools
 import importlib
 import io
 import json
+import math
 import os
 import random
 import sys
@@ -40,7 +41,24 @@ class ChartFormatter(BaseFormatter):
 def columns(frame: Any) -> dict[str, list[Any]] | None:
     if frame.size > MAX_ITEMS:
         return None
-    return {str(name): [cell(value) for value in column.tolist()] for name, column in frame.items()}
+    data = {str(name): column.tolist() for name, column in frame.items()}
+    if is_large(*data.values()):
+        return None
+    return {name: [cell(value) for value in column] for name, column in data.items()}
+
+
+def is_large(*values: Any) -> bool:
+    """Counts the items at every depth, and those of arrays."""
+    pending, count = list(values), 0
+    while pending and count <= MAX_ITEMS:
+        value = pending.pop()
+        if isinstance(value, list | tuple | dict):
+            if (count := count + len(value)) <= MAX_ITEMS:
+                items = value.values() if isinstance(value, dict) else value
+                pending += [item for item in items if not isinstance(item, str | int | float)]
+        elif hasattr(type(value), "tolist"):
+            count += math.prod(getattr(value, "shape", ()))
+    return count > MAX_ITEMS
 
 
 def cell(value: Any) -> Any:
@@ -60,7 +78,7 @@ def cell(value: Any) -> Any:
 def as_json(value: Any) -> Any:
     """Gives a copy of value that is plain JSON, or None if there is none."""
     try:
-        if isinstance(value, list | dict) and len(value) > MAX_ITEMS:
+        if is_large(value):
             return None
         return json.loads(json.dumps(value, allow_nan=False, default=lambda item: item.tolist()))
     except (TypeError, ValueError, AttributeError, RecursionError):

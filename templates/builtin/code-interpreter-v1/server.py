@@ -81,13 +81,13 @@ class Execute(Handler):
 
     async def post(self) -> None:
         body = self.body()
-        code, env = text_field(body, "code"), variables(body)
+        code, env, cwd = text_field(body, "code"), variables(body), text_field(body, "cwd")
         if code is None:
             raise Refusal(400, "the request has no code")
         context = self.choose(text_field(body, "context_id"), text_field(body, "language"))
         self.set_header("Content-Type", "application/x-ndjson")
         self.flush()
-        await context.execute(code, env, self.send, self.gone)
+        await context.execute(code, env, cwd and str(self.contexts.home / cwd), self.send, self.gone)
         await self.send({"type": "end_of_execution"})
 
     def choose(self, context_id: str | None, language: str | None) -> Context:
