@@ -100,6 +100,11 @@ func TestTheDesktop(t *testing.T) {
 	awaitTitle(h, "gui", `click,down:"-$x 'Q'\n/A"`)
 	do(desktop.Key("Ctrl+A delete"))
 	awaitTitle(h, "gui", `click,down:""`)
+	do(desktop.Type("Éé Жж"))
+	do(desktop.Key("Ü"))
+	awaitTitle(h, "gui", `click,down:"Éé ЖжÜ"`)
+	do(desktop.Key("ctrl+a delete"))
+	awaitTitle(h, "gui", `click,down:""`)
 
 	// The fork is taken with the viewer's servers running.
 	address := h.With("BROWSER="+filepath.Join(h.Dir, "my browser")).Sbx("desktop", "gui")

@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"sbx/internal/base/problem"
@@ -99,8 +100,26 @@ func Type(text string) ([]string, error) {
 	}
 	// xdotool sends a line feed as a key of that name, which browsers ignore, and a carriage return as Return.
 	text = strings.NewReplacer("\r\n", "\r", "\n", "\r").Replace(text)
-	return inDesktop("xdotool", `LC_ALL=C.UTF-8 exec xdotool type --delay 12 -- "$1"`, text), nil
+	// The parts take turns: without Shift, and with it.
+	parts := []string{""}
+	for _, r := range text {
+		if needsShift(r) != (len(parts)%2 == 0) {
+			parts = append(parts, "")
+		}
+		parts[len(parts)-1] += string(r)
+	}
+	return inDesktop("xdotool", `export LC_ALL=C.UTF-8
+[ -z "$1" ] || xdotool type --delay 12 -- "$1" || exit
+while [ $# -gt 1 ]; do
+	xdotool keydown shift type --delay 12 -- "$2"
+	typed=$?
+	xdotool keyup shift && [ $typed = 0 ] && shift 2 || exit
+	[ -z "$1" ] || xdotool type --delay 12 -- "$1" || exit
+done`, parts...), nil
 }
+
+// needsShift is true of a capital that the keyboard lacks. xdotool puts it on a spare key, of which X makes the small letter.
+func needsShift(r rune) bool { return r > unicode.MaxASCII && unicode.IsUpper(r) }
 
 // Key presses keys such as "enter" or "ctrl+shift+t". Spaces part those that are pressed one after another.
 // A name is X's, or a usual one in any case.
@@ -137,6 +156,8 @@ func keysym(name string, inChord bool) string {
 			return lower // ctrl+A is not meant to hold shift
 		case r >= '0' && r <= '9', r >= 'a' && r <= 'z', r >= 'A' && r <= 'Z':
 			return name
+		case needsShift(r) && !inChord:
+			return "shift+U" + strconv.FormatInt(int64(r), 16)
 		}
 		return "U" + strconv.FormatInt(int64(r), 16)
 	}

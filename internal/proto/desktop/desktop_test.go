@@ -52,6 +52,8 @@ func TestCommands(t *testing.T) {
 	expect("1024,5 is not on the screen, which is 1024 by 768 pixels\n", 1)(Click(1024, 5, "", 1))
 	expect("[mousemove][1][2][click][--repeat][3][--delay][20][5]", 0)(Scroll(1, 2, "down", 3))
 	expect("[type][--delay][12][--][-a\rb\r]", 0)(Type("-a\r\nb\n"))
+	const typed = "[type][--delay][12][--]"
+	expect("[keydown][shift]"+typed+"[ÉЖ][keyup][shift]"+typed+"[Aé][keydown][shift]"+typed+"[Ü][keyup][shift]", 0)(Type("ÉЖAéÜ"))
 	expect("[ctrl+a][A][Return][F5][ctrl+plus][U2f][Page_Down][XF86Back]", 0)(Key("Ctrl+A A ENTER f5 ctrl++ / page_down XF86Back"))
 	expect("nokey cannot be pressed: No such key name\n", 1)(Key("nokey a"))
 	expect("this workspace has no desktop: scrot is not installed\n", CodeMissing)(Screenshot(), nil)
