@@ -66,5 +66,5 @@ func TestMCPOnTheInterpreterAndDesktopTemplates(t *testing.T) {
 	for _, template := range []string{"code-interpreter-v1", "desktop"} {
 		h.Sbx("run", "--template", template, "--", "true")
 	}
-	runAgent(h, "agent_templates.py")
+	runAgent(h, "agent_templates.py", "--repo", h.Repo("project", map[string]string{"README": "a project"}))
 }

@@ -14,11 +14,15 @@ async def run_code(a: Agent) -> None:
     await a.says("[result]\n3\n", "run_code", workspace="copy", code="len(f)")
     await a.says("[result]\n42\n", "run_code", workspace="data", code="6 * 7", language="javascript")
     await a.says("b\n", "run_code", workspace="data", code="echo $A", language="bash", env={"A": "b"})
+    await a.call("write_file", workspace="data", path="answer.py", content="it = 42")
+    await a.says("[result]\n42\n", "run_code", workspace="data", code="import answer; answer.it")
+    assert (await a.call("start_job", workspace="data", command="python -c 'print(42); import signal; signal.pause()'", until="42"))["found"]
     await a.refused("use one of", "run_code", workspace="data", code="1", language="cobol")
 
 
 async def use_the_desktop(a: Agent) -> None:
     await a.call("create", name="screen", template="desktop")
+    assert (await a.call("start_job", workspace="screen", command="xdpyinfo", wait_seconds=600))["exit_code"] == 0
     before = await a.result("screenshot", workspace="screen")
     middle = {"x": before.structured_content["width"] // 2, "y": before.structured_content["height"] // 2}
     await a.call("start_job", workspace="screen", command="xfce4-terminal --maximize --title typed-into")

@@ -17,6 +17,7 @@ import (
 )
 
 const (
+	desktopTemplate = "desktop"
 	// desktopLimit, in milliseconds, covers the start of the desktop and the typing of the longest text.
 	desktopLimit = 10 * 60 * 1000
 	usualNotches = 3

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -98,13 +99,22 @@ func (s *server) editFile(ctx context.Context, in edit) (written, error) {
 	return written{len(text), count}, err
 }
 
-// apply takes the line ends of a file that has only CRLF, which an agent does not see.
+// apply takes the line ends of the file, which an agent does not see.
 func (e edit) apply(text string) (_ string, count int, _ error) {
+	crlf := strings.NewReplacer("\r\n", "\r\n", "\n", "\r\n")
 	if lines := strings.Count(text, "\n"); lines > 0 && strings.Count(text, "\r\n") == lines {
-		crlf := strings.NewReplacer("\r\n", "\r\n", "\n", "\r\n")
 		e.Old, e.New = crlf.Replace(e.Old), crlf.Replace(e.New)
 	}
-	switch count = strings.Count(text, e.Old); {
+	replace := func() string { return strings.ReplaceAll(text, e.Old, e.New) }
+	if count = strings.Count(text, e.Old); count == 0 && strings.Contains(text, "\r\n") {
+		// The file has both kinds.
+		either := strings.NewReplacer("\r\n", `\r?\n`, "\n", `\r?\n`).Replace(regexp.QuoteMeta(e.Old))
+		if old, err := regexp.Compile(either); err == nil {
+			count = len(old.FindAllStringIndex(text, -1))
+			replace = func() string { return old.ReplaceAllLiteralString(text, crlf.Replace(e.New)) }
+		}
+	}
+	switch {
 	case e.Old == "" || count == 0:
 		return "", 0, problem.New(problem.NotFound, "old_text is not in %s", e.Path).Next("call read_file, and copy the text exactly, with its white space and without line numbers")
 	case count > 1 && !e.All:
@@ -112,5 +122,5 @@ func (e edit) apply(text string) (_ string, count int, _ error) {
 	case len(text)+count*(len(e.New)-len(e.Old)) > 2*maxEdited:
 		return "", 0, problem.New(problem.Invalid, "%s would grow beyond %s", e.Path, units.FormatSize(2*maxEdited)).Next("change it with exec")
 	}
-	return strings.ReplaceAll(text, e.Old, e.New), count, nil
+	return replace(), count, nil
 }

@@ -34,7 +34,7 @@ const (
 
 func (s *server) addInterpreter(protocol *sdk.Server) {
 	add(s, protocol, "run_code", destroys, "Run code in a Jupyter kernel, in a workspace of the template "+interpreterTemplate+", which has numpy, pandas and matplotlib. "+
-		"Variables last between calls. It gives what was printed, the value of the last expression, and charts as images. An exception is a result.", s.runCode)
+		"It starts in the working directory, and variables last between calls. It gives what was printed, the value of the last expression, and charts as images. An exception is a result.", s.runCode)
 }
 
 type exception struct {
@@ -103,7 +103,7 @@ func (s *server) runCode(ctx context.Context, in struct {
 	context.AfterFunc(limited, func() { conn.Close() })
 
 	c := cell{stdout: newOutput(ctx), stderr: newOutput(ctx), results: newOutput(ctx), execution: &out}
-	events, err := execute(conn, w, map[string]any{"code": in.Code, "language": cmp.Or(in.Language, "python"), "env_vars": in.Env})
+	events, err := execute(conn, w, map[string]any{"code": in.Code, "language": cmp.Or(in.Language, "python"), "env_vars": in.Env, "cwd": describe(w).Workdir})
 	if err == nil {
 		err = c.read(events)
 	}

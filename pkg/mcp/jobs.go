@@ -115,6 +115,10 @@ func (s *server) startJob(ctx context.Context, in struct {
 	if err != nil {
 		return polled{}, err
 	}
+	if w.Template == desktopTemplate {
+		// A window needs the desktop. If that is broken, a job that has none must still start, and one that has will say so.
+		_ = s.onDesktop(ctx, w.Name, []string{"sbx-desktop", "start"}, nil)
+	}
 	job, err := s.client.StartProcess(ctx, w.Name, api.ProcessRequest{ExecRequest: req})
 	if err != nil {
 		return polled{}, err

@@ -38,7 +38,10 @@ type shellCommand struct {
 // warning if it lacks them. The start-up files run apart from the command, so that they cannot take its input,
 // add to its output or change its directory. They run each time, since the last command may have installed something.
 func (s *server) prepare(ctx context.Context, w api.Workspace, in shellCommand) (req api.ExecRequest, warning string, _ error) {
-	req = api.ExecRequest{Argv: []string{"sh", "-c", `exec "$(command -v bash || echo sh)" -c "$0"`, in.Command}, Workdir: resolve(w, in.Workdir), Env: in.Env}
+	// With no terminal Python holds its output back, so until would not see it and a time-out would lose it.
+	given := map[string]string{"PYTHONUNBUFFERED": "1"}
+	maps.Copy(given, in.Env)
+	req = api.ExecRequest{Argv: []string{"sh", "-c", `exec "$(command -v bash || echo sh)" -c "$0"`, in.Command}, Workdir: resolve(w, in.Workdir), Env: given}
 	if in.NoLogin {
 		return req, "", nil
 	}
@@ -54,7 +57,7 @@ func (s *server) prepare(ctx context.Context, w api.Workspace, in shellCommand) 
 		}
 		shell, env := parseLogin(string(said.Start()))
 		if env != nil {
-			maps.Copy(env, in.Env)
+			maps.Copy(env, given)
 			req.Argv, req.Env = []string{shell, "-c", in.Command}, env
 		}
 		if exit.TimedOut {

@@ -48,6 +48,9 @@ func (c contents) text() string {
 			out.line("%d\t%s", c.Line+i, strings.TrimSuffix(line, "\r"))
 		}
 	}
+	if !utf8.ValidString(c.Content) {
+		out.note("some bytes are not UTF-8, and show as \uFFFD; edit_file keeps them, and write_file would not")
+	}
 	if c.NextLine > 0 {
 		out.note("the file goes on: call read_file with line %d", c.NextLine)
 	} else if c.Truncated {

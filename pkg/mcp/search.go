@@ -97,6 +97,7 @@ type found struct {
 	Matches   []filesearch.Find `json:"matches"`
 	Truncated bool              `json:"truncated" jsonschema:"the search ended early, so there may be more"`
 
+	asked  filesearch.Request
 	answer filesearch.Answer
 }
 
@@ -116,17 +117,34 @@ func (f found) text() string {
 	switch {
 	case f.answer.Late:
 		out.note("the search ran out of time: narrow the path")
+	case f.answer.Full && (f.answer.Long || f.asked.Limit == maxFinds):
+		out.note("there are more than a result can hold: narrow the path or the pattern")
 	case f.answer.Full:
 		out.note("there are more: narrow the path or the pattern, or raise limit")
-	case len(f.Matches) == 0 && f.answer.Ignored > 0:
-		out.note("nothing matches; set ignored to look also in what git ignores")
 	case len(f.Matches) == 0:
-		out.note("nothing matches")
+		out.note("%s", strings.Join(f.whyNothing(), "; "))
 	}
 	if f.answer.Unread > 0 {
 		out.note("%d of the files and directories could not be read; exec with sudo may read them", f.answer.Unread)
 	}
 	return out.String()
+}
+
+// whyNothing keeps an agent from taking a search that could find nothing for proof that there is nothing.
+func (f found) whyNothing() []string {
+	why := []string{"nothing matches"}
+	switch {
+	case f.answer.NoText && f.answer.Binary > 0:
+		why = append(why, "search passes over binary files, and there were no others")
+	case f.asked.Glob != "" && (f.answer.NoText || f.asked.Pattern == ""):
+		why = append(why, "no file fits the glob, which starts in path, fits no directory, has no ! and takes choices as {a,b}")
+	case strings.Contains(f.asked.Pattern, "\n") || strings.Contains(f.asked.Pattern, `\n`):
+		why = append(why, "a match cannot span lines")
+	}
+	if f.answer.Ignored > 0 {
+		why = append(why, "set ignored to look also in what git ignores")
+	}
+	return why
 }
 
 func (s *server) glob(ctx context.Context, in struct {
@@ -182,7 +200,7 @@ func (s *server) find(ctx context.Context, in tree, req filesearch.Request) (fou
 			if answer.Error != nil {
 				return found{}, answer.Error
 			}
-			return found{append([]filesearch.Find{}, answer.Finds...), answer.Full || answer.Late, answer}, nil
+			return found{append([]filesearch.Find{}, answer.Finds...), answer.Full || answer.Late, req, answer}, nil
 		case exit.TimedOut:
 			return found{}, problem.New(problem.Timeout, "the search in %s did not end", w.Name).Next("narrow the path")
 		case strings.Contains(string(stderr.Start()), `"find"`):

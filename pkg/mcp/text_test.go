@@ -7,11 +7,14 @@ import (
 	"image/png"
 	"maps"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"unicode/utf8"
 
 	"pgregory.net/rapid"
+
+	"sbx/internal/proto/filesearch"
 )
 
 func TestMain(m *testing.M) {
@@ -67,6 +70,7 @@ func TestOnlyAnImageThatAModelTakesIsAttached(t *testing.T) {
 		encode(maxImageSide + 1): "pixels",
 		encode(10) + strings.Repeat("\x00", maxImage): "larger than",
 		encode(10)[:20]:       "damaged",
+		"caf\xe9":             "not UTF-8",
 		"GIF89a is a format.": "GIF89a is a format.",
 	} {
 		out, err := reading{}.from(strings.NewReader(data))
@@ -76,6 +80,38 @@ func TestOnlyAnImageThatAModelTakesIsAttached(t *testing.T) {
 		}
 		if !strings.Contains(got, want) || (len(out.images) == 1) != (want[0] == '[') {
 			t.Errorf("%.20q gave %q and %d images, not %q", data, got, len(out.images), want)
+		}
+	}
+}
+
+func TestAnEditFindsLinesWhateverTheirEnds(t *testing.T) {
+	for text, want := range map[string]string{
+		"a.\nb\n": "$1\ny\n", "a.\r\nb\r\n": "$1\r\ny\r\n", "a.\r\nb\n\xe9": "$1\r\ny\n\xe9", "a.\nb\r\n": "$1\ny\r\n",
+		"ax\r\nb\n": "", "a.\r\nb\na.\r\nb": "",
+	} {
+		if got, _, err := (edit{Old: "a.\nb", New: "$1\ny"}).apply(text); got != want || (err != nil) != (want == "") {
+			t.Errorf("%q became %q, not %q: %v", text, got, want, err)
+		}
+	}
+}
+
+func TestASearchSaysWhyItEndsAsItDoes(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.WriteFile(filepath.Join(dir, "text"), bytes.Repeat([]byte(strings.Repeat("a", 300)+"\n"), 200), 0o644))
+	must(t, os.WriteFile(filepath.Join(dir, "program"), []byte("a\x00"), 0o644))
+	for asked, want := range map[filesearch.Request]string{
+		{Pattern: "b"}:                  "[nothing matches]",
+		{Pattern: `a\na`}:               "span lines",
+		{Pattern: "a", Glob: "!*.go"}:   "no file fits the glob",
+		{Glob: "*.go,*.md"}:             "no file fits the glob",
+		{Pattern: "a", Glob: "program"}: "binary files",
+		{Pattern: "a", Limit: 5}:        "raise limit",
+		{Pattern: "a", Limit: 150}:      "more than a result can hold",
+	} {
+		asked.Path = dir
+		answer := filesearch.Search(t.Context(), asked)
+		if got := (found{Matches: answer.Finds, asked: asked, answer: answer}).text(); !strings.Contains(got, want) {
+			t.Errorf("%+v gave %q, not %q", asked, got[max(len(got)-200, 0):], want)
 		}
 	}
 }

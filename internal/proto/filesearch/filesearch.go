@@ -58,7 +58,12 @@ type Answer struct {
 	// Full and Late say that the search ended early, at a limit of size or of time.
 	Full bool `json:"full,omitempty"`
 	Late bool `json:"late,omitempty"`
-	// Ignored and Unread count the files and directories that were passed over.
+	// Long says that it was the answer's size that made it full, and not the request's limit.
+	Long bool `json:"long,omitempty"`
+	// NoText says that a pattern met no text file.
+	NoText bool `json:"no_text,omitempty"`
+	// Binary, Ignored and Unread count the files and directories that were passed over.
+	Binary  int            `json:"binary,omitempty"`
 	Ignored int            `json:"ignored,omitempty"`
 	Unread  int            `json:"unread,omitempty"`
 	Error   *problem.Error `json:"error,omitempty"`
@@ -78,7 +83,7 @@ type search struct {
 
 // Search answers with what it has found by the time that ctx ends.
 func Search(ctx context.Context, req Request) Answer {
-	s := &search{Request: req, ctx: ctx, answer: Answer{Finds: []Find{}}}
+	s := &search{Request: req, ctx: ctx, answer: Answer{Finds: []Find{}, NoText: req.Pattern != ""}}
 	if err := s.run(); err != nil {
 		s.answer.Error = problem.From(err)
 	}
@@ -184,7 +189,7 @@ func (s *search) add(f Find) {
 		s.matches++
 	}
 	if s.size += len(f.Path) + len(f.Text); s.matches > s.Limit || s.size > maxFound {
-		s.answer.Full = true
+		s.answer.Full, s.answer.Long = true, s.matches <= s.Limit
 		return
 	}
 	s.answer.Finds = append(s.answer.Finds, f)

@@ -28,7 +28,11 @@ func (s *search) scan(file, shown string) error {
 		s.buffer = make([]byte, sniffed+64<<10)
 	}
 	n, err := f.Read(s.buffer[:sniffed])
-	if errors.Is(err, io.EOF) || bytes.IndexByte(s.buffer[:n], 0) >= 0 {
+	if bytes.IndexByte(s.buffer[:n], 0) >= 0 {
+		s.answer.Binary++
+		return nil
+	}
+	if s.answer.NoText = false; errors.Is(err, io.EOF) {
 		return nil
 	} else if err != nil {
 		return err
