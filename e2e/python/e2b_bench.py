@@ -22,7 +22,7 @@ def from_scratch(work: Callable[[list[Sandbox]], object]) -> float:
     made: list[Sandbox] = []
     took = timed(lambda: work(made))
     made[0].kill()
-    time.sleep(1)  # for the warm pool, whose refill must not slow the baseline either
+    time.sleep(1)  # what the daemon still does must not slow the baseline
     return took
 
 
@@ -35,6 +35,20 @@ def first_cell(made: list[Sandbox]) -> None:
     box = Interpreter.create()
     made.append(box)
     assert box.run_code("import pandas; 1").text == "1"
+
+
+def upload(box: Sandbox) -> None:
+    with open("data", "rb") as file:
+        box.files.write("data", file)
+
+
+def download(box: Sandbox) -> None:
+    """Does what `sbx cp` does to a file that exists."""
+    with open("data.new", "wb") as file:
+        file.writelines(box.files.read("data", format="stream"))
+        file.flush()
+        os.fsync(file.fileno())
+    os.rename("data.new", "data")
 
 
 async def crowd() -> float:
@@ -64,11 +78,11 @@ elif what == "crowd":
     serve(lambda: asyncio.run(crowd()))
 else:
     with Sandbox.create(timeout=3600) as sandbox:
-        data = os.urandom(0 if what == "command" else 100_000_000)
-        sandbox.files.write("data", data)
+        if what != "command":
+            upload(sandbox)
         steps: dict[str, Callable[[], object]] = {
             "command": lambda: sandbox.commands.run("true"),
-            "upload": lambda: sandbox.files.write("data", data),
-            "download": lambda: sandbox.files.read("data", format="bytes"),
+            "upload": lambda: upload(sandbox),
+            "download": lambda: download(sandbox),
         }
         serve(lambda: timed(steps[what]))
