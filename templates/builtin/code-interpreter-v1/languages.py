@@ -101,7 +101,8 @@ __import__('sys').path.remove({str(HERE)!r})
 
 def deno(name: str) -> Language:
     argv = [str(Path(sys.executable).with_name("deno")), "jupyter", "--kernel", "--conn", "{connection_file}"]
-    spec = KernelSpec(argv=argv, env={"NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1"}, interrupt_mode="message")
+    # It ignores the signal. An interrupt by message would end a loop, but keep any await from ever ending.
+    spec = KernelSpec(argv=argv, env={"NO_COLOR": "1", "DENO_NO_UPDATE_CHECK": "1"})
     return Language(name, spec, deno_variable, DENO_AT_START, change_directory=lambda cwd: f"Deno.chdir({json.dumps(cwd)});")
 
 

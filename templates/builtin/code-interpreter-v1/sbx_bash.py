@@ -13,7 +13,6 @@ from typing import IO, Any
 from bash_kernel.kernel import BashKernel  # type: ignore[import-untyped]
 from ipykernel.kernelapp import IPKernelApp
 
-
 # The kernel knows that a cell has ended by the prompt, which ~/.bashrc or a virtual environment would change.
 # Options such as -e are meant for one script, and would end the shell at a later cell's failure.
 SETTLE = "__sbx_settle() { local code=$?; set +eux; unset PROMPT_COMMAND; PS1=%s PS2=%s PROMPT_COMMAND=__sbx_settle; return $code; }"
