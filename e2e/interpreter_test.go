@@ -130,7 +130,7 @@ func TestTheInterpretersLanguages(t *testing.T) {
 		{"ts", "const n: number = 2; n", "result 2"},
 		{"bash", "x=6\ncat\n\techo é; echo b >&2", "stdout é; stderr b"},
 		{"bash", "echo $((x * 7)); (exit 3)", "stdout 42; error ExitCode: 3"},
-		{"bash", "set -eu; . /home/user/.bashrc; PROMPT_COMMAND='echo no'; exec >/tmp/log", ""},
+		{"bash", ". /home/user/.bashrc; set -eu; PROMPT_COMMAND='echo no'; exec >/tmp/log", ""},
 		{"bash", "false; echo $x$unset", "stdout 6"},
 		{"bash", "printf bye; exit 4", "stdout bye; error ExitCode: 4"},
 		{"bash", "echo a$x", "stdout a; stderr sbx: this context has lost its variables, because its shell had ended, at an exit or at a failure under set -e"},

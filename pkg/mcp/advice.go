@@ -61,7 +61,7 @@ var advice = []struct{ mark, instead string }{
 var (
 	// forPeople finds a command of sbx, a flag or one of sbx's variables.
 	forPeople = sync.OnceValue(func() *regexp.Regexp {
-		return regexp.MustCompile("(`|: |^)sbx [a-z]|(^|[ `(])--[a-z]|SBX_[A-Z]")
+		return regexp.MustCompile("(`|: |^)sbx [a-z%]|(^|[ `(])--[a-z]|SBX_[A-Z]")
 	})
 	// inCause finds the same in a cause, and quoted text, which is the agent's or a guest's.
 	inCause = sync.OnceValue(func() *regexp.Regexp {
