@@ -87,7 +87,7 @@ func (r *release) in(t testing.TB) *Cluster {
 	for _, p := range r.nodes {
 		c.Nodes = append(c.Nodes, &Pod{p, t})
 	}
-	seen := map[*Pod]int{}
+	seen, apiStarted := map[*Pod]int{}, r.api.started
 	for _, p := range slices.Concat(c.Routers, c.Nodes) {
 		seen[p] = len(p.Log())
 	}
@@ -104,7 +104,8 @@ func (r *release) in(t testing.TB) *Cluster {
 	}
 	t.Cleanup(func() {
 		for _, p := range slices.Concat(c.Routers, c.Nodes) {
-			c.report(p, p.Log()[seen[p]:])
+			// An API server that is starting refuses all, until it has read the roles.
+			c.report(p, p.Log()[seen[p]:], !r.uninstalled && r.api.started.Equal(apiStarted))
 		}
 		if r == shared {
 			c.Mend()
@@ -115,9 +116,9 @@ func (r *release) in(t testing.TB) *Cluster {
 	return c
 }
 
-func (c *Cluster) report(p *Pod, log string) {
-	if strings.Contains(log, "DATA RACE") || strings.Contains(log, "\npanic: ") || !c.uninstalled && strings.Contains(log, " is forbidden: ") {
-		c.T.Errorf("%s raced, panicked or lacks a right:\n%s", p.Name, log)
+func (c *Cluster) report(p *Pod, log string, hadRights bool) {
+	if strings.Contains(log, "DATA RACE") || strings.Contains(log, "\npanic: ") || hadRights && strings.Contains(log, " is forbidden: ") {
+		c.T.Errorf("%s raced, panicked or lacks a right:\n%s", p.Name, failures(log))
 	} else if c.T.Failed() {
 		daemon, _ := os.ReadFile(filepath.Join(p.Home, "daemon.log"))
 		c.T.Logf("log of %s:\n%s%s", p.Name, tail(failures(log)), tail(failures(string(daemon))))
