@@ -4,6 +4,8 @@ package main
 
 import (
 	"os"
+
+	_ "sbx/cmd/sbx/internal/firstgc"
 )
 
 func main() {

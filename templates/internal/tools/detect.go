@@ -6,7 +6,6 @@ import (
 	"io"
 	"io/fs"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -139,7 +138,7 @@ func readNodeVersion(text string) ([]string, error) {
 }
 
 // javaMajor finds 21 in temurin-21.0.2+13, and 17 in graalvm-22.3.1+java17. The rest numbers one vendor's builds.
-var javaMajor = regexp.MustCompile(`^(?:.*\+java|(?:[a-z][a-z0-9_]*-)*)(1\.8|[0-9]+)`)
+var javaMajor = pattern(`^(?:.*\+java|(?:[a-z][a-z0-9_]*-)*)(1\.8|[0-9]+)`)
 
 func readToolVersions(text string) (entries []string, _ error) {
 	for _, words := range wordsByLine(text, "#") {
@@ -149,7 +148,7 @@ func readToolVersions(text string) (entries []string, _ error) {
 		}
 		// Further versions on the line are fallbacks.
 		version := strings.TrimPrefix(strings.TrimPrefix(words[1], "latest:"), "prefix:")
-		if major := javaMajor.FindStringSubmatch(version); words[0] == "java" && major != nil {
+		if major := javaMajor().FindStringSubmatch(version); words[0] == "java" && major != nil {
 			version = major[1]
 		}
 		entries = append(entries, words[0]+"@"+version)
@@ -181,14 +180,14 @@ func readRustToolchain(text string) ([]string, error) {
 	return []string{"rust@" + cmp.Or(file.Toolchain.Channel, "stable")}, nil
 }
 
-var goRelease = regexp.MustCompile(`^(?:go)?(1\.[0-9]+)`)
+var goRelease = pattern(`^(?:go)?(1\.[0-9]+)`)
 
 // readGoMod gives the newest patch of a release, since go.mod names only the oldest that will do.
 func readGoMod(text string) ([]string, error) {
 	directives := map[string][]string{}
 	for _, words := range wordsByLine(text, "//") {
 		if len(words) == 2 {
-			directives[words[0]] = goRelease.FindStringSubmatch(words[1])
+			directives[words[0]] = goRelease().FindStringSubmatch(words[1])
 		}
 	}
 	for _, directive := range []string{"toolchain", "go"} {

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"net/url"
-	"regexp"
 	"runtime"
 	"strings"
 
@@ -149,11 +148,11 @@ func (o outcome) explain(t Tool, channel, glibc string) error {
 }
 
 // credentials are a user and a password, or conda's token, in an address.
-var credentials = regexp.MustCompile(`(://)[^/\s]*@|(/t/)[^/\s]+`)
+var credentials = pattern(`(://)[^/\s]*@|(/t/)[^/\s]+`)
 
 // quote makes what the manager said fit for an error.
 func quote(said, channel string) string {
-	said = credentials.ReplaceAllString(said, "$1$2")
+	said = credentials().ReplaceAllString(said, "$1$2")
 	if u, err := url.Parse(channel); err != nil {
 		said = strings.ReplaceAll(said, channel, "the mirror's address")
 	} else if password, _ := u.User.Password(); password != "" {

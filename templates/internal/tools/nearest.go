@@ -1,17 +1,16 @@
 package tools
 
 import (
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 )
 
-var dotted = regexp.MustCompile(`[0-9]+(?:\.[0-9]+)*`)
+var dotted = pattern(`[0-9]+(?:\.[0-9]+)*`)
 
 // numbers gives those of the first version in text.
 func numbers(text string) (parts []int) {
-	for part := range strings.SplitSeq(dotted.FindString(text), ".") {
+	for part := range strings.SplitSeq(dotted().FindString(text), ".") {
 		n, _ := strconv.Atoi(part) // nothing is 0, and too much is the most
 		parts = append(parts, n)
 	}
@@ -25,7 +24,7 @@ func nearest(wanted string, versions []string) (near []string) {
 	want := numbers(wanted)
 	var all [][]int
 	for _, version := range versions {
-		if dotted.FindString(version) == version {
+		if dotted().FindString(version) == version {
 			parts := numbers(version)
 			all = append(all, parts[:min(len(parts), len(want))])
 		}

@@ -8,7 +8,6 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"path"
-	"regexp"
 	"strings"
 
 	"sbx/internal/base/problem"
@@ -29,17 +28,17 @@ type Tool struct {
 }
 
 var (
-	validName   = regexp.MustCompile(`^[a-z0-9][a-z0-9._-]{0,63}$`)
-	validPrefix = regexp.MustCompile(`^[0-9][0-9a-z]*(\.[0-9a-z]+)*$`)
-	anyRest     = regexp.MustCompile(`(\.[x*])+$`)
-	validBound  = regexp.MustCompile(`^(?:(?:[<>]=?|~=)[0-9][0-9a-z]*(?:\.[0-9a-z]+)*|[=!]=[0-9][0-9a-z]*(?:\.[0-9a-z]+)*(?:\.\*)?)$`)
+	validName   = pattern(`^[a-z0-9][a-z0-9._-]{0,63}$`)
+	validPrefix = pattern(`^[0-9][0-9a-z]*(\.[0-9a-z]+)*$`)
+	anyRest     = pattern(`(\.[x*])+$`)
+	validBound  = pattern(`^(?:(?:[<>]=?|~=)[0-9][0-9a-z]*(?:\.[0-9a-z]+)*|[=!]=[0-9][0-9a-z]*(?:\.[0-9a-z]+)*(?:\.\*)?)$`)
 )
 
 // Parse reads NAME or NAME@VERSION.
 func Parse(text string) (Tool, error) {
 	name, version, hasVersion := strings.Cut(strings.ToLower(strings.TrimSpace(text)), "@")
 	t := Tool{Name: usualName(name)}
-	if !validName.MatchString(name) {
+	if !validName().MatchString(name) {
 		return t, problem.New(problem.Invalid, "%.100q does not name a tool", text).Next("write NAME or NAME@VERSION, such as python@3.14")
 	}
 	var ok bool
@@ -67,14 +66,14 @@ func cleanVersion(name, version string) (_ string, ok bool) {
 	case version == "" || version == "latest" || version == "stable" || version == "*":
 		return "", true
 	case !isRange(version):
-		version = anyRest.ReplaceAllString(strings.TrimPrefix(version, "v"), "")
+		version = anyRest().ReplaceAllString(strings.TrimPrefix(version, "v"), "")
 		if name == "java" && version == "1.8" {
 			version = "8"
 		}
-		return version, validPrefix.MatchString(version)
+		return version, validPrefix().MatchString(version)
 	}
 	for bound := range strings.SplitSeq(version, ",") {
-		if !validBound.MatchString(bound) {
+		if !validBound().MatchString(bound) {
 			return "", false
 		}
 	}
