@@ -3,6 +3,8 @@ package workspace
 import (
 	"context"
 	"errors"
+	"io/fs"
+	"os"
 
 	"sbx/internal/base/problem"
 	"sbx/pkg/api"
@@ -32,8 +34,10 @@ func (s *storage) Drop(ctx context.Context, name string, req api.DropRequest) er
 		return err
 	}
 	if away := w.machine.Offloaded; away != nil {
-		s.unwanted.unsettled.Store(away.Address, true)
-		defer s.unwanted.unsettled.Delete(away.Address)
+		// A recall that failed has left a note.
+		if err := os.Remove(s.unwantedPath(away.Address)); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
 	}
 	defer s.removal.auditRemoval(w, "another host has it")
 	if err = s.machines.Delete(string(w.dir)); s.exists(name) {

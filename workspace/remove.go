@@ -93,7 +93,7 @@ func (r *removal) keepDisk(ctx context.Context, w *workspace) error {
 			Next("free some space, or delete it for good with `sbx rm --force %s`", w.name)
 	}
 	// A guest can stall in a shutdown on a full disk. A paused one's memory may be all the room that is needed.
-	if low && w.state != api.Paused {
+	if low && w.state != api.Paused && w.machine.Offloaded == nil {
 		return r.discardForRoom(ctx, w)
 	}
 	k, err := r.setAside(ctx, w)
@@ -138,7 +138,7 @@ func (r *removal) discard(ctx context.Context, w *workspace, why string) error {
 		}
 	}
 	defer r.auditRemoval(w, why)
-	return r.machines.Delete(string(w.dir))
+	return r.deleteWithOffload(w.dir)
 }
 
 // auditRemoval also lets go of what the workspace held. It does nothing if the workspace is still there. The caller has its lock.

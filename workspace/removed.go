@@ -132,21 +132,21 @@ func (s *stateDir) finishRemovals() error {
 	return err
 }
 
-// purgeRemoved deletes them for good, from the oldest on, for as long as due says so.
+// purgeRemoved deletes for good those that are due, from the oldest on.
 func (s *stateDir) purgeRemoved(ctx context.Context, why string, due func(removedWorkspace) bool) error {
 	s.purging.Lock()
 	defer s.purging.Unlock()
 	all, err := s.removedWorkspaces()
 	for _, k := range all {
 		if !due(k) {
-			break
+			continue
 		}
 		// One that is busy is still shutting down, or on its way back.
 		_, release, busy := s.locks.lockUnless(ctx, k.id(), func() bool { return true })
 		if busy != nil {
 			continue
 		}
-		if failure := s.machines.Delete(string(s.home.RemovedWorkspace(k.id()))); failure == nil {
+		if failure := s.deleteWithOffload(s.home.RemovedWorkspace(k.id())); failure == nil {
 			s.log.Info("deleted a removed workspace for good", "id", k.id(), "why", why)
 		} else if !errors.Is(failure, fs.ErrNotExist) {
 			err = errors.Join(err, failure)
@@ -161,7 +161,11 @@ func (s *stateDir) makeRoom(ctx context.Context, need int64) {
 	if !s.diskIsLow(s.home, need) {
 		return
 	}
-	if err := s.purgeRemoved(ctx, "the disk is low", func(removedWorkspace) bool { return s.diskIsLow(s.home, need) }); err != nil {
+	// One that is offloaded has no disk here to give up.
+	helps := func(k removedWorkspace) bool {
+		return s.diskIsLow(s.home, need) && s.readRemoved(k).machine.Offloaded == nil
+	}
+	if err := s.purgeRemoved(ctx, "the disk is low", helps); err != nil {
 		s.log.Warn("could not delete a removed workspace", "error", err)
 	}
 }

@@ -76,7 +76,6 @@ func newStateDir(home layout.Home, cache layout.Cache, log *slog.Logger, set dri
 		if err := supervisors.Kill(context.Background(), layout.Workspace(dir)); err != nil {
 			return err
 		}
-		s.releaseOffloadOf(layout.Workspace(dir))
 		return errors.Join(s.volumes.TakeBack(layout.Workspace(dir).Machine()), s.dropCheckpointsOf(layout.Workspace(dir)))
 	})
 	s.machines.AdmitClone, ledger.Reclaim = ledger.AdmitClone, s.reclaim

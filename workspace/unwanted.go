@@ -43,16 +43,14 @@ func (s *stateDir) doubt(away *machine.Offload) (settle func(), err error) {
 	}, err
 }
 
-// releaseOffloadOf is for a directory that is being deleted for good. On a full disk the offload just stays in its store.
-func (s *stateDir) releaseOffloadOf(dir layout.Workspace) {
-	contents, err := machine.Read(dir.Machine())
-	if err != nil || contents.Offloaded == nil {
-		return
-	}
-	if _, spared := s.unwanted.unsettled.Load(contents.Offloaded.Address); !spared {
+// deleteWithOffload deletes for good a workspace, listed or removed. On a full disk its offload just stays in the store.
+// No other directory's record may choose what is deleted there: one in scratch can be from a stranger's archive.
+func (s *stateDir) deleteWithOffload(dir layout.Workspace) error {
+	if contents, err := machine.Read(dir.Machine()); err == nil && contents.Offloaded != nil {
 		settle, _ := s.doubt(contents.Offloaded)
-		settle()
+		defer settle()
 	}
+	return s.machines.Delete(string(dir))
 }
 
 // offloadsInUse gives the name of each offloaded workspace by its address. It fails if a record cannot be read, since that may name any.
@@ -98,6 +96,10 @@ func (s *stateDir) deleteUnwanted(ctx context.Context) {
 	for _, away := range settled {
 		// The note of one that is needed stays, in case its workspace is going at this moment.
 		if err != nil || needed[away.Address] != "" {
+			continue
+		}
+		// A drop takes the note away before the record.
+		if _, withdrawn := os.Lstat(s.unwantedPath(away.Address)); withdrawn != nil {
 			continue
 		}
 		at, failure := layerstore.ParseAddress(away.Address)
