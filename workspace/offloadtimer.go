@@ -94,13 +94,8 @@ func (s *storage) offloadAlarm(ctx context.Context, name string) error {
 		s.offloadAlarms.Add(name, due)
 		return nil
 	}
-	place, err := s.stores.place("")
-	if err == nil {
-		err = s.stores.reopen(ctx, place, "", func(store reached) error {
-			_, err := s.offload(ctx, name, store)
-			return err
-		})
-	}
+	// No command's settings count: they may lead to another server, and the next daemon will not have them.
+	_, err = s.Offload(ctx, name, api.StoreRequest{})
 	if now, gone := s.observe(name); err == nil || gone != nil || errors.Is(err, errInUse) || now.state == api.Running {
 		s.offloadFailures.Delete(w.record.ID)
 		s.offloadAlarms.Add(name, time.Now().Add(settings.OffloadAfter))

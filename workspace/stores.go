@@ -18,11 +18,17 @@ type stores struct {
 	// own is the daemon's store, if it has one.
 	own layerstore.Place
 
-	// lent has, by place, the settings of the last command that brought its own. An editor's
-	// connection or a timer has none, and must still be able to reach what that command offloaded.
+	// lent has, by [site], the settings of the last command whose own worked there. An editor's
+	// connection or an expiry has none, and must still be able to reach what that command offloaded.
 	lent sync.Map
 	// buckets has those that were opened with the daemon's settings, whose credentials may be slow to get.
 	buckets sync.Map
+}
+
+// A site is a place on one server. Others may have a bucket of the same name.
+type site struct {
+	place    layerstore.Place
+	endpoint string
 }
 
 // UseStore names the daemon's store. It comes before any other use of the manager.
@@ -87,13 +93,9 @@ func (s *stores) open(ctx context.Context, place layerstore.Place) (reached, err
 	}
 	settings := bucket.SettingsIn(caller.Env(ctx))
 	if !settings.Chosen() {
-		return s.openWith(ctx, place, nil, usual)
+		settings = nil
 	}
-	store, err := s.openWith(ctx, place, settings, usual)
-	if err == nil {
-		s.lent.Store(place, settings)
-	}
-	return store, err
+	return s.openWith(ctx, place, settings, usual)
 }
 
 // openWith takes nil for the daemon's settings.
@@ -114,6 +116,8 @@ func (s *stores) openWith(ctx context.Context, place layerstore.Place, settings 
 	store := reached{layerstore.Store{Place: place, Objects: b}, b.Endpoint}
 	if own {
 		s.buckets.Store(key, store)
+	} else {
+		b.Accepted = func() { s.lent.Store(site{place, b.Endpoint}, settings) }
 	}
 	return store, nil
 }
@@ -125,7 +129,7 @@ func (s *stores) reopen(ctx context.Context, place layerstore.Place, endpoint st
 	if settings := bucket.SettingsIn(caller.Env(ctx)); settings.Chosen() {
 		known = append(known, settings)
 	}
-	if lent, ok := s.lent.Load(place); ok && (len(known) == 0 || !known[0].Equal(lent.(bucket.Settings))) {
+	if lent, ok := s.lent.Load(site{place, endpoint}); ok && (len(known) == 0 || !known[0].Equal(lent.(bucket.Settings))) {
 		known = append(known, lent.(bucket.Settings))
 	}
 	if own := bucket.SettingsIn(os.Environ()); len(known) == 0 || (own.Chosen() || place == s.own) && !known[0].Equal(own) {
@@ -137,7 +141,7 @@ func (s *stores) reopen(ctx context.Context, place layerstore.Place, endpoint st
 			err = use(store)
 		}
 		if err == nil && settings != nil {
-			s.lent.Store(place, settings)
+			s.lent.Store(site{place, endpoint}, settings)
 		}
 		if err == nil || ctx.Err() != nil {
 			return err

@@ -19,6 +19,8 @@ import (
 type Bucket struct {
 	// Endpoint is empty for AWS.
 	Endpoint string
+	// Accepted, unless it is nil, is called after each request that succeeds.
+	Accepted func()
 
 	name   string
 	client *s3.Client

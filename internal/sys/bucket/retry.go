@@ -33,6 +33,9 @@ var errStalled = errors.New("the server stopped answering")
 func (b *Bucket) try(ctx context.Context, verb, key string, request func(ctx context.Context, moved func()) error) error {
 	for attempt, stalls := 1, 0; ; attempt++ {
 		err := unlessStalled(ctx, request)
+		if err == nil && b.Accepted != nil {
+			b.Accepted()
+		}
 		if err == nil || ctx.Err() != nil {
 			return cmp.Or(context.Cause(ctx), err)
 		}
