@@ -16,6 +16,7 @@ import (
 	"sbx/pkg/api"
 	"sbx/pkg/driver"
 	"sbx/workspace/internal/supervisorapi"
+	"sbx/workspace/internal/volumes"
 	"sbx/workspace/internal/warm"
 )
 
@@ -113,7 +114,8 @@ func (c *creation) salvage(ctx context.Context, source rescueSource, dst string)
 			return "", "", err
 		}
 		defer release()
-		if w, err := c.observe(source.name); err == nil {
+		// A named volume never left, so it can be rescued while the store is away.
+		if w, err := c.observe(source.name); err == nil && volumes.Owner(source.disk(c.home)) == "" {
 			if err := c.recall(ctx, w); err != nil {
 				return "", "", err
 			}

@@ -11,6 +11,7 @@ import (
 	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/state/layout"
+	"sbx/internal/state/machine"
 	"sbx/pkg/driver"
 	"sbx/workspace/internal/volumes"
 )
@@ -43,8 +44,9 @@ func (s rescueSource) disk(home layout.Home) string {
 
 // volumesIn gives the sources for the volumes that a machine has.
 func (s rescueSource) volumesIn(dir layout.Machine) (all []rescueSource) {
+	contents, _ := machine.Read(dir) // it may be what is damaged
 	for i := range driver.MaxVolumes {
-		if _, err := os.Lstat(driver.VolumeDir(dir.Disk(), i)); err == nil {
+		if _, err := os.Lstat(driver.VolumeDir(dir.Disk(), i)); err == nil || contents.Offloaded != nil && i < len(contents.Volumes) {
 			all = append(all, rescueSource{s.kind, s.name, driver.VolumeDir("", i)})
 		}
 	}

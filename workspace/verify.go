@@ -18,6 +18,7 @@ import (
 	"sbx/pkg/driver"
 	"sbx/workspace/internal/drivers"
 	"sbx/workspace/internal/supervisorapi"
+	"sbx/workspace/internal/volumes"
 )
 
 // Verify reads all that a state directory stores, and changes nothing. It needs no daemon.
@@ -95,7 +96,9 @@ func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace, all []
 		check.Detail = "its records are whole, and so is all of its disk that has checksums"
 	}
 	if w.machine.Offloaded != nil {
-		return h.verifyOffload(ctx, check, w.machine.Offloaded)
+		if check = h.verifyOffload(ctx, check, w.machine.Offloaded); check.Status == "fail" {
+			return check
+		}
 	}
 	for _, v := range all {
 		if v.Workspace != w.name || v.Kind == "" {
@@ -110,7 +113,7 @@ func (h *housekeeping) verifyWorkspace(ctx context.Context, w *workspace, all []
 	if check.Status == "fail" {
 		return check
 	}
-	if w.state != api.Running {
+	if w.state != api.Running && w.machine.Offloaded == nil {
 		check = verifyMemory(ctx, check, dir)
 	}
 	if _, err := timers.Read(w.dir); err != nil {
@@ -184,7 +187,7 @@ func (h *housekeeping) verifyCapture(ctx context.Context, name string, dir layou
 	return check
 }
 
-// verifyDisks reads the disk of a machine, and its volumes.
+// verifyDisks reads the disk of a machine, and its volumes. Of one that is offloaded, only the named volumes are here.
 func (h *housekeeping) verifyDisks(ctx context.Context, check api.Check, contents machine.Record, dir layout.Machine, remedy string) api.Check {
 	progress.Step(ctx, "Reading %s", check.Name)
 	d, err := h.drivers.Get(contents.Driver)
@@ -205,9 +208,14 @@ func (h *housekeeping) verifyDisks(ctx context.Context, check api.Check, content
 		}
 		check = found
 	}
-	read("", dir.Disk())
+	here := contents.Offloaded == nil
+	if here {
+		read("", dir.Disk())
+	}
 	for i, v := range contents.Volumes {
-		read(fmt.Sprintf("in its volume at %q, ", v.Path), driver.VolumeDir(dir.Disk(), i))
+		if data := driver.VolumeDir(dir.Disk(), i); here || volumes.Owner(data) != "" {
+			read(fmt.Sprintf("in its volume at %q, ", v.Path), data)
+		}
 	}
 	return check
 }
