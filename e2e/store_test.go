@@ -64,18 +64,23 @@ func TestAStoreInS3(t *testing.T) {
 			t.FailNow()
 		}
 	}
-	step("a broken export goes on, and a second sends what changed", func(t *testing.T, a, _ *rig.Host) {
+	// Only a long run breaks the first transfers.
+	broken := rig.Effort(false, true)
+	step("an export goes on, and a second sends what changed", func(t *testing.T, a, _ *rig.Host) {
 		a.Sbx("snapshot", "api", "one")
-		a.Arm("store-layer-sent", "....................kill")
-		a.Try("snapshot", "export", "one", store+"/")
-		rig.Equal(t, "the store after a kill", a.Sbx("store", "ls", "-q"), "")
-		kept := objectsIn(t, server, "team/.sbx/layers/")
-		rig.Equal(t, "what a prune frees", rig.JSON[api.Pruned](a, "store", "prune").FreedBytes, 0)
-		wayOfA.Reset()
-		wayOfA.Spoil(7)
+		var kept []string
+		if broken {
+			a.Arm("store-layer-sent", "....................kill")
+			a.Try("snapshot", "export", "one", store+"/")
+			rig.Equal(t, "the store after a kill", a.Sbx("store", "ls", "-q"), "")
+			kept = objectsIn(t, server, "team/.sbx/layers/")
+			rig.Equal(t, "what a prune frees", rig.JSON[api.Pruned](a, "store", "prune").FreedBytes, 0)
+			wayOfA.Reset()
+			wayOfA.Spoil(7)
+		}
 		first := rig.JSON[api.Sent](a, "snapshot", "export", "one", store+"/")
 		rig.Equal(t, "the address", first.Address, store+"/one")
-		if again := wayOfA.Touched("PUT", kept); len(kept) < 20 || len(again) > 0 || wayOfA.Spoiled() == 0 {
+		if again := wayOfA.Touched("PUT", kept); broken && (len(kept) < 20 || len(again) > 0 || wayOfA.Spoiled() == 0) {
 			t.Fatalf("of the %d layers that were there, these were sent again: %v; %d requests were spoiled", len(kept), again, wayOfA.Spoiled())
 		}
 		wayOfA.Reset()
@@ -85,14 +90,16 @@ func TestAStoreInS3(t *testing.T) {
 		t.Logf("sent %d bytes, and then %d", first.SentBytes, second.SentBytes)
 		atMost(t, "the second export", wayOfA.Moved(), 8*mib)
 	})
-	step("a broken import goes on, and a second fetches what changed", func(t *testing.T, _, b *rig.Host) {
-		b.Arm("store-layer-fetched", "....................kill")
-		b.Try("snapshot", "import", store+"/one")
-		rig.Equal(t, "the snapshots after a kill", b.Sbx("snapshot", "ls", "-q"), "")
-		wayOfB.Reset()
-		wayOfB.Spoil(7)
+	step("an import goes on, and a second fetches what changed", func(t *testing.T, _, b *rig.Host) {
+		if broken {
+			b.Arm("store-layer-fetched", "....................kill")
+			b.Try("snapshot", "import", store+"/one")
+			rig.Equal(t, "the snapshots after a kill", b.Sbx("snapshot", "ls", "-q"), "")
+			wayOfB.Reset()
+			wayOfB.Spoil(7)
+		}
 		rig.Equal(t, "the name", b.Sbx("snapshot", "import", store+"/one"), "one")
-		if all := objectsIn(t, server, "team/.sbx/layers/"); len(wayOfB.Touched("GET", all)) > len(all)-20 {
+		if all := objectsIn(t, server, "team/.sbx/layers/"); broken && len(wayOfB.Touched("GET", all)) > len(all)-20 {
 			t.Fatal("the import began again")
 		}
 		wayOfB.Reset()
@@ -132,6 +139,7 @@ func TestAStoreInS3(t *testing.T) {
 		a.Eventually("its offload has gone", func() bool { return len(objectsIn(t, server, "team/.sbx/workspaces/")) == 0 })
 	})
 	step("another host adopts a backup", func(t *testing.T, a, b *rig.Host) {
+		rig.Long(t)
 		disk := rig.JSON[api.Sent](a, "store", "backup", "api", "--disk-only")
 		wayOfA.Reset()
 		if again := rig.JSON[api.Sent](a, "store", "backup", "api", "--disk-only"); disk.Memory || !again.Unchanged || again.Address != disk.Address || wayOfA.Moved() > 0 {
