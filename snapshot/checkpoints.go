@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"cmp"
+	"errors"
 	"os"
 	"slices"
 	"strings"
@@ -31,4 +32,25 @@ func (s *Store) Checkpoints(id string) (all []Checkpoint, _ error) {
 	}
 	slices.SortStableFunc(all, func(a, b Checkpoint) int { return cmp.Compare(a.CheckpointNumber, b.CheckpointNumber) })
 	return all, err
+}
+
+// KeepCheckpoints makes ordinary snapshots of those of the workspace with that ID, so that they outlast it. It can be repeated.
+func (s *Store) KeepCheckpoints(id string) error {
+	s.readers.RLock()
+	defer s.readers.RUnlock()
+	series, err := s.Checkpoints(id)
+	for _, c := range series {
+		var r record
+		path := s.home.Snapshot(c.Name).Record()
+		failure := durable.ReadRecord(path, format, &r)
+		if failure == nil {
+			r.WorkspaceID, r.CheckpointOf, r.CheckpointNumber, r.DiskVersion = id, "", 0, ""
+			failure = durable.WriteRecord(path, format, r)
+		}
+		err = errors.Join(err, failure)
+	}
+	if len(series) > 0 {
+		_ = os.Chtimes(s.home.Snapshots(), time.Time{}, time.Now()) // for watchers, as in Reassign
+	}
+	return err
 }

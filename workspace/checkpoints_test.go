@@ -226,3 +226,26 @@ func TestAWorkspaceOfFilesOnlyIsGrantedNothing(t *testing.T) {
 		}
 	}
 }
+
+func TestADropKeepsTheCheckpointsAsSnapshots(t *testing.T) {
+	h := newFakeHost(t)
+	h.do("create a")
+	for _, files := range []string{"1", "2"} {
+		h.write("a", files)
+		h.must(h.checkpoint("a"))
+	}
+	r, err := readRecord(h.home.Workspace("a"))
+	h.must(err)
+	h.must(h.manager.Drop(t.Context(), "a", api.DropRequest{ID: r.ID}))
+	list, err := h.manager.Snapshots().List()
+	h.must(err)
+	kept := ""
+	for _, s := range list {
+		if !s.Checkpoint {
+			kept += h.read(h.home.Snapshot(s.Name).Machine()).files
+		}
+	}
+	if kept != "12" {
+		t.Errorf("the snapshots hold %q: %+v", kept, list)
+	}
+}

@@ -12,6 +12,7 @@ import (
 
 // Drop deletes for good this host's copy of a workspace that another host carries on,
 // with its volumes. It looks for no unsaved work, and changes nothing in a store.
+// No backup has the checkpoints, so they stay, as ordinary snapshots.
 func (s *storage) Drop(ctx context.Context, name string, req api.DropRequest) error {
 	check := func() (*workspace, error) {
 		w, err := s.observe(name)
@@ -39,17 +40,25 @@ func (s *storage) Drop(ctx context.Context, name string, req api.DropRequest) er
 			return err
 		}
 	}
-	defer s.removal.auditRemoval(w, "another host has it")
-	if err = s.machines.Delete(string(w.dir)); s.exists(name) {
+	if err := s.snapshots.KeepCheckpoints(w.record.ID); err != nil {
 		return err
 	}
+	defer s.removal.auditRemoval(w, "another host has it")
+	purge, err := s.machines.Retire(string(w.dir))
+	if s.exists(name) {
+		return err
+	}
+	// The volumes go before the slow part. One that a kill left here would pass for the one that has moved.
+	purges := []func() error{purge}
 	for _, mount := range w.record.Volumes {
 		purge, failure := s.volumes.Retire(mount.Volume, s.machines.Retire)
-		if failure == nil {
-			failure = purge()
-		}
-		if !problem.Is(failure, problem.NotFound) {
+		if purges = append(purges, purge); !problem.Is(failure, problem.NotFound) {
 			err = errors.Join(err, failure)
+		}
+	}
+	for _, purge := range purges {
+		if purge != nil {
+			err = errors.Join(err, purge())
 		}
 	}
 	return err

@@ -39,6 +39,7 @@ func (c *Client) Adopt(ctx context.Context, req api.AdoptRequest) (api.Workspace
 }
 
 // Drop deletes the host's copy of a workspace and of its volumes for good, and changes nothing in a store.
+// Its checkpoints become ordinary snapshots.
 func (c *Client) Drop(ctx context.Context, name string, req api.DropRequest) error {
 	_, err := call[struct{}](ctx, c, http.MethodPost, "/v1/workspaces/"+segment(name)+"/drop", req)
 	return err

@@ -29,6 +29,8 @@ type Options struct {
 	Log     *slog.Logger
 	// Place chooses one of the candidates, which are live and not draining. There is at least one.
 	Place func(context.Context, *cluster.Workspace, []cluster.Node) (string, error)
+	// Stored counts a tenant's snapshots in the store.
+	Stored func(ctx context.Context, tenant string) (int, error)
 }
 
 type loop struct {
@@ -38,6 +40,8 @@ type loop struct {
 	mu sync.Mutex
 	// absent is since when each node that has a workspace has had no lease.
 	absent map[string]time.Time
+	// stored has, by a deleted tenant's name, what last kept it in the store.
+	stored map[string]storedWork
 }
 
 // A view is what one pass knows.
@@ -61,7 +65,7 @@ func Run(ctx context.Context, options Options) {
 	if options.Cluster.AwaitSync(ctx) != nil {
 		return
 	}
-	l := &loop{Options: options, began: time.Now(), absent: map[string]time.Time{}}
+	l := &loop{Options: options, began: time.Now(), absent: map[string]time.Time{}, stored: map[string]storedWork{}}
 	unplaced := make(chan struct{}, 1)
 	l.Cluster.Workspaces.OnChange(func(_ string, now *cluster.Workspace) {
 		if now != nil && now.Node() == "" {

@@ -6,6 +6,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"sbx/cmd/sbx/internal/cluster"
 	"sbx/internal/base/problem"
@@ -31,6 +32,9 @@ func (l *loop) tendTenant(ctx context.Context, v *view, t cluster.Tenant) error 
 	force := cluster.Forced(&t)
 	_, removing := t.Annotations[cluster.RemovingAnnotation]
 	objects, work, answered, removed := v.holdingsOf(&t)
+	if !force && !removing && answered && len(work) == 0 {
+		work = l.inStore(ctx, t.Name)
+	}
 	stays := !force && len(objects)+len(work) > 0
 	why := fmt.Sprintf("it is deleted, but stays while it has work (%s); remove that, or let it go with `kubectl annotate tenant %s %s=true`",
 		strings.Join(work[:min(len(work), 5)], "; "), t.Name, cluster.ForceAnnotation)
@@ -93,6 +97,37 @@ func (v *view) holdingsOf(t *cluster.Tenant) (objects []*cluster.Workspace, work
 		work = []string{"the objects of its workspaces"}
 	}
 	return objects, work, answered, removed
+}
+
+// storeEvery spaces the looks at the store for a tenant that stays.
+const storeEvery = 10 * time.Second
+
+type storedWork struct {
+	words string
+	at    time.Time
+}
+
+// inStore words a tenant's work in the store, which no node reports, and which cannot be read once the tenant's key has gone.
+func (l *loop) inStore(ctx context.Context, tenant string) (work []string) {
+	l.mu.Lock()
+	maps.DeleteFunc(l.stored, func(_ string, s storedWork) bool { return time.Since(s.at) > storeEvery })
+	last, recent := l.stored[tenant]
+	l.mu.Unlock()
+	if recent {
+		return []string{last.words}
+	}
+	switch count, err := l.Stored(ctx, tenant); {
+	case err != nil:
+		last.words = "perhaps snapshots in the store, which does not answer"
+	case count > 0:
+		last.words = "snapshots in the store"
+	default:
+		return nil
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.stored[tenant] = storedWork{last.words, time.Now()}
+	return []string{last.words}
 }
 
 func (l *loop) setRemoving(ctx context.Context, t cluster.Tenant, removing bool) error {

@@ -165,14 +165,22 @@ func changesStatus(verb string) bool {
 
 // mayChange is for what the node does itself. Whatever goes to a daemon is judged there.
 func (f *front) mayChange(who principal.Principal, call keeper.Call) bool {
+	return !who.ReadOnly && f.covers(who, call)
+}
+
+func (f *front) covers(who principal.Principal, call keeper.Call) bool {
 	var labels map[string]string
 	if o := f.cluster.Workspaces.Get(cluster.WorkspaceName(call.Tenant, call.Name)); o != nil {
 		labels = o.Status.Labels
 	}
-	return !who.ReadOnly && who.Covers(call.Name, labels)
+	return who.Covers(call.Name, labels)
 }
 
 func (f *front) turnAway(w http.ResponseWriter, r *http.Request, call keeper.Call, err error) {
+	// Why a workspace cannot be reached is not for a token that could not see it.
+	if _, elsewhere := errors.AsType[*keeper.Elsewhere](err); !elsewhere && !f.covers(principal.Of(r.Context()), call) {
+		err = problem.New(problem.NotFound, "there is no workspace named %q", call.Name).Next("`sbx ls` lists them, and `sbx create` makes one")
+	}
 	forced := r.Method == http.MethodDelete && r.PathValue("rest") == "" && r.URL.Query().Get("force") == "true"
 	if _, stuck := errors.AsType[*keeper.Stuck](err); !stuck || !forced || !f.mayChange(principal.Of(r.Context()), call) {
 		refuse(w, err)

@@ -35,7 +35,7 @@ func (r *Router) fork(ctx context.Context, c *call, req api.ForkRequest) ([]api.
 	if (lacksRoom(err) || repeat) && !req.Paused && !req.Branch && req.BranchPrefix == "" && r.canSpill(node) {
 		req.Paused = true
 		if asleep, node, again := askWorkspace[[]api.Workspace](ctx, r, c.name, c.sending(req)); again == nil {
-			return r.spill(ctx, c.who, node, asleep)
+			return r.spill(ctx, c.who, node, asleep, repeat)
 		}
 	}
 	for i := range children {
@@ -48,8 +48,8 @@ func (r *Router) canSpill(from string) bool {
 	return slices.ContainsFunc(r.Nodes(), func(n cluster.Node) bool { return n.Live && !n.Draining && n.Name != from })
 }
 
-// spill starts all the children, or removes them.
-func (r *Router) spill(ctx context.Context, who principal.Principal, from string, children []api.Workspace) ([]api.Workspace, error) {
+// spill starts all the children, or removes them. Those of a repeat stay, since they may have been worked in.
+func (r *Router) spill(ctx context.Context, who principal.Principal, from string, children []api.Workspace, repeat bool) ([]api.Workspace, error) {
 	progress.Notice(ctx, "the node %s has no room for them all, so some forks go to other nodes", from)
 	started := make([]api.Workspace, len(children))
 	var done atomic.Int64
@@ -65,6 +65,8 @@ func (r *Router) spill(ctx context.Context, who principal.Principal, from string
 	err := starting.Wait()
 	if err == nil {
 		return started, nil
+	} else if repeat {
+		return nil, err
 	}
 	undoing, cancel := timeouts.Within(context.WithoutCancel(ctx), 5*time.Minute)
 	defer cancel()

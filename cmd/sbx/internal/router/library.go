@@ -116,6 +116,12 @@ func (s shelf[T]) findAnywhere(ctx context.Context, who principal.Principal, nam
 	return f, nil
 }
 
+// storedSnapshots counts a tenant's in the library, which may be their only copies.
+func (r *Router) storedSnapshots(ctx context.Context, tenant string) (int, error) {
+	all, err := r.snapshots().stored(quietly(ctx), ownerOf(tenant), "")
+	return len(all), err
+}
+
 // emptyLibrary comes before the removal of a tenant, while a node still has its key.
 func (r *Router) emptyLibrary(ctx context.Context, tenant string) {
 	who := ownerOf(tenant)

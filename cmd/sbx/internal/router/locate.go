@@ -46,6 +46,9 @@ func (r *Router) locate(ctx context.Context, who principal.Principal, name strin
 	if err := names.CheckWorkspace(name); err != nil {
 		return whereabouts{}, err
 	}
+	if who.Workspace != "" && who.Workspace != name {
+		return whereabouts{}, noWorkspace(name)
+	}
 	id := cluster.WorkspaceName(who.Tenant, name)
 	object := r.cluster.Workspaces.Get(id)
 	tagged, hasTag := r.tagged(cluster.TagOf(name))
@@ -94,7 +97,9 @@ func follow[Result any](ctx context.Context, r *Router, name string, t trip, sen
 	at, err := r.locate(ctx, t.who, name, false)
 	giveUp := time.Now().Add(timeouts.Scale(moveLimit))
 	for tries := 0; err == nil; tries++ {
-		if at.node == "" {
+		if at.node == "" && !t.who.Covers(name, labelsOf(at.object)) {
+			return result, noWorkspace(name)
+		} else if at.node == "" {
 			err = misdirected{error: problem.New(problem.Unavailable, "%s has no node yet", name).Next("`sbx node ls` shows whether any takes work")}
 		} else {
 			result, err = send(at.node, t.fenced(at.object))

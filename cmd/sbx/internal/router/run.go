@@ -86,7 +86,7 @@ func Run(ctx context.Context, o Options) error {
 	server, failed := r.server(r.everything()), make(chan error, 1)
 	defer server.Close()
 	go func() { failed <- server.Serve(tls.NewListener(gentleListener{listener}, public)) }()
-	go failover.Run(ctx, failover.Options{Cluster: c, Log: o.Log, Place: r.placeObject})
+	go failover.Run(ctx, failover.Options{Cluster: c, Log: o.Log, Place: r.placeObject, Stored: r.storedSnapshots})
 	ready.Store(true)
 	o.Log.Info("serving", "version", version.String(), "address", listener.Addr())
 	select {

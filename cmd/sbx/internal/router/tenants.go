@@ -173,16 +173,19 @@ func (r *Router) checkEmpty(ctx context.Context, tenant string) error {
 	snapshots, snapshotsErr := r.snapshots().list(ctx, &call{who: who})
 	volumes, volumesErr := r.volumes().list(ctx, &call{who: who})
 	removed, _, removedErr := gather[none](ctx, r, who, "/v1/removed")
+	stored, storeErr := r.storedSnapshots(ctx, tenant)
 	next := "remove them first, or delete them too with `sbx tenant rm --force %s`"
 	switch count := max(len(workspaces), len(r.lasting(who))); {
 	case cmp.Or(err, snapshotsErr, volumesErr, removedErr) != nil:
 		return cmp.Or(err, snapshotsErr, volumesErr, removedErr)
-	case count+len(snapshots)+len(volumes) > 0:
-		return problem.New(problem.Conflict, "the tenant %s still has workspaces (%d), snapshots (%d) or volumes (%d)", tenant, count, len(snapshots), len(volumes)).Next(next, tenant)
+	case count+len(snapshots)+stored+len(volumes) > 0:
+		return problem.New(problem.Conflict, "the tenant %s still has workspaces (%d), snapshots (%d) or volumes (%d)", tenant, count, max(len(snapshots), stored), len(volumes)).Next(next, tenant)
 	case len(removed) > 0:
 		return problem.New(problem.Conflict, "the tenant %s still has removed workspaces that can be undeleted (%d)", tenant, len(removed)).Next("delete them for good with `sbx tenant rm --force %s`", tenant)
 	case len(missing) > 0:
 		return problem.New(problem.Unavailable, "there is no answer from %s, where %s may have work", nodeList(missing), tenant).Next("try again later, or give that up with `sbx tenant rm --force %s`", tenant)
+	case storeErr != nil:
+		return problem.New(problem.Unavailable, "the store may have snapshots of %s: %v", tenant, storeErr).Next("try again later, or give them up with `sbx tenant rm --force %s`", tenant)
 	}
 	return nil
 }

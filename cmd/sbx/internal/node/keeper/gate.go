@@ -113,7 +113,7 @@ func (k *Keeper) admits(c Call, h holding, watched *cluster.Workspace, absent bo
 func (k *Keeper) refusal(c Call, h holding, o *cluster.Workspace) error {
 	switch {
 	case o == nil && h.Phase == superseded:
-		return problem.New(problem.NotFound, "there is no workspace named %q", c.Name).Next("`sbx ls` lists them")
+		return problem.New(problem.NotFound, "there is no workspace named %q", c.Name).Next("`sbx ls` lists them, and `sbx create` makes one")
 	case o == nil:
 		return nil
 	case o.Node() != k.Name:

@@ -65,8 +65,8 @@ func (k *Keeper) setAside(ctx context.Context, h holding, c Copy, found bool) er
 
 // keep takes the snapshot, and sees that the user is told: by the workspace's next call, or with no workspace by the next list.
 func (k *Keeper) keep(ctx context.Context, h holding, c Copy, o *cluster.Workspace) (holding, error) {
-	// The name is the same at each try, and no other copy has it.
-	snapshot := fmt.Sprintf("%s-cut-off-%.6s-%d", c.Name, h.ID, h.Epoch%1000)
+	// The name is the same at each try, and no other copy has it: one that exists is taken for this copy's.
+	snapshot := fmt.Sprintf("%s-cut-off-%.6s-%x", c.Name, h.ID, h.Epoch)
 	if err := k.Host.Snapshot(ctx, c, snapshot); err != nil && !problem.Is(err, problem.Exists) {
 		return h, err
 	}
