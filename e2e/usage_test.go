@@ -81,6 +81,7 @@ func TestUsageSurvivesKillsAndCountsNothingTwice(t *testing.T) {
 	h.Daemon().Signal(syscall.SIGKILL)
 	h.Eventually("the daemon has gone", func() bool { return !slices.ContainsFunc(h.Processes(), rig.Process.IsDaemon) })
 	h.Sbx("set", "a", "--label", "team=blue")
+	h.Eventually("it has run under the new label", func() bool { return groupsOf(usageOf(h, "--by", "label:team"))["blue"].VCPUSeconds > busyHost })
 	processes := h.ProcessesOf("a")
 	processes[0].Signal(syscall.SIGKILL)
 	killed := time.Now()

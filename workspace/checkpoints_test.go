@@ -242,10 +242,10 @@ func TestADropKeepsTheCheckpointsAsSnapshots(t *testing.T) {
 	kept := ""
 	for _, s := range list {
 		if !s.Checkpoint {
-			kept += h.read(h.home.Snapshot(s.Name).Machine()).files
+			kept += h.read(h.home.Snapshot(s.Name).Machine()).files + " "
 		}
 	}
-	if kept != "12" {
+	if kept != "1 12 " {
 		t.Errorf("the snapshots hold %q: %+v", kept, list)
 	}
 }
