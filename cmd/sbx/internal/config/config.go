@@ -9,6 +9,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"github.com/BurntSushi/toml"
 
@@ -57,10 +58,7 @@ func Load() (Config, error) {
 			if !ok {
 				return c, problem.New(problem.Invalid, "%s: %s must be a list of strings", path, key).Next(`write it like tool = ["python@3.14", "uv"]`)
 			}
-			// A range may have spaces in it, which in the variable part one tool from the next.
-			for _, tool := range tools {
-				c.values[key] += strings.Join(strings.Fields(tool), "") + " "
-			}
+			c.values[key] = joinTools(tools)
 			continue
 		}
 		if !slices.Contains(AllKeys(), key) {
@@ -75,6 +73,22 @@ func Load() (Config, error) {
 	}
 	c.Personal, err = readPersonal(path, values[personalTable])
 	return c, err
+}
+
+// joinTools words a list as the variable would, where spaces part the tools. In the file they may also stand within
+// a range, as in "python@>=3.10, <3.13", so they part two tools only between a whole one and a name.
+func joinTools(list []string) string {
+	var joined string
+	for _, entry := range list {
+		joined += " "
+		for _, word := range strings.Fields(entry) {
+			if unicode.IsLetter(rune(word[0])) && !strings.ContainsAny(joined[len(joined)-1:], " @,|<=>!^~-") {
+				joined += " "
+			}
+			joined += word
+		}
+	}
+	return strings.TrimSpace(joined)
 }
 
 // Mentions reports whether a file that could not be understood seems to set key.

@@ -45,6 +45,20 @@ JOBS = 4
 	}
 }
 
+func TestSpacesPartToolsButNotRanges(t *testing.T) {
+	for value, want := range map[string]string{
+		`"auto uv"`:                       "auto uv",
+		`"python@>=3.10, <3.13 node@22"`:  "python@>=3.10,<3.13 node@22",
+		`["node@^20 || v22", "go@ 1.27"]`: "node@^20||v22 go@1.27",
+		`["uv gh", "", "node @ lts"]`:     "uv gh node@lts",
+	} {
+		c, err := load(t, "tool = "+value)
+		if tools, _ := c.Lookup(Tool); err != nil || strings.Join(strings.Fields(tools), " ") != want {
+			t.Errorf("%s gives %q, %v", value, tools, err)
+		}
+	}
+}
+
 func TestMistakesInPersonalSettings(t *testing.T) {
 	for text, want := range map[string]string{
 		"personal = true":                "personal must be a table",
