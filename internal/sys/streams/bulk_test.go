@@ -2,6 +2,7 @@ package streams
 
 import (
 	"bytes"
+	"errors"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -9,6 +10,25 @@ import (
 
 	"pgregory.net/rapid"
 )
+
+// A failing writer takes nothing.
+type failing struct{}
+
+func (failing) Write([]byte) (int, error) { return 0, io.ErrShortWrite }
+
+func TestAGathererHoldsNoKeystrokeAndHidesNoFailure(t *testing.T) {
+	var got bytes.Buffer
+	if _, err := Gather(&got).Write([]byte("a")); err != nil || got.String() != "a" {
+		t.Errorf("%q has been written: %v", &got, err)
+	}
+	g := Gather(failing{})
+	if _, err := g.Write(make([]byte, packet)); err != nil {
+		t.Errorf("a large write was not held back: %v", err)
+	}
+	if err := g.Close(); !errors.Is(err, io.ErrShortWrite) {
+		t.Errorf("the close gives %v", err)
+	}
+}
 
 func TestEverythingArrivesInOrder(t *testing.T) {
 	random := rand.NewChaCha8([32]byte{})

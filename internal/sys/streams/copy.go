@@ -6,8 +6,6 @@ package streams
 import (
 	"io"
 	"net"
-	"sync"
-	"sync/atomic"
 	"time"
 )
 
@@ -53,19 +51,14 @@ func Copy(to io.Writer, from io.Reader) error {
 // small ones that acknowledge a transfer the other way.
 type conn struct {
 	net.Conn
-	busy atomic.Bool
+	out *Gatherer
 
 	in, unread []byte
 	lastRead   int
-
-	mu      sync.Mutex
-	held    []byte
-	pending bool // a timer will flush
-	err     error
 }
 
 // Conn wraps a connection that carries SSH. One goroutine may read it.
-func Conn(c net.Conn) net.Conn { return &conn{Conn: c, in: make([]byte, 8<<10)} }
+func Conn(c net.Conn) net.Conn { return &conn{Conn: c, out: Gather(c), in: make([]byte, 8<<10)} }
 
 func (c *conn) Read(p []byte) (int, error) {
 	if len(c.unread) == 0 {
@@ -76,7 +69,7 @@ func (c *conn) Read(p []byte) (int, error) {
 		}
 		c.unread = c.in[:c.lastRead]
 		if c.lastRead >= packet {
-			c.busy.Store(true)
+			c.out.busy.Store(true)
 		}
 	}
 	n := copy(p, c.unread)
@@ -84,41 +77,10 @@ func (c *conn) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (c *conn) Write(p []byte) (int, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	switch {
-	case c.err != nil:
-		return 0, c.err
-	case !c.pending && len(p) < packet && !c.busy.Swap(false):
-		return c.Conn.Write(p)
-	case !c.pending:
-		c.pending = true
-		time.AfterFunc(delay, func() {
-			c.mu.Lock()
-			defer c.mu.Unlock()
-			c.pending = false
-			c.flush()
-		})
-	}
-	if c.held = append(c.held, p...); len(c.held) >= Size {
-		c.flush()
-	}
-	return len(p), c.err
-}
-
-func (c *conn) flush() {
-	if len(c.held) > 0 && c.err == nil {
-		_, c.err = c.Conn.Write(c.held)
-	}
-	c.held = c.held[:0]
-}
+func (c *conn) Write(p []byte) (int, error) { return c.out.Write(p) }
 
 func (c *conn) Close() error {
 	defer time.AfterFunc(closeLimit, func() { c.Conn.Close() }).Stop()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.flush()
-	c.err = net.ErrClosed
+	_ = c.out.Close() // the peer may have gone first
 	return c.Conn.Close()
 }

@@ -14,6 +14,7 @@ import (
 	"sbx/internal/proto/agentproto"
 	"sbx/internal/proto/filecopy"
 	"sbx/internal/state/audit"
+	"sbx/internal/sys/streams"
 	"sbx/pkg/api"
 	"sbx/workspace"
 )
@@ -67,7 +68,10 @@ func (d *daemon) auditTransfer(workspace, user, path, how string) {
 	audit.Of(d.home, workspace).Record(api.AuditEvent{Kind: api.AuditTransfer, User: user, Path: path, Detail: how})
 }
 
-func (d *daemon) readFile(c *call, w io.Writer) error {
+func (d *daemon) readFile(c *call, reply io.Writer) error {
+	// Each write is a chunk of HTTP, which costs several system calls here, and again in a node and a router.
+	w := streams.Gather(reply)
+	defer w.Close()
 	offset, err := c.number("offset", 0, math.MaxInt64)
 	if err == nil {
 		err = d.runHelper(c, fileCall(c, agentproto.FileCall{Op: agentproto.FileRead, Offset: offset}), nil, w)
@@ -75,10 +79,11 @@ func (d *daemon) readFile(c *call, w io.Writer) error {
 	if errors.Is(err, errOlderAgent) && !c.flag("privileged") {
 		err = d.runHelper(c, api.ExecRequest{Argv: filecopy.ReadCommand(c.text("path"), offset), User: c.text("user")}, nil, w)
 	}
-	if err == nil {
-		d.auditTransfer(c.name, c.text("user"), c.text("path"), "read")
+	if err != nil {
+		return err
 	}
-	return err
+	d.auditTransfer(c.name, c.text("user"), c.text("path"), "read")
+	return w.Close()
 }
 
 func (d *daemon) writeFile(c *call) (none, error) {
