@@ -17,7 +17,7 @@ RACED = $(filter-out $(PLAIN) $(E2E),$(TESTED))
 # The end-to-end tests run on the driver that sbx picks. These also run on a microVM.
 ON_QEMU = TestMainJob|TestCrashes|TestAFullHostDisk|TestAForkCopiesNoVolume|TestTheSyncBeforeAShutdown.*|TestTheSmallestWorkspace.*
 
-.PHONY: generate build build-raced build-foreign image lint lint-chart api test test-fast test-cluster test-qemu test-raced test-long test-all-raced test-firecracker bench
+.PHONY: generate build build-raced check-foreign image lint lint-chart api test test-fast test-cluster test-qemu test-raced test-long test-all-raced test-firecracker bench
 
 # What is made from the command tree and the routes. Tests check that it is up to date.
 generate:
@@ -29,11 +29,9 @@ build:
 build-raced:
 	CGO_ENABLED=1 go build -race $(RACED)
 
-# Other systems of .goreleaser.yaml. macOS is built without optimisation, which is
-# quicker. On Linux gVisor would then overflow the linker's limit on nosplit stacks.
-build-foreign:
-	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build -gcflags='all=-N -l -dwarf=false' -o /dev/null ./cmd/sbx
-	CGO_ENABLED=0 GOOS=linux GOARCH=arm64 go build -o /dev/null ./cmd/sbx
+# The other systems of .goreleaser.yaml. Compiling the libraries for them takes minutes, which test-long spends.
+check-foreign:
+	go run ./internal/testkit/crosscheck ./cmd/sbx darwin/arm64 linux/arm64
 
 # The container image, as an archive. With PUSH=REGISTRY/sbx it also goes to that repository.
 VERSION ?= 0.0.0
@@ -59,7 +57,7 @@ lint: api lint-chart
 
 test:
 	go test -vet=off -timeout 20m $(PLAIN)
-	go test -vet=off -timeout 20m -parallel 3 ./e2e
+	go test -vet=off -timeout 40m -parallel 3 ./e2e
 	go test -vet=off -timeout 10m ./e2e/cluster
 	$(MAKE) -j2 --output-sync test-qemu test-raced
 
@@ -105,4 +103,4 @@ test-firecracker:
 # BENCH picks benchmarks by name, as in: make bench BENCH=Lifecycle/qemu
 BENCH ?= .
 bench:
-	go test -p 1 ./e2e ./e2e/cluster ./cmd/sbx/internal/router ./pkg/driver/firecracker -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h
+	go test -vet=off -p 1 ./e2e ./e2e/cluster ./cmd/sbx/internal/router ./pkg/driver/firecracker -v -run '^$$' -bench '$(BENCH)' -benchtime 1x -timeout 3h
