@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"fmt"
+	"io"
+	"net/http"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +22,8 @@ func TestAQuotaHoldsAcrossNodes(t *testing.T) {
 	operator := c.Host()
 	operator.Sbx("tenant", "create", "capped", "--max-workspaces", "3")
 	t.Cleanup(func() { operator.Sbx("tenant", "rm", "--force", "capped") })
-	h := operator.With("SBX_TOKEN=" + operator.Sbx("token", "create", "capped", "--tenant", "capped"))
+	token := operator.Sbx("token", "create", "capped", "--tenant", "capped")
+	h := operator.With("SBX_TOKEN=" + token)
 
 	var creates []func() rig.Result
 	for i := range 7 {
@@ -52,6 +55,31 @@ func TestAQuotaHoldsAcrossNodes(t *testing.T) {
 	if ran != 3 || len(account.Missing) > 0 {
 		t.Errorf("the account is %+v", account)
 	}
+	var counted float64
+	for line := range strings.Lines(metricsFor(t, c, token)) {
+		var node, tenant string
+		var seconds float64
+		if _, err := fmt.Sscanf(line, "sbx_vcpu_seconds_total{node=%q,tenant=%q} %g", &node, &tenant, &seconds); err == nil {
+			rig.Equal(t, "the tenant of a counter on "+node, tenant, "capped")
+			counted += seconds
+		}
+	}
+	// The counters stop at each guest's last stamp, and so lag a little.
+	if later := rig.JSON[api.Account](h, "usage"); counted < account.VCPUSeconds/2 || counted > later.VCPUSeconds+0.01 {
+		t.Errorf("the metrics count %v s, and the account first %v and then %v", counted, account.VCPUSeconds, later.VCPUSeconds)
+	}
+}
+
+func metricsFor(t *testing.T, c *clusterrig.Cluster, token string) string {
+	req, err := http.NewRequestWithContext(t.Context(), http.MethodGet, clusterrig.URL(c.Address)+"/v1/metrics", nil)
+	rig.Must(t, err)
+	req.Header.Set("Authorization", "Bearer "+token)
+	reply, err := (&http.Transport{TLSClientConfig: c.TLS(), DisableKeepAlives: true}).RoundTrip(req)
+	rig.Must(t, err)
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	rig.Must(t, err)
+	return string(text)
 }
 
 func TestALostNodeGivesBackItsShareAndKeepsItsAccount(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"sbx/cmd/sbx/internal/e2b"
+	"sbx/cmd/sbx/internal/measure"
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/sessionproto"
 )
@@ -73,7 +74,7 @@ func (h *e2bHost) connect(w http.ResponseWriter, r *http.Request) {
 		fail(w, err)
 		return
 	}
-	noteStatus(w, http.StatusSwitchingProtocols)
+	measure.NoteStatus(w, http.StatusSwitchingProtocols)
 	conn, _, err := http.NewResponseController(w).Hijack()
 	if err != nil {
 		fail(w, err)

@@ -12,6 +12,7 @@ import (
 	"sync"
 	"time"
 
+	"sbx/cmd/sbx/internal/measure"
 	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
@@ -56,7 +57,7 @@ func answer[Result any](d *daemon, w http.ResponseWriter, r *http.Request, do fu
 	switch {
 	case c.lines != nil && err != nil:
 		c.lines.end(sessionproto.Line[Result]{Error: sessionproto.Error(err)})
-		noteStatus(w, statusOf(err))
+		measure.NoteStatus(w, statusOf(err))
 	case c.lines != nil:
 		c.lines.end(sessionproto.Line[Result]{Result: &result})
 	case err != nil:

@@ -5,6 +5,7 @@ import (
 	"path"
 	"strings"
 
+	"sbx/cmd/sbx/internal/measure"
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/caller"
 	"sbx/internal/proto/sessionproto"
@@ -20,7 +21,7 @@ func (d *daemon) handler(guarded bool) http.Handler {
 		if h.options&watches == 0 {
 			h.serve = d.counted(h.serve)
 		}
-		mux.Handle(h.Pattern, d.measured(h.ID, d.admit(h, guarded)))
+		mux.Handle(h.Pattern, measure.Requests(d.metrics, "sbx", h.ID, d.admit(h, guarded)))
 	}
 	for path, methods := range allowed {
 		mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {

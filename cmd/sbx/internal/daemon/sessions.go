@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"sbx/cmd/sbx/internal/daemon/openapi"
+	"sbx/cmd/sbx/internal/measure"
 	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/internal/proto/sessionproto"
@@ -46,7 +47,7 @@ func upgrading[Request any](d *daemon, open func(c *call, req Request) (*workspa
 		_ = header.Write(&reply) // a buffer takes all
 		reply.WriteString("\r\n")
 		mu.Unlock()
-		noteStatus(w, http.StatusSwitchingProtocols)
+		measure.NoteStatus(w, http.StatusSwitchingProtocols)
 		if err := handOver(w, reply.Bytes(), session, principal.Of(c.ctx).Label != ""); err != nil {
 			d.log.Warn("could not hand a session over", "path", r.URL.Path, "error", err)
 		}

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"sbx/cmd/sbx/internal/daemon"
+	"sbx/cmd/sbx/internal/measure"
 	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
@@ -113,9 +114,7 @@ func (c *call) joinSession(reply *http.Response) {
 		return
 	}
 	defer conn.Close()
-	if seen, ok := c.w.(*statusSeen); ok {
-		seen.status = reply.StatusCode
-	}
+	measure.NoteStatus(c.w, reply.StatusCode)
 	fmt.Fprint(buffered, "HTTP/1.1 101 Switching Protocols\r\n")
 	_ = reply.Header.Write(buffered) // the flush tells
 	fmt.Fprint(buffered, "\r\n")

@@ -1,14 +1,9 @@
 package router
 
 import (
-	"bytes"
 	"cmp"
 	"context"
-	"fmt"
-	"io"
 	"os"
-
-	"github.com/VictoriaMetrics/metrics"
 
 	"sbx/cmd/sbx/internal/daemon"
 	"sbx/cmd/sbx/internal/placement"
@@ -97,45 +92,4 @@ func (r *Router) diagnose(ctx context.Context, c *call) (api.Diagnosis, error) {
 	}
 	all.OK = all.OK && (whole || c.URL.Query().Get("state") != "true")
 	return all, nil
-}
-
-// getMetrics counts the caller's own workspaces, and adds the router's figures for the operator.
-func (r *Router) getMetrics(c *call) {
-	ctx := quietly(c.Context())
-	all, err := r.listWorkspaces(ctx, c)
-	snapshots, snapshotsErr := r.snapshots().list(ctx, c)
-	if err := cmp.Or(err, snapshotsErr); err != nil {
-		daemon.Refuse(c.w, err)
-		return
-	}
-	states, sessions := map[api.State]uint64{}, 0
-	for _, w := range all {
-		if states[w.State]++; w.Activity != nil {
-			sessions += w.Activity.Sessions
-		}
-	}
-	var text bytes.Buffer
-	for _, state := range []api.State{api.Creating, api.Running, api.Paused, api.Stopped, api.Broken} {
-		metrics.WriteGaugeUint64(&text, fmt.Sprintf(`sbx_workspaces{state=%q}`, state), states[state])
-	}
-	metrics.WriteGaugeUint64(&text, "sbx_sessions", uint64(sessions))
-	metrics.WriteGaugeUint64(&text, "sbx_snapshots", uint64(len(snapshots)))
-	if c.who.Tenant == "" && !c.who.Held() {
-		r.writeOwnMetrics(&text)
-	}
-	c.w.Header().Set("Content-Type", metricsType)
-	_, _ = text.WriteTo(c.w) // fails only if the client has gone
-}
-
-func (r *Router) writeOwnMetrics(w io.Writer) {
-	states := map[string]uint64{}
-	for _, n := range r.describeNodes() {
-		states[n.State]++
-	}
-	for _, state := range []string{nodeReady, nodeStopped, nodeSilent, nodeLost} {
-		metrics.WriteGaugeUint64(w, fmt.Sprintf(`sbx_router_nodes{state=%q}`, state), states[state])
-	}
-	metrics.WriteGaugeUint64(w, "sbx_router_calls", uint64(r.calls.Load()))
-	r.metrics.WritePrometheus(w)
-	metrics.WriteProcMetrics(w)
 }

@@ -2,15 +2,14 @@ package router
 
 import (
 	"context"
-	"fmt"
 	"io"
 	"net/http"
 	"path"
 	"strings"
-	"time"
 
 	"sbx/cmd/sbx/internal/daemon"
 	"sbx/cmd/sbx/internal/daemon/openapi"
+	"sbx/cmd/sbx/internal/measure"
 	"sbx/cmd/sbx/internal/principal"
 	"sbx/internal/base/problem"
 )
@@ -128,28 +127,11 @@ func permit(op openapi.Operation, who principal.Principal, admin bool) error {
 	return err
 }
 
-// measured counts a route's requests by status, and times them.
+// measured also counts the calls under way, which a router that is stopping waits for.
 func (r *Router) measured(route string, serve http.HandlerFunc) http.HandlerFunc {
-	return func(w http.ResponseWriter, req *http.Request) {
-		began, seen := time.Now(), &statusSeen{w, http.StatusOK}
+	return measure.Requests(r.metrics, "sbx_router", route, func(w http.ResponseWriter, req *http.Request) {
 		r.calls.Add(1)
-		defer func() {
-			r.calls.Add(-1)
-			r.metrics.GetOrCreateCounter(fmt.Sprintf(`sbx_router_requests_total{route=%q,status="%d"}`, route, seen.status)).Inc()
-			r.metrics.GetOrCreatePrometheusHistogram(fmt.Sprintf(`sbx_router_request_duration_seconds{route=%q}`, route)).UpdateDuration(began)
-		}()
-		serve(seen, req)
-	}
+		defer r.calls.Add(-1)
+		serve(w, req)
+	})
 }
-
-type statusSeen struct {
-	http.ResponseWriter
-	status int
-}
-
-func (s *statusSeen) WriteHeader(status int) {
-	s.status = status
-	s.ResponseWriter.WriteHeader(status)
-}
-
-func (s *statusSeen) Unwrap() http.ResponseWriter { return s.ResponseWriter }
