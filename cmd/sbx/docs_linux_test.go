@@ -263,8 +263,8 @@ func TestTheManualsLinksResolve(t *testing.T) {
 func goSources(t *testing.T) map[string]string {
 	t.Helper()
 	sources := map[string]string{}
-	err := fs.WalkDir(os.DirFS(sourceRoot), ".", func(path string, _ fs.DirEntry, err error) error {
-		if path == "bin" {
+	err := fs.WalkDir(os.DirFS(sourceRoot), ".", func(path string, e fs.DirEntry, err error) error {
+		if path == "bin" && e.IsDir() {
 			return fs.SkipDir
 		}
 		if err == nil && filepath.Ext(path) == ".go" {
