@@ -11,7 +11,7 @@ import (
 )
 
 // Drop deletes for good this host's copy of a workspace that another host carries on,
-// with its volumes. It looks for no unsaved work, and changes nothing in a store.
+// and unless told otherwise its volumes. It looks for no unsaved work, and changes nothing in a store.
 // No backup has the checkpoints, so they stay, as ordinary snapshots.
 func (s *storage) Drop(ctx context.Context, name string, req api.DropRequest) error {
 	check := func() (*workspace, error) {
@@ -43,6 +43,12 @@ func (s *storage) Drop(ctx context.Context, name string, req api.DropRequest) er
 	if err := s.snapshots.KeepCheckpoints(w.record.ID); err != nil {
 		return err
 	}
+	moved := w.record.Volumes
+	if req.KeepVolumes {
+		if moved, err = nil, s.mendVolumeTags(w); err != nil {
+			return err
+		}
+	}
 	defer s.removal.auditRemoval(w, "another host has it")
 	purge, err := s.machines.Retire(string(w.dir))
 	if s.exists(name) {
@@ -50,7 +56,7 @@ func (s *storage) Drop(ctx context.Context, name string, req api.DropRequest) er
 	}
 	// The volumes go before the slow part. One that a kill left here would pass for the one that has moved.
 	purges := []func() error{purge}
-	for _, mount := range w.record.Volumes {
+	for _, mount := range moved {
 		purge, failure := s.volumes.Retire(mount.Volume, s.machines.Retire)
 		if purges = append(purges, purge); !problem.Is(failure, problem.NotFound) {
 			err = errors.Join(err, failure)

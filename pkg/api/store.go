@@ -94,6 +94,8 @@ type AdoptRequest struct {
 type DropRequest struct {
 	// ID keeps another workspace that has taken the name from being deleted.
 	ID string `json:"id"`
+	// KeepVolumes is for a workspace whose volumes no other host has.
+	KeepVolumes bool `json:"keep_volumes,omitempty"`
 }
 
 // ListStoredRequest says what to list.

@@ -42,8 +42,10 @@ func (d *daemons) Adopt(ctx context.Context, tenant, name, address string) error
 	}))
 }
 
-func (d *daemons) Drop(ctx context.Context, w keeper.Copy) error {
-	return d.call(w.Tenant, func(c *client.Client) error { return c.Drop(ctx, w.Name, api.DropRequest{ID: w.ID}) })
+func (d *daemons) Drop(ctx context.Context, w keeper.Copy, keepVolumes bool) error {
+	return d.call(w.Tenant, func(c *client.Client) error {
+		return c.Drop(ctx, w.Name, api.DropRequest{ID: w.ID, KeepVolumes: keepVolumes})
+	})
 }
 
 // DeleteBackup also succeeds for a tenant that is no more.
@@ -51,7 +53,9 @@ func (d *daemons) DeleteBackup(ctx context.Context, tenant, address string) erro
 	d.mu.Lock()
 	d.unpruned[tenant] = true
 	d.mu.Unlock()
-	return unlessMissing(d.call(tenant, func(c *client.Client) error { return c.RemoveStored(ctx, api.RemoveStoredRequest{Address: address}) }))
+	return unlessMissing(d.call(tenant, func(c *client.Client) error {
+		return c.RemoveStored(ctx, api.RemoveStoredRequest{Address: address, Force: true})
+	}))
 }
 
 func (d *daemons) DeleteBackups(ctx context.Context, tenant, id string) error {

@@ -97,7 +97,7 @@ func (d *daemons) Get(ctx context.Context, tenant, name string) (found keeper.Co
 func (d *daemons) copyOf(tenant string, w api.Workspace) keeper.Copy {
 	_, sandbox := w.Labels[sandboxLabel]
 	c := keeper.Copy{
-		Tenant: tenant, Name: w.Name, ID: w.ID, State: w.State, Problem: w.Problem,
+		Tenant: tenant, Name: w.Name, ID: w.ID, State: w.State, Problem: w.Problem, Offload: w.Offloaded,
 		Throwaway: w.Throwaway || sandbox && cluster.TagOf(w.Name) == cluster.Tag(d.Name),
 		Summary:   cluster.Summary{Labels: w.Labels, Template: w.Template, CPUs: w.CPUs, MemoryBytes: w.MemoryBytes, CreatedAt: w.CreatedAt},
 	}

@@ -72,11 +72,22 @@ func recoveryNotice(name string, move cluster.Move, backup cluster.Backup) strin
 	return text
 }
 
-// adopt makes the copy of a workspace that has been claimed. It gives none if its object was deleted by force meanwhile.
+// passOn lets go of a workspace that could not be adopted. The record goes first, so after a failure it is claimed anew.
+func (k *Keeper) passOn(ctx context.Context, h holding, o *cluster.Workspace) error {
+	if err := k.forget(h); err != nil {
+		return err
+	}
+	o.Status.Node, o.Status.Problem = "", ""
+	_, err := k.Cluster.Workspaces.UpdateStatus(ctx, o)
+	return err
+}
+
+// adopt makes the copy of a workspace that has been claimed. One whose object was deleted by force
+// is given up only after a try, since its backup may have volumes, which are to outlast it.
 func (k *Keeper) adopt(ctx context.Context, h holding, c Copy, found bool, o *cluster.Workspace) (_ holding, _ Copy, _ bool, err error) {
 	id, stamp := h.key(), ""
 	if !found {
-		if o != nil && o.DeletionTimestamp != nil && cluster.Forced(o) {
+		if o != nil && o.DeletionTimestamp != nil && cluster.Forced(o) && h.troubles[adopting] != "" {
 			return h, c, false, nil
 		}
 		if err = k.Host.Adopt(ctx, h.Tenant, h.Name, h.Backup.Address); err == nil {

@@ -21,6 +21,9 @@ func (k *Keeper) backupDue(h holding, c Copy) bool {
 	case c.State == api.Running:
 		return h.Backup.TakenAt.Before(h.asked) || !h.awake.IsZero() && min(time.Since(h.awake), time.Since(h.Backup.TakenAt)) >= k.BackupEvery
 	}
+	if h.Phase == "" && c.Stamp != "" && (h.Backup.TakenAt.Before(h.asked) || h.troubles[backingUp] != "") {
+		return true // the store may no longer have the last
+	}
 	urgent := h.Phase == leaving || k.stopping.Load()
 	return c.Stamp != "" && !h.current(c) && (urgent || time.Since(h.Backup.TakenAt).Abs() > backupGap)
 }

@@ -155,6 +155,32 @@ func TestADrainWaitsForTheStoreWithoutPausing(t *testing.T) {
 	})
 }
 
+func TestASleepingWorkspaceIsNotLetGoOnTheWordOfAnOldBackup(t *testing.T) {
+	backedUp(t, func(w *world, home *machine) {
+		w.must(w.pause("db"))
+		w.until("its sleep is backed up", func() bool { return w.objects()["db"].Status.Backup.Current })
+		w.locked(func() { w.storeDown = true; clear(w.store) })
+		w.moveTo("db", w.nodes[1])
+		w.says("db", "its backup failed")
+		set(w, &w.storeDown, false)
+		w.until("the first copy is dropped", func() bool { return len(home.disk.workspaces) == 0 })
+		w.expect("db", 0, 1, 2)
+	})
+}
+
+func TestAWorkspaceThatCannotBeAdoptedGoesOnToAnotherNode(t *testing.T) {
+	for _, next := range []int{0, 2} {
+		backedUp(t, func(w *world, _ *machine) {
+			set(w, &w.nodes[1].disk.full, true)
+			w.moveTo("db", w.nodes[1])
+			w.says("db", "could not be brought from its backup")
+			w.moveTo("db", w.nodes[next])
+			w.runsOn("db", w.nodes[next].is)
+			w.expect("db", 0, 1, 2)
+		})
+	}
+}
+
 func TestADeletedObjectStaysForUnsavedWork(t *testing.T) {
 	backedUp(t, func(w *world, home *machine) {
 		w.must(w.use("db", func(_ *process, g *guest) error { g.dirty = true; return nil }))

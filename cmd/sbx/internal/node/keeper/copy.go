@@ -44,6 +44,9 @@ func (k *Keeper) tendCopy(ctx context.Context, id key) error {
 		h = k.note(id, func(h *holding) { h.vouched = mark })
 	}
 	if h.Phase == arriving {
+		if !found && h.troubles[adopting] != "" && o != nil && o.DeletionTimestamp == nil && k.wantedElsewhere(o) && k.obstacle(h, c, o) == nil {
+			return k.passOn(ctx, h, o)
+		}
 		if h, c, found, err = k.adopt(ctx, h, c, found, o); err != nil {
 			return err
 		}

@@ -17,7 +17,8 @@ func (k *Keeper) wantedElsewhere(o *cluster.Workspace) bool {
 
 // handOver takes the next step towards the node that the spec names, or back from there. o is this node's.
 //
-// A backup is first taken while the workspace runs. That shows that the store is there before anyone is made to wait, and leaves less to send afterwards.
+// A backup comes first, even of one that has slept since its last. That shows that the store is there and
+// has all of it before anyone is made to wait, and leaves less to send afterwards.
 func (k *Keeper) handOver(ctx context.Context, h holding, c Copy, o *cluster.Workspace) error {
 	id, obstacle := h.key(), k.obstacle(h, c, o)
 	_ = k.trouble(id, moving, "it cannot move to the node "+o.Spec.NodeName, obstacle)
@@ -38,7 +39,7 @@ func (k *Keeper) handOver(ctx context.Context, h holding, c Copy, o *cluster.Wor
 		k.jobs.stir(id.job(backupJob))
 	}
 	switch running := c.State == api.Running; {
-	case h.Phase == "" && (h.troubles[backingUp] != "" || !h.counts() || h.Backup.TakenAt.Before(h.asked) && !h.current(c)):
+	case h.Phase == "" && (h.troubles[backingUp] != "" || !h.counts() || h.Backup.TakenAt.Before(h.asked)):
 		return nil
 	case h.Phase == "", running, k.inUse(h.object()), h.Phase == released && !h.current(c):
 		return k.putToSleep(ctx, h)
@@ -48,7 +49,7 @@ func (k *Keeper) handOver(ctx context.Context, h holding, c Copy, o *cluster.Wor
 	if _, err := k.record(id, func(h *holding) { h.Phase = released }); err != nil {
 		return err
 	}
-	o.Status.Node, o.Status.Leaving, o.Status.State, o.Status.Move = "", false, cluster.Moving, &cluster.Move{From: k.Name}
+	o.Status.Node, o.Status.Leaving, o.Status.State, o.Status.Move = "", false, cluster.Moving, k.moveOf(o)
 	err := fault.At("node-releasing")
 	if err == nil {
 		_, err = k.Cluster.Workspaces.UpdateStatus(ctx, o)
@@ -61,6 +62,16 @@ func (k *Keeper) handOver(ctx context.Context, h holding, c Copy, o *cluster.Wor
 	k.announce()
 	k.mu.Unlock()
 	return fault.At("node-released")
+}
+
+// moveOf goes on with the move of one that has never run here, since the node that it came from has the last copy that is known to work.
+func (k *Keeper) moveOf(o *cluster.Workspace) *cluster.Move {
+	if move := o.Status.Move; move != nil {
+		if from, _ := k.Cluster.Node(move.From); from.Live {
+			return move
+		}
+	}
+	return &cluster.Move{From: k.Name}
 }
 
 func (k *Keeper) obstacle(h holding, c Copy, o *cluster.Workspace) error {

@@ -31,8 +31,8 @@ type Host interface {
 	// Adopt makes a sleeping workspace from a backup, which has its ID.
 	Adopt(ctx context.Context, tenant, name, address string) error
 	// Drop deletes the copy, and nothing in the store.
-	Drop(ctx context.Context, c Copy) error
-	// DeleteBackup succeeds if there is no such backup.
+	Drop(ctx context.Context, c Copy, keepVolumes bool) error
+	// DeleteBackup succeeds if there is no such backup. It also deletes an offload that no copy here has.
 	DeleteBackup(ctx context.Context, tenant, address string) error
 	// DeleteBackups deletes all of a workspace's, also those that a kill or a lost node has left.
 	DeleteBackups(ctx context.Context, tenant, id string) error
@@ -49,6 +49,8 @@ type Copy struct {
 	Summary          cluster.Summary
 	// Stamp is empty unless it sleeps, and differs once it has run or been changed.
 	Stamp string
+	// Offload is the address of its files, if they are in the store and not here.
+	Offload string
 }
 
 func (c Copy) key() key { return key{c.Tenant, c.ID} }

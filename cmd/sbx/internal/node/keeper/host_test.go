@@ -29,6 +29,8 @@ type disk struct {
 	identity              string
 	workspaces, snapshots map[string]*guest
 	ledger                map[string]keeper.Record
+	// full refuses adoptions.
+	full bool
 }
 
 func (g *guest) clone() *guest {
@@ -195,6 +197,8 @@ func (h host) Adopt(ctx context.Context, _, name, address string) error {
 		backup := h.store[address]
 		if backup == nil {
 			return problem.New(problem.NotFound, "there is nothing at %s", address)
+		} else if h.disk.full {
+			return problem.New(problem.NoRoom, "the disk is full")
 		}
 		for other, g := range h.disk.workspaces {
 			if other == name || g.id == backup.id {
@@ -206,7 +210,7 @@ func (h host) Adopt(ctx context.Context, _, name, address string) error {
 	})
 }
 
-func (h host) Drop(ctx context.Context, c keeper.Copy) error {
+func (h host) Drop(ctx context.Context, c keeper.Copy, _ bool) error {
 	return h.on(ctx, c.Name, func(g *guest) error {
 		if g.id == c.ID {
 			delete(h.disk.workspaces, c.Name)

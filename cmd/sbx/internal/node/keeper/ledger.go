@@ -54,7 +54,7 @@ type Record struct {
 	// Offered is the last address that was sent to the object, and Counted the last that it is known to have taken.
 	Offered string `json:"offered,omitempty"`
 	Counted string `json:"counted,omitempty"`
-	// Spent are backups that will never count again.
+	// Spent are backups that will never count again, and the offload of a copy that is dropped.
 	Spent []string `json:"spent,omitempty"`
 	// Purge says that it was removed while it was this node's, so that none of its backups is needed.
 	Purge bool `json:"purge,omitempty"`

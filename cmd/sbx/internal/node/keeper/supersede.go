@@ -55,12 +55,24 @@ func (k *Keeper) setAside(ctx context.Context, h holding, c Copy, found bool) er
 		}
 	}
 	if err = fault.At("node-dropping"); err == nil {
-		err = k.Host.Drop(ctx, c)
+		err = k.drop(ctx, h, c, o)
 	}
 	if err != nil {
 		return err
 	}
 	return k.forget(h)
+}
+
+// drop deletes a copy, and what was only for that copy.
+func (k *Keeper) drop(ctx context.Context, h holding, c Copy, o *cluster.Workspace) error {
+	if c.Offload != "" {
+		// The daemon refuses to delete it for as long as the copy is there.
+		if _, err := k.record(h.key(), func(h *holding) { h.Spent = with(h.Spent, c.Offload) }); err != nil {
+			return err
+		}
+	}
+	// Its volumes can have gone to another node only in a backup.
+	return k.Host.Drop(ctx, c, o == nil && h.Offered == "")
 }
 
 // keep takes the snapshot, and sees that the user is told: by the workspace's next call, or with no workspace by the next list.
