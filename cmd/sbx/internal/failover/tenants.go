@@ -33,7 +33,9 @@ func (l *loop) tendTenant(ctx context.Context, v *view, t cluster.Tenant) error 
 	_, removing := t.Annotations[cluster.RemovingAnnotation]
 	objects, work, answered, removed := v.holdingsOf(&t)
 	if !force && !removing && answered && len(work) == 0 {
-		work = l.inStore(ctx, t.Name)
+		if work = v.unheard(); work == nil {
+			work = l.inStore(ctx, t.Name)
+		}
 	}
 	stays := !force && len(objects)+len(work) > 0
 	why := fmt.Sprintf("it is deleted, but stays while it has work (%s); remove that, or let it go with `kubectl annotate tenant %s %s=true`",
@@ -97,6 +99,16 @@ func (v *view) holdingsOf(t *cluster.Tenant) (objects []*cluster.Workspace, work
 		work = []string{"the objects of its workspaces"}
 	}
 	return objects, work, answered, removed
+}
+
+// unheard words what any tenant may have on the nodes that are stopped or lost.
+func (v *view) unheard() (work []string) {
+	for _, name := range slices.Sorted(maps.Keys(v.nodes)) {
+		if !v.nodes[name].Live {
+			work = append(work, "perhaps some on "+name+", which does not answer")
+		}
+	}
+	return work
 }
 
 // storeEvery spaces the looks at the store for a tenant that stays.
