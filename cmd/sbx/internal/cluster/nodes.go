@@ -21,6 +21,8 @@ const (
 	DrainAnnotation = Group + "/drain"
 	// LostAnnotation is set on the lease of a node before any workspace is taken from it, and removed by that node.
 	LostAnnotation = Group + "/lost"
+	// ObsoleteAnnotation lists the snapshots and templates that routers are yet to remove from a node.
+	ObsoleteAnnotation = Group + "/obsolete"
 
 	// TagLength is that of a [Tag].
 	TagLength = 8

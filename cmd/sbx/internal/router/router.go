@@ -70,6 +70,7 @@ func newRouter(ctx context.Context, c *cluster.Cluster, home layout.Home, peerTL
 	c.Workspaces.OnChange(func(string, *cluster.Workspace) { r.objectChanges.Add(1) })
 	go r.shared.follow(ctx)
 	go r.tokens.review(ctx)
+	go r.sweepObsolete(ctx)
 	go r.peers.watch(ctx, c.Nodes)
 	context.AfterFunc(ctx, r.inside.close)
 	return r

@@ -37,9 +37,16 @@ func (s shelf[T]) missing(name string, silent []string) error {
 	return problem.New(problem.NotFound, "there is no %s named %.140q", s.noun, name).Next("`sbx %s ls` lists them", s.noun)
 }
 
+// onNodes leaves out the copies that are about to be removed.
+func (s shelf[T]) onNodes(ctx context.Context, who principal.Principal) (all []held[T], missing []string, err error) {
+	all, missing, err = gather[T](ctx, s.r, who, s.path())
+	listed := s.r.obsoleteByNode()
+	return slices.DeleteFunc(all, func(h held[T]) bool { return s.isObsolete(h.item, who.Tenant, listed[h.node]) }), missing, err
+}
+
 // everywhere gives all the copies. Those in the store have no node.
 func (s shelf[T]) everywhere(ctx context.Context, who principal.Principal) ([]held[T], error) {
-	all, missing, err := gather[T](ctx, s.r, who, s.path())
+	all, missing, err := s.onNodes(ctx, who)
 	if err != nil {
 		return nil, err
 	}
@@ -76,23 +83,28 @@ type find[T any] struct {
 	item  T
 	found bool
 	nodes []string
-	// silent are the nodes that may yet come back with one.
-	silent []string
+	// outdated are the nodes that have an older one of that name.
+	outdated []string
+	// away are the nodes that did not answer, and silent those of them that are worth waiting for.
+	away, silent []string
 }
 
 func (s shelf[T]) find(ctx context.Context, who principal.Principal, name string) (f find[T], _ error) {
-	all, missing, err := gather[T](quietly(ctx), s.r, who, s.path())
+	all, missing, err := s.onNodes(quietly(ctx), who)
 	var newest time.Time
 	for _, h := range all {
 		switch itsName, made := s.identify(h.item); {
 		case itsName != name || name == "":
 		case f.nodes == nil || made.After(newest):
-			f.item, f.found, f.nodes, newest = h.item, true, []string{h.node}, made
+			f.item, f.found, f.nodes, f.outdated, newest = h.item, true, []string{h.node}, append(f.outdated, f.nodes...), made
 		case made.Equal(newest):
 			f.nodes = append(f.nodes, h.node)
+		default:
+			f.outdated = append(f.outdated, h.node)
 		}
 	}
-	f.silent = slices.DeleteFunc(missing, func(node string) bool {
+	f.away = missing
+	f.silent = slices.DeleteFunc(slices.Clone(missing), func(node string) bool {
 		n, _ := s.r.cluster.Node(node)
 		return n.Lost
 	})
@@ -144,6 +156,10 @@ func (s shelf[T]) remove(ctx context.Context, c *call) (none, error) {
 	}
 	if err != nil {
 		return none{}, err
+	}
+	// A volume has no copies, so one of its name on another node is another volume.
+	if _, made := s.identify(f.item); s.inLibrary != nil {
+		s.r.markObsolete(ctx, f.away, obsolete{Tenant: c.who.Tenant, Kind: s.noun, Name: c.name, From: made, Until: made})
 	}
 	return none{}, s.unkeep(ctx, c.who, c.name)
 }

@@ -73,6 +73,9 @@ func (r *Router) buildTemplate(ctx context.Context, c *call, req api.BuildReques
 		made, err := ask[api.Template](ctx, r, node, c.sending(req))
 		if err == nil {
 			r.templates().keepLater(ctx, c.who, node, made.Name)
+			// An earlier build would stand in for this one whenever this node is away.
+			others := slices.DeleteFunc(slices.Concat(before.nodes, before.outdated, before.away), func(other string) bool { return other == node })
+			r.markObsolete(ctx, others, obsolete{Tenant: c.who.Tenant, Kind: "template", Name: made.Name, Until: madeAt(made).Add(-time.Nanosecond)})
 		}
 		return made, err
 	})
@@ -111,6 +114,7 @@ func (r *Router) removeTemplate(ctx context.Context, c *call) (none, error) {
 		return none{}, failed
 	}
 	if stored, err := r.templates().stored(ctx, c.who, c.name); removed || len(stored) > 0 || err != nil {
+		r.markObsolete(ctx, silent, obsolete{Tenant: c.who.Tenant, Kind: "template", Name: c.name, Until: time.Now()})
 		return none{}, r.templates().unkeep(ctx, c.who, c.name)
 	}
 	return none{}, cmp.Or(absent, noNode())
