@@ -75,3 +75,14 @@ func TestE2BWithoutTheAPIServer(t *testing.T) {
 	defer c.Isolate(c.API)()
 	visitors.RunE2B(theirs.With("E2B_API_KEY="+own, "SBX_TENANT="), python, "Nodes.test_an_idempotency_key", "Apart.test_sandboxes")
 }
+
+func TestE2BsJavaScriptSDKThroughRouters(t *testing.T) {
+	rig.Long(t)
+	node := rig.Need(t, "node")
+	rig.Need(t, rig.Absolute(t, "js", "node_modules", ".bin", "tsc")) // which comes with the SDK
+	c := clusterrig.Shared(t)
+	s := visited(c)
+	h := s.WithE2B().With("NODE_EXTRA_CA_CERTS="+c.CA, "LONG=1")
+	rig.Equal(t, "the script", h.Output(h.Tool(node, rig.Absolute(t, "js", "e2b.js"))), "done")
+	rig.Equal(t, "what is left", h.States(), "")
+}
