@@ -191,3 +191,23 @@ func TestADeletedTenantStaysWhileANodeIsAway(t *testing.T) {
 	h.Sbx("volume", "rm", "data")
 	operator.Eventually("the tenant is gone", func() bool { return c.Object("tenants/acme", new(struct{})) != nil })
 }
+
+func TestANewTenantInheritsNothingFromANodeThatWasAway(t *testing.T) {
+	c, operator := twoNodes(t)
+	operator.Sbx("tenant", "create", "acme")
+	h := operator.With("SBX_TENANT=acme")
+	operator.Sbx("node", "drain", c.Nodes[1].Name)
+	h.Sbx("volume", "create", "data", "--size", "1G")
+	h.Sbx(createSmallest("box")...)
+	c.Nodes[0].Stop()
+	awaitNode(operator, c.Nodes[0], "stopped")
+
+	if r := operator.Try("tenant", "rm", "--force", "acme"); r.Code != 0 || !strings.Contains(r.Stderr, "holds its name") {
+		t.Fatal(r)
+	}
+	rig.Equal(t, "the tenants", len(rig.JSON[[]api.Tenant](operator, "tenant", "ls")), 0)
+	operator.Refused(1, c.Nodes[0].Name, "tenant", "create", "acme")
+	c.Nodes[0].Start()
+	operator.Eventually("the name is free", func() bool { return operator.Try("tenant", "create", "acme").Code == 0 })
+	rig.Equal(t, "what the new tenant has", h.Sbx("volume", "ls", "-q")+h.Sbx("snapshot", "ls", "-q")+h.States(), "")
+}

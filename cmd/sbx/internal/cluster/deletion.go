@@ -3,6 +3,7 @@ package cluster
 import (
 	"context"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -20,6 +21,19 @@ const (
 	// NothingKept is what a node reports of a deleted tenant whose state directory holds no work.
 	NothingKept = "nothing"
 )
+
+// nameHeld begins the problem of a tenant that has gone from all but the nodes that are away.
+const nameHeld = "it has been removed, and holds its name"
+
+// HoldsName words why a removed tenant's object stays: a new one of that name would get its files on those nodes.
+func HoldsName(away []string) string {
+	return nameHeld + " until these nodes, which may have its files, are back or have left the cluster: " + strings.Join(away, ", ")
+}
+
+// OnlyHoldsName reports whether that is all that is left of it.
+func (t *Tenant) OnlyHoldsName() bool {
+	return t.DeletionTimestamp != nil && strings.HasPrefix(t.Status.Problem, nameHeld)
+}
 
 // Forced reports whether an object has the [ForceAnnotation].
 func Forced(o metav1.Object) bool { return o.GetAnnotations()[ForceAnnotation] == "true" }

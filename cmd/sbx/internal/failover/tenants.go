@@ -33,7 +33,10 @@ func (l *loop) tendTenant(ctx context.Context, v *view, t cluster.Tenant) error 
 	_, removing := t.Annotations[cluster.RemovingAnnotation]
 	objects, work, answered, removed := v.holdingsOf(&t)
 	if !force && !removing && answered && len(work) == 0 {
-		if work = v.unheard(); work == nil {
+		for _, node := range v.away() {
+			work = append(work, "perhaps some on "+node+", which does not answer")
+		}
+		if work == nil {
 			work = l.inStore(ctx, t.Name)
 		}
 	}
@@ -64,7 +67,7 @@ func (l *loop) tendTenant(ctx context.Context, v *view, t cluster.Tenant) error 
 		return nil
 	case !removing && (answered || force):
 		return l.setRemoving(ctx, t, true)
-	case !removing || !removed:
+	case !removing || !removed, t.Status.Problem == cluster.HoldsName(v.away()):
 		return nil
 	}
 	secret, err := l.Cluster.Secrets.Fetch(ctx, cluster.SecretName(t.Name))
@@ -73,6 +76,9 @@ func (l *loop) tendTenant(ctx context.Context, v *view, t cluster.Tenant) error 
 	}
 	if err != nil && !problem.Is(err, problem.NotFound) {
 		return err
+	}
+	if away := v.away(); len(away) > 0 {
+		return l.explainTenant(ctx, t, cluster.HoldsName(away))
 	}
 	l.Log.Info("a tenant is removed", "tenant", t.Name)
 	return l.Cluster.Tenants.Discard(ctx, &t)
@@ -101,14 +107,9 @@ func (v *view) holdingsOf(t *cluster.Tenant) (objects []*cluster.Workspace, work
 	return objects, work, answered, removed
 }
 
-// unheard words what any tenant may have on the nodes that are stopped or lost.
-func (v *view) unheard() (work []string) {
-	for _, name := range slices.Sorted(maps.Keys(v.nodes)) {
-		if !v.nodes[name].Live {
-			work = append(work, "perhaps some on "+name+", which does not answer")
-		}
-	}
-	return work
+// away names the nodes that are stopped or lost.
+func (v *view) away() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(v.nodes)), func(name string) bool { return v.nodes[name].Live })
 }
 
 // storeEvery spaces the looks at the store for a tenant that stays.

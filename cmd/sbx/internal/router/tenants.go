@@ -36,7 +36,7 @@ func (r *Router) tenant(ctx context.Context, name string) (t *cluster.Tenant, er
 	if t = r.cluster.Tenants.Get(name); t == nil {
 		t, err = r.cluster.Tenants.Fetch(ctx, name)
 	}
-	if problem.Is(err, problem.NotFound) {
+	if problem.Is(err, problem.NotFound) || err == nil && t.OnlyHoldsName() {
 		return nil, noTenant(name)
 	}
 	return t, err
@@ -73,7 +73,7 @@ func (r *Router) listTenants(ctx context.Context, _ *call) (list []api.Tenant, _
 	if err != nil {
 		all = r.cluster.Tenants.List()
 	}
-	for _, t := range all {
+	for _, t := range slices.DeleteFunc(all, (*cluster.Tenant).OnlyHoldsName) {
 		described, err := r.describeTenant(ctx, t)
 		if list = append(list, described); err != nil {
 			return nil, err
@@ -103,7 +103,9 @@ func (r *Router) createTenant(ctx context.Context, _ *call, req api.TenantReques
 		return api.Tenant{}, err
 	}
 	taken := problem.New(problem.Exists, "there is already a tenant named %s", req.Name).Next("choose another name")
-	if _, err := r.cluster.Tenants.Fetch(ctx, req.Name); !problem.Is(err, problem.NotFound) {
+	if old, err := r.cluster.Tenants.Fetch(ctx, req.Name); err == nil && old.OnlyHoldsName() {
+		return api.Tenant{}, problem.New(problem.Exists, "there was a tenant named %s; %s", req.Name, old.Status.Problem).Next("choose another name, or start those nodes")
+	} else if !problem.Is(err, problem.NotFound) {
 		return api.Tenant{}, cmp.Or(err, error(taken))
 	}
 	// An earlier tenant of that name, if it was deleted with kubectl, has left its tokens behind.
@@ -157,7 +159,10 @@ func (r *Router) removeTenant(ctx context.Context, c *call) (none, error) {
 	waiting, cancel := timeouts.Within(ctx, 2*time.Minute)
 	defer cancel()
 	for {
-		if _, err := r.cluster.Tenants.Fetch(waiting, c.name); problem.Is(err, problem.NotFound) {
+		if t, err := r.cluster.Tenants.Fetch(waiting, c.name); problem.Is(err, problem.NotFound) {
+			return none{}, nil
+		} else if err == nil && t.OnlyHoldsName() {
+			progress.Notice(ctx, "%s: %s", c.name, t.Status.Problem)
 			return none{}, nil
 		}
 		if !pause(waiting, 200*time.Millisecond) {
