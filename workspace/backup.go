@@ -76,6 +76,9 @@ func (s *storage) Backup(ctx context.Context, name string, req api.BackupRequest
 		return sent, err
 	} else if job.like = last; !has || req.Verify {
 		job.last = lastBackup{}
+	} else if !req.DiskOnly && !hasEveryLayer(ctx, store.Store, last) {
+		// The host may drop its copy after a whole backup, which therefore takes no earlier one's word for a layer.
+		job.last, job.like = lastBackup{}, layerstore.Address{}
 	}
 	err = s.withLock(ctx, name, func(ctx context.Context, w *workspace) error {
 		defer s.locks.admitSessions(name)()
@@ -96,6 +99,11 @@ func (s *storage) Backup(ctx context.Context, name string, req api.BackupRequest
 		return durable.WriteRecord(w.dir.Backup(), format, job.next)
 	})
 	return sent, nil
+}
+
+func hasEveryLayer(ctx context.Context, store layerstore.Store, at layerstore.Address) bool {
+	m, err := store.Read(ctx, at)
+	return err == nil && store.Check(ctx, m) == nil
 }
 
 func (s *storage) captureForBackup(ctx context.Context, w *workspace, diskOnly bool, job *backupJob, dst layout.Machine) error {

@@ -51,6 +51,27 @@ func TestADropLeavesAnOffloadWhoseRecallHasFailed(t *testing.T) {
 	}
 }
 
+func TestAWholeBackupSendsAgainWhatTheStoreHasLost(t *testing.T) {
+	h := newStoredHost(t)
+	backUp := func() api.Sent {
+		sent, err := h.withStore().Backup(t.Context(), "a", api.BackupRequest{})
+		h.must(err)
+		return sent
+	}
+	first := backUp()
+	if !backUp().Unchanged {
+		t.Fatal("the same was sent twice")
+	}
+	layers, err := h.objects.List(t.Context(), "p/.sbx/layers/")
+	h.must(err)
+	h.must(h.objects.Delete(t.Context(), layers[0].Key))
+
+	address := backUp().Address
+	h.must(h.manager.Drop(t.Context(), "a", api.DropRequest{ID: first.WorkspaceID}))
+	h.must(errorOf(h.manager.Adopt(t.Context(), api.AdoptRequest{Address: address})))
+	h.isWhole("after a move")
+}
+
 func TestALowDiskCostsNoOffloadedWorkspaceItsUndelete(t *testing.T) {
 	for _, asleep := range []string{"pause a", "stop a"} {
 		h := newStoredHost(t)
