@@ -169,12 +169,18 @@ func TestANodeBringsBackNothingThatWasRemovedOrBuiltAgain(t *testing.T) {
 	h.Eventually("its lease lists neither", func() bool { return !strings.Contains(c.Kubectl("get", "lease", first.Name, "-o", "json"), "obsolete") })
 }
 
-func TestADeletedTenantStaysWhileANodeIsAway(t *testing.T) {
-	c, operator := twoNodes(t)
+// tenantOnFirstNode makes the tenant acme with the volume data, and drains the second node so that all it makes is on the first.
+func tenantOnFirstNode(t *testing.T) (c *clusterrig.Cluster, operator, h *rig.Host) {
+	c, operator = twoNodes(t)
 	operator.Sbx("tenant", "create", "acme")
-	h := operator.With("SBX_TENANT=acme")
+	h = operator.With("SBX_TENANT=acme")
 	operator.Sbx("node", "drain", c.Nodes[1].Name)
 	h.Sbx("volume", "create", "data", "--size", "1G")
+	return c, operator, h
+}
+
+func TestADeletedTenantStaysWhileANodeIsAway(t *testing.T) {
+	c, operator, h := tenantOnFirstNode(t)
 	c.Nodes[0].Stop()
 	c.Kubectl("delete", "tenant", "acme", "--wait=false")
 	says := func(text string) {
@@ -193,11 +199,7 @@ func TestADeletedTenantStaysWhileANodeIsAway(t *testing.T) {
 }
 
 func TestANewTenantInheritsNothingFromANodeThatWasAway(t *testing.T) {
-	c, operator := twoNodes(t)
-	operator.Sbx("tenant", "create", "acme")
-	h := operator.With("SBX_TENANT=acme")
-	operator.Sbx("node", "drain", c.Nodes[1].Name)
-	h.Sbx("volume", "create", "data", "--size", "1G")
+	c, operator, h := tenantOnFirstNode(t)
 	h.Sbx(createSmallest("box")...)
 	c.Nodes[0].Stop()
 	awaitNode(operator, c.Nodes[0], "stopped")
