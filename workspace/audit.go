@@ -18,7 +18,7 @@ func (s *stateDir) audit(name string) audit.Log { return audit.Of(s.home, name) 
 // first. With follow it goes on until ctx ends or the workspace is removed.
 func (h *housekeeping) Audit(ctx context.Context, name string, since time.Time, follow bool, emit func([]api.AuditEvent) error) error {
 	if names.CheckWorkspace(name) != nil {
-		return notFound(name)
+		return names.NoWorkspace(name)
 	}
 	h.expireAudit(ctx, name)
 	if !h.exists(name) && !h.audit(name).Exists() {

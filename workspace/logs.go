@@ -5,6 +5,7 @@ import (
 	"io"
 	"time"
 
+	"sbx/internal/base/names"
 	"sbx/internal/sys/logfile"
 )
 
@@ -12,7 +13,7 @@ import (
 // follow it goes on until ctx ends or the workspace is removed.
 func (l *listing) Logs(ctx context.Context, name string, follow bool, w io.Writer) error {
 	if !l.exists(name) {
-		return notFound(name)
+		return names.NoWorkspace(name)
 	}
 	dir := l.home.Workspace(name)
 	if err := logfile.Copy(w, dir.SupervisorLog()); err != nil {

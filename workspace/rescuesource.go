@@ -97,7 +97,7 @@ func (s *stateDir) findRescueSource(text string) (rescueSource, error) {
 		dir = s.home.Snapshot(source.name).Machine()
 	default:
 		if !s.exists(source.name) {
-			return source, notFound(source.name)
+			return source, names.NoWorkspace(source.name)
 		}
 		dir = s.home.Workspace(source.name).Machine()
 	}

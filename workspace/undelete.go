@@ -200,7 +200,7 @@ func (s *stateDir) notKept(which string) error {
 // missing is notFound, with the way back if there is one.
 func (s *stateDir) missing(name string) error {
 	_, kept, _ := s.findRemoved(name)
-	switch now, missing := s.RenamedFrom(name), problem.From(notFound(name)); {
+	switch now, missing := s.RenamedFrom(name), problem.From(names.NoWorkspace(name)); {
 	case kept && len(now) > 0:
 		return missing.Next("one of that name is now named %s, and another was removed; `sbx undelete %s` brings that back", now[0], name)
 	case kept:
@@ -208,5 +208,5 @@ func (s *stateDir) missing(name string) error {
 	case len(now) > 0:
 		return missing.Next("it is now named %s", now[0])
 	}
-	return notFound(name)
+	return names.NoWorkspace(name)
 }

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"sbx/gitsync"
+	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/progress"
 	"sbx/internal/base/timeouts"
@@ -116,7 +117,7 @@ func (r *removal) searchAsleep(ctx context.Context, before *workspace) (work []s
 	}
 	err := r.withLock(ctx, before.name, func(ctx context.Context, w *workspace) (err error) {
 		if w.record.ID != before.record.ID {
-			return notFound(w.name)
+			return names.NoWorkspace(w.name)
 		}
 		if work, err = r.searchRunning(ctx, w); errors.Is(err, supervisorapi.ErrGone) {
 			work, err = r.searchCopy(ctx, w)

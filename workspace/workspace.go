@@ -32,10 +32,6 @@ type workspace struct {
 	spare *supervisorapi.Spare
 }
 
-func notFound(name string) error {
-	return problem.New(problem.NotFound, "there is no workspace named %q", name).Next("`sbx ls` lists them, and `sbx create` makes one")
-}
-
 func (s *stateDir) exists(name string) bool {
 	_, err := os.Lstat(string(s.home.Workspace(name)))
 	return names.CheckWorkspace(name) == nil && !errors.Is(err, fs.ErrNotExist)
@@ -44,7 +40,7 @@ func (s *stateDir) exists(name string) bool {
 // observe fails only if there is no such workspace: a damaged one must still be listed and removed.
 func (s *stateDir) observe(name string) (*workspace, error) {
 	if names.CheckWorkspace(name) != nil {
-		return nil, notFound(name)
+		return nil, names.NoWorkspace(name)
 	}
 	w := &workspace{name: name, dir: s.home.Workspace(name)}
 	var recordErr, machineErr error

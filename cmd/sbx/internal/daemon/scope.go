@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"sbx/cmd/sbx/internal/principal"
+	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/pkg/api"
 )
@@ -29,7 +30,7 @@ func (d *daemon) checkCovered(who principal.Principal, name string) error {
 		labels = w.Labels
 	}
 	if !who.Covers(name, labels) {
-		return problem.New(problem.NotFound, "there is no workspace named %q", name).Next("`sbx ls` lists them, and `sbx create` makes one")
+		return names.NoWorkspace(name)
 	}
 	return nil
 }

@@ -179,7 +179,7 @@ func (f *front) covers(who principal.Principal, call keeper.Call) bool {
 func (f *front) turnAway(w http.ResponseWriter, r *http.Request, call keeper.Call, err error) {
 	// Why a workspace cannot be reached is not for a token that could not see it.
 	if _, elsewhere := errors.AsType[*keeper.Elsewhere](err); !elsewhere && !f.covers(principal.Of(r.Context()), call) {
-		err = problem.New(problem.NotFound, "there is no workspace named %q", call.Name).Next("`sbx ls` lists them, and `sbx create` makes one")
+		err = names.NoWorkspace(call.Name)
 	}
 	forced := r.Method == http.MethodDelete && r.PathValue("rest") == "" && r.URL.Query().Get("force") == "true"
 	if _, stuck := errors.AsType[*keeper.Stuck](err); !stuck || !forced || !f.mayChange(principal.Of(r.Context()), call) {

@@ -29,11 +29,6 @@ type whereabouts struct {
 
 func workspacePath(name string) string { return "/v1/workspaces/" + url.PathEscape(name) }
 
-// noWorkspace has a daemon's words, or a held token could tell a workspace that it may not see from one that is not there.
-func noWorkspace(name string) error {
-	return problem.New(problem.NotFound, "there is no workspace named %q", name).Next("`sbx ls` lists them, and `sbx create` makes one")
-}
-
 // Locate names the node that has a workspace.
 func (r *Router) Locate(ctx context.Context, who principal.Principal, name string) (node string, _ error) {
 	at, err := r.locate(ctx, who, name, false)
@@ -47,7 +42,7 @@ func (r *Router) locate(ctx context.Context, who principal.Principal, name strin
 		return whereabouts{}, err
 	}
 	if who.Workspace != "" && who.Workspace != name {
-		return whereabouts{}, noWorkspace(name)
+		return whereabouts{}, names.NoWorkspace(name)
 	}
 	id := cluster.WorkspaceName(who.Tenant, name)
 	object := r.cluster.Workspaces.Get(id)
@@ -75,7 +70,7 @@ func (r *Router) locate(ctx context.Context, who principal.Principal, name strin
 	if ctx.Err() != nil {
 		return whereabouts{}, context.Cause(ctx)
 	}
-	return whereabouts{}, noWorkspace(name)
+	return whereabouts{}, names.NoWorkspace(name)
 }
 
 func (r *Router) fetchWorkspace(ctx context.Context, id string) (*cluster.Workspace, error) {
@@ -98,7 +93,7 @@ func follow[Result any](ctx context.Context, r *Router, name string, t trip, sen
 	giveUp := time.Now().Add(timeouts.Scale(moveLimit))
 	for tries := 0; err == nil; tries++ {
 		if at.node == "" && !t.who.Covers(name, labelsOf(at.object)) {
-			return result, noWorkspace(name)
+			return result, names.NoWorkspace(name)
 		} else if at.node == "" {
 			err = misdirected{error: problem.New(problem.Unavailable, "%s has no node yet", name).Next("`sbx node ls` shows whether any takes work")}
 		} else {
@@ -121,7 +116,7 @@ func follow[Result any](ctx context.Context, r *Router, name string, t trip, sen
 		case time.Now().After(giveUp):
 			return result, problem.From(err)
 		case wasMisdirected && now.object == nil && now.node == at.node && tries > 3:
-			return result, noWorkspace(name)
+			return result, names.NoWorkspace(name)
 		case now.node == at.node || tries > 3:
 			if !pause(ctx, 100*time.Millisecond) {
 				return result, context.Cause(ctx)
@@ -135,7 +130,7 @@ func follow[Result any](ctx context.Context, r *Router, name string, t trip, sen
 // strand explains a node's silence, but not to a token that could not have seen the workspace.
 func (r *Router) strand(who principal.Principal, name string, at whereabouts, cause error) error {
 	if !who.Covers(name, labelsOf(at.object)) {
-		return noWorkspace(name)
+		return names.NoWorkspace(name)
 	}
 	next := "try again; `sbx node ls` shows the nodes"
 	if at.object != nil && at.object.Status.Backup != nil {

@@ -21,6 +21,7 @@ import (
 	"sbx/cmd/sbx/internal/daemon"
 	"sbx/cmd/sbx/internal/desk"
 	"sbx/cmd/sbx/internal/principal"
+	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/units"
 	"sbx/internal/proto/sessionproto"
@@ -220,7 +221,7 @@ func (n *simNode) onWorkspace(w http.ResponseWriter, r *http.Request) {
 			w.Header().Set(cluster.NodeHeader, o.Node())
 			w = withStatus{w, http.StatusMisdirectedRequest}
 		}
-		daemon.Refuse(w, noWorkspace(name))
+		daemon.Refuse(w, names.NoWorkspace(name))
 		return
 	}
 	switch r.PathValue("verb") {

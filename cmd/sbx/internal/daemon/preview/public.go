@@ -72,7 +72,7 @@ func (p *Public) Address(ctx context.Context, r *http.Request, who principal.Pri
 	case err != nil && sessionproto.Problem(err).Code != problem.NotFound:
 		return api.Preview{}, err
 	case err != nil || !who.Covers(w.Name, w.Labels):
-		return api.Preview{}, problem.New(problem.NotFound, "there is no workspace named %q", name).Next("`sbx ls` lists them, and `sbx create` makes one")
+		return api.Preview{}, names.NoWorkspace(name)
 	case w.ID == "":
 		return api.Preview{}, problem.New(problem.Conflict, "the record of %s cannot be read", name).Next("`sbx info %s` says why", name)
 	}

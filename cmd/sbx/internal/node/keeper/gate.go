@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"sbx/cmd/sbx/internal/cluster"
+	"sbx/internal/base/names"
 	"sbx/internal/base/problem"
 	"sbx/internal/base/timeouts"
 )
@@ -113,7 +114,7 @@ func (k *Keeper) admits(c Call, h holding, watched *cluster.Workspace, absent bo
 func (k *Keeper) refusal(c Call, h holding, o *cluster.Workspace) error {
 	switch {
 	case o == nil && h.Phase == superseded:
-		return problem.New(problem.NotFound, "there is no workspace named %q", c.Name).Next("`sbx ls` lists them, and `sbx create` makes one")
+		return names.NoWorkspace(c.Name)
 	case o == nil:
 		return nil
 	case o.Node() != k.Name:
